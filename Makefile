@@ -35,7 +35,7 @@ test-install: setup
 	$(BIN)/pytest tests/install
 
 chaos: setup
-	OMP_NUM_THREADS=1 $(BIN)/python tests/chaos.py $(ARGS)
+	PYTHONPATH=tests OMP_NUM_THREADS=1 $(BIN)/python -m chaos.storm $(ARGS)
 
 bench: setup
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import commands, goodput, recovery, stall, start, transfer
-from rig import ROOT, running_rig
+from support.rig import ROOT, running_rig
 
 RESULTS = ROOT / "build/bench.json"
 TARGETS = {

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import Figures, Rig, in_turn, timed
-from rig import QUEUE, copy_project
 from spotwake import Request, Run
-from spotwake.snapshots import in_parallel
-from spotwake.store import Store, open_container
+from spotwake.storage.runs import Store, open_container
+from spotwake.storage.snapshots import in_parallel
+from support.rig import QUEUE, copy_project
 
 _FLOOR = """\
 import pulumi_kubernetes

@@ -14,7 +14,7 @@ from torch.distributed import checkpoint as dcp
 from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 
 from benchmarks.measuring import Figures, in_turn, peak_bytes, timed
-from spotwake_trainer.contract import checkpoint_name
+from spotwake_trainer.protocol import checkpoint_name
 from spotwake_trainer.resumable import Resumable
 
 

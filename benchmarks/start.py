@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 from benchmarks.measuring import ROUNDS, Figures, Rig, medians
-from rig import until
 from spotwake import Request
-from spotwake_sandbox.cluster.containers import POD
-from spotwake_sandbox.processes import marked
-from spotwake_trainer import contract
+from spotwake_sandbox.host.processes import marked
+from spotwake_sandbox.simulated.cluster.containers import POD
+from spotwake_trainer import protocol
+from support.rig import until
 
 _SCRIPT = ["python3", "-m", "spotwake_trainer.workloads.language_model", "--steps", "1"]
 _RUNS, _NODES = 200, 20
@@ -47,12 +47,12 @@ def _start_time(pid: int) -> float:
 def _alone(folder: Path) -> Figures:
     started = time.time()
     variables = {
-        contract.PROGRESS_FILE: str(folder / "progress"),
-        contract.CHECKPOINT_DIR: str(folder / str(started)),
+        protocol.PROGRESS_FILE: str(folder / "progress"),
+        protocol.CHECKPOINT_DIR: str(folder / str(started)),
         "OMP_NUM_THREADS": "1",
     }
     subprocess.run(_SCRIPT, cwd=folder, env=os.environ | variables, check=True, capture_output=True)
-    progress = contract.read_note(contract.Progress, folder / "progress")
+    progress = protocol.read_note(protocol.Progress, folder / "progress")
     assert progress and progress.first_step_at
     return {"alone": progress.first_step_at - started}
 

@@ -21,8 +21,8 @@ from benchmarks.measuring import (
     stop_and_release,
     timed,
 )
-from rig import until
-from spotwake.record import Attempt
+from spotwake.model.run import Attempt
+from support.rig import until
 
 # Block size in MiB, and connections. The baseline takes whichever is quickest.
 _SETTINGS = [(4, 4), (8, 8), (32, 4), (256, 1)]

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spotwake.client import Client
-    from spotwake.connection import Connection
     from spotwake.errors import SpotwakeError
-    from spotwake.record import Run
-    from spotwake.request import Request
+    from spotwake.model.connection import Connection
+    from spotwake.model.request import Request
+    from spotwake.model.run import Run
 
 __all__ = ["Client", "Connection", "Request", "Run", "SpotwakeError"]
 
 _HOMES = {
     "Client": "client",
-    "Connection": "connection",
-    "Request": "request",
-    "Run": "record",
+    "Connection": "model.connection",
+    "Request": "model.request",
+    "Run": "model.run",
     "SpotwakeError": "errors",
 }
 

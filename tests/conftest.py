@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from rig import running_rig
+from support.rig import running_rig
 
 # Tests run side by side, and PyTorch's threads would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -1,22 +1,22 @@
 """The Pulumi components of spotwake. `__main__.py` shows how they fit together."""
 
-from spotwake_components.alerts import DeadLetterAlert, DeadLetterAlertArgs
-from spotwake_components.budget import Budget, BudgetArgs
-from spotwake_components.cluster import Cluster, ClusterArgs
-from spotwake_components.config import read_settings
-from spotwake_components.existing_cluster import ExistingCluster, ExistingClusterArgs
-from spotwake_components.gpu_pools import GpuPools, GpuPoolsArgs
+from spotwake_components.access.identity import WorkloadIdentity, WorkloadIdentityArgs
+from spotwake_components.access.roles import Principal
+from spotwake_components.cluster.existing import ExistingCluster, ExistingClusterArgs
+from spotwake_components.cluster.new import Cluster, ClusterArgs
 from spotwake_components.home import Home, HomeArgs
-from spotwake_components.identity import WorkloadIdentity, WorkloadIdentityArgs
-from spotwake_components.request_queue import RequestQueue, RequestQueueArgs
-from spotwake_components.roles import Principal
+from spotwake_components.monitoring.alerts import DeadLetterAlert, DeadLetterAlertArgs
+from spotwake_components.monitoring.budget import Budget, BudgetArgs
+from spotwake_components.pools.gpu_pools import GpuPools, GpuPoolsArgs
+from spotwake_components.queues.request_queue import RequestQueue, RequestQueueArgs
+from spotwake_components.queues.service_bus import ServiceBus, ServiceBusArgs
 from spotwake_components.run_store import RunStore, RunStoreArgs
-from spotwake_components.service_bus import ServiceBus, ServiceBusArgs
 from spotwake_components.settings import PoolSettings, QueueSettings
+from spotwake_components.settings.load import read_settings
 from spotwake_components.targets import Target, target_for
-from spotwake_components.training_jobs import TrainingJobs, TrainingJobsArgs
 from spotwake_components.wiring import cluster_for, connection, people
-from spotwake_components.workspace import Workspace, WorkspaceArgs
+from spotwake_components.workers.training_jobs import TrainingJobs, TrainingJobsArgs
+from spotwake_components.workers.workspace import Workspace, WorkspaceArgs
 
 __all__ = [
     "Budget",

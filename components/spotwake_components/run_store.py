@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pulumi
 from pulumi_azure_native import resources, storage
 
+from spotwake_components.access.roles import Principal, Role, grant
 from spotwake_components.home import Home
-from spotwake_components.roles import Principal, Role, grant
 
 _CONTAINER = "runs"
 

@@ -4,15 +4,15 @@ from typing import Any
 
 import pulumi
 
-from spotwake.connection import ClusterAddress, Connection, PoolOffer, QueueOffer
-from spotwake_components.aks import Aks
-from spotwake_components.cluster import Cluster, ClusterArgs
-from spotwake_components.existing_cluster import ExistingCluster, ExistingClusterArgs
-from spotwake_components.gpu_pools import GpuPools
+from spotwake.model.connection import ClusterAddress, Connection, PoolOffer, QueueOffer
+from spotwake_components.access.roles import Principal
+from spotwake_components.cluster.base import Aks
+from spotwake_components.cluster.existing import ExistingCluster, ExistingClusterArgs
+from spotwake_components.cluster.new import Cluster, ClusterArgs
 from spotwake_components.home import Home
-from spotwake_components.roles import Principal
+from spotwake_components.pools.gpu_pools import GpuPools
+from spotwake_components.queues.service_bus import ServiceBus
 from spotwake_components.run_store import RunStore
-from spotwake_components.service_bus import ServiceBus
 from spotwake_components.settings import PersonSettings, Settings
 from spotwake_components.targets import Target
 

@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 
 from spotwake.errors import SpotwakeError
-from spotwake_ops import platform_commands, run_commands
-from spotwake_ops.options import FAILED, say
+from spotwake_ops.commands import platform, runs
+from spotwake_ops.commands.options import FAILED, say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.add_typer(run_commands.app)
-app.add_typer(platform_commands.app)
+app.add_typer(runs.app)
+app.add_typer(platform.app)
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
     try:
         app()
     except SpotwakeError as error:
-        from spotwake_ops.views import printable
+        from spotwake_ops.output.views import printable
 
         say(f"Error: {printable(str(error))}")
         sys.exit(FAILED)

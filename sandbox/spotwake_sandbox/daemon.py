@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 from spotwake.errors import SpotwakeError
-from spotwake_sandbox import processes
-from spotwake_sandbox.cloud import Cloud
-from spotwake_sandbox.layout import Site
-from spotwake_sandbox.real_parts import start_real_parts
+from spotwake_sandbox.host import processes
+from spotwake_sandbox.host.control_plane import start_real_parts
+from spotwake_sandbox.simulated.cloud import Cloud
+from spotwake_sandbox.site import Site
 
 _TICK_SECONDS = 0.25
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from rich.console import Console
 
 from spotwake.errors import SpotwakeError
+from spotwake_sandbox.host.processes import OWNER
 from spotwake_sandbox.kube import Kube
-from spotwake_sandbox.layout import Site
-from spotwake_sandbox.processes import OWNER
 from spotwake_sandbox.sandbox import Sandbox
+from spotwake_sandbox.site import Site
 
 _DRILL_SECONDS = 10
 _WAIT_SECONDS = 180

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from spotwake_sandbox.layout import Site, direct_session
+from spotwake_sandbox.site import Site, direct_session
 
 Json = dict[str, Any]
 

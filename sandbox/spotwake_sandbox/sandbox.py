@@ -13,10 +13,10 @@ from pathlib import Path
 import requests.utils
 
 from spotwake.errors import SpotwakeError
-from spotwake_sandbox import processes, programs
-from spotwake_sandbox.azure.entra import EXCHANGE, issue
-from spotwake_sandbox.certificates import write_certificates
-from spotwake_sandbox.layout import NO_ID, Site, no_proxy, object_id
+from spotwake_sandbox.host import processes, programs
+from spotwake_sandbox.host.certificates import write_certificates
+from spotwake_sandbox.simulated.azure.entra import EXCHANGE, issue
+from spotwake_sandbox.site import NO_ID, Site, no_proxy, object_id
 
 STACK = "sandbox"
 DEFAULT_USER = "you"
@@ -122,7 +122,7 @@ class Sandbox:
                 sys.executable,
                 "-P",
                 "-m",
-                f"spotwake_sandbox.providers.{module}",
+                f"spotwake_sandbox.simulated.providers.{module}",
                 str(folder),
             ]
             plugin = home / f"pulumi-resource-{name}"

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from rig import QUEUE, ROOT, outcomes, until
+from support.rig import QUEUE, ROOT, outcomes, until
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import venv
 
 import pytest
 
-from rig import ROOT
+from support.rig import ROOT
 
 
 def run(*command, **options):

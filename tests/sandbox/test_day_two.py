@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from rig import NAMESPACE, QUEUE, ROOT, until
 from spotwake_sandbox.demo import leftovers
+from support.rig import NAMESPACE, QUEUE, ROOT, until
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from rig import copy_project, until
 from spotwake.errors import SpotwakeError
-from spotwake_sandbox import processes, programs
+from spotwake_sandbox.host import processes, programs
 from spotwake_sandbox.sandbox import Sandbox
+from support.rig import copy_project, until
 
 COMMAND = str(Path(sys.executable).with_name("spotwake-sandbox"))
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from rig import NAMESPACE, QUEUE, until
 from spotwake.labels import BAD_GPU_TAINT, POOL_LABEL
-from spotwake_ops.doctor import examine
+from spotwake_ops.checks.doctor import examine
 from spotwake_sandbox.kube import path_of
+from support.rig import NAMESPACE, QUEUE, until
 
 SCALED_JOB = f"/apis/keda.sh/v1alpha1/namespaces/{NAMESPACE}/scaledjobs/{QUEUE}"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig import outcomes, until
+from support.rig import outcomes, until
 
 WITH_LOADER_WORKERS = """
 import os, pathlib, signal, sys, time

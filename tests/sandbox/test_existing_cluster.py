@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from rig import ROOT, Rig, until
 from spotwake_sandbox.demo import leftovers
-from spotwake_sandbox.layout import NO_ID, object_id
+from spotwake_sandbox.site import NO_ID, object_id
+from support.rig import ROOT, Rig, until
 
 GROUP = f"/subscriptions/{NO_ID}/resourceGroups/local-rg"
 CLUSTER = f"{GROUP}/providers/Microsoft.ContainerService/managedClusters/local-aks-test"

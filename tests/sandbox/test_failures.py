@@ -5,9 +5,9 @@ import json
 import psutil
 import pytest
 
-from rig import NAMESPACE, QUEUE, outcomes, until
 from spotwake.labels import BAD_GPU_TAINT
 from spotwake_sandbox.kube import Kube, KubeError
+from support.rig import NAMESPACE, QUEUE, outcomes, until
 
 SAVE = 'echo kept > "$SPOTWAKE_CHECKPOINT_DIR/spotwake-step-1.pt"; '
 

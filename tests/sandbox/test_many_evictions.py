@@ -1,6 +1,6 @@
 """Evictions are not failures, however many there are."""
 
-from rig import outcomes, until
+from support.rig import outcomes, until
 
 
 def test_fifteen_evictions_spend_no_retry_and_meet_no_back_off(empty):

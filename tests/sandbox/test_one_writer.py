@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rig import outcomes, until
-from spotwake_sandbox.cluster.fleet import pod_path
+from spotwake_sandbox.simulated.cluster.fleet import pod_path
+from support.rig import outcomes, until
 
 
 @pytest.fixture(scope="module")

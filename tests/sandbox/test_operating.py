@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from rig import QUEUE, outcomes, until
-from spotwake_sandbox.layout import object_id
+from spotwake_sandbox.site import object_id
+from support.rig import QUEUE, outcomes, until
 
 HOURLY = 360
 

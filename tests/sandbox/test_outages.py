@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rig import outcomes, until
-from spotwake.record import now
+from spotwake.model.run import now
+from support.rig import outcomes, until
 
 
 @pytest.fixture(scope="module")

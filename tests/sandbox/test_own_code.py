@@ -13,7 +13,7 @@ import pytest
 import torch
 from moto.server import ThreadedMotoServer
 
-from rig import outcomes, until
+from support.rig import outcomes, until
 
 COPY_INPUTS = 'cp -r "$SPOTWAKE_INPUT_DIR"/. "$SPOTWAKE_OUTPUT_DIR"'
 AWS = {"AWS_ACCESS_KEY_ID": "AKIA-made-up", "AWS_SECRET_ACCESS_KEY": "made-up-secret"}

@@ -3,10 +3,10 @@
 import pytest
 from azure.servicebus.exceptions import ServiceBusError
 
-from rig import QUEUE, until
-from spotwake.queue import open_bus
+from spotwake.azure.service_bus import open_bus
 from spotwake_sandbox.demo import leftovers
-from spotwake_sandbox.layout import object_id
+from spotwake_sandbox.site import object_id
+from support.rig import QUEUE, until
 
 SECRET = "hf_s3cr3t-value"
 T4 = "Standard_NC4as_T4_v3"

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from rig import NAMESPACE, QUEUE, ROOT, Rig, until
 from spotwake import Request
-from spotwake_ops.doctor import examine
+from spotwake_ops.checks.doctor import examine
+from support.rig import NAMESPACE, QUEUE, ROOT, Rig, until
 
 STACK_FILES = [*sorted(ROOT.glob("Pulumi.*.yaml")), *sorted(ROOT.glob("examples/stacks/*.yaml"))]
 # The existing-cluster example is previewed where there is such a cluster.

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from rig import ROOT
 from spotwake import Request
-from spotwake_sandbox.layout import Conditions
+from spotwake_sandbox.site import Conditions
+from support.rig import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -19,13 +19,13 @@ def named_in(pattern, *files):
     ("page", "names"),
     [
         ("running", set(Request.model_fields) - {"format"}),
-        ("running", named_in(r'Phase\("([a-z-]+)"', "spotwake/phases.py")),
+        ("running", named_in(r'Phase\("([a-z-]+)"', "spotwake/client/phases.py")),
         ("sandbox", set(Conditions.model_fields)),
         (
             "troubleshooting",
             named_in(
                 r'"([a-z]+(?:-[a-z]+)+)"',
-                *("ops/spotwake_ops/doctor.py", "ops/spotwake_ops/node_doctor.py"),
+                *("ops/spotwake_ops/checks/doctor.py", "ops/spotwake_ops/checks/node_doctor.py"),
             )
             - {"delete-instances"},
         ),

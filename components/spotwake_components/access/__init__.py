@@ -1,0 +1,1 @@
+"""Identities, and the roles that they and people are given."""

@@ -1,0 +1,1 @@
+"""The AKS cluster: a new one, or one that someone else owns."""

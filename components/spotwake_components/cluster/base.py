@@ -1,0 +1,84 @@
+"""What the other components need of a cluster, whether the stack created it or found it."""
+
+import base64
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import pulumi
+import pulumi_kubernetes as kubernetes
+import yaml
+from pulumi_azure_native import containerregistry, containerservice
+
+from spotwake_components.access.roles import Principal, Role, grant
+from spotwake_components.settings import ResourceReference
+
+
+class Aks(pulumi.ComponentResource, ABC):
+    name: str
+    id: pulumi.Output[str]
+    cluster_name: pulumi.Output[str]
+    resource_group: pulumi.Output[str]
+    location: str
+    oidc_issuer: pulumi.Input[str]
+    kubeconfig: pulumi.Output[str]
+    provider: kubernetes.Provider
+    node_subnet: str | None = None
+    pod_subnet: str | None = None
+    pod_ip_allocation: str | None = None
+
+    @abstractmethod
+    def pool_name(self, pool: str, namespace: str) -> str:
+        """The name under which AKS knows one of the stack's pools."""
+
+    @abstractmethod
+    def prepare_autoscaler(
+        self, preferences: Sequence[Sequence[str]], parked_nodes: int
+    ) -> list[pulumi.Resource]:
+        """Make the autoscaler fit the queues' orders of pools, or refuse if it does not."""
+
+    @abstractmethod
+    def grant_operate(self, operator: Principal, **namespaces: pulumi.Input[str]) -> None:
+        """Let someone look at nodes and these namespaces, pause queues and simulate evictions."""
+
+    def grant_pull(self, registry: ResourceReference) -> pulumi.Resource:
+        found = containerregistry.get_registry(
+            registry.name, registry.resource_group, pulumi.InvokeOptions(parent=self)
+        )
+        kubelet = Principal(name="kubelet", id=self._kubelet_identity(), type="ServicePrincipal")
+        return grant(f"{self.name}-pull", Role.ACR_PULL, kubelet, found.id, self)
+
+    @abstractmethod
+    def _kubelet_identity(self) -> pulumi.Input[str]:
+        """The object id with which nodes pull images."""
+
+    def _connect(self, cluster_id: pulumi.Output[str]) -> None:
+        self.id = cluster_id
+        # From the id, which is unknown until the cluster exists, so that a preview asks nothing.
+        self.resource_group = cluster_id.apply(lambda path: path.split("/")[4])
+        self.cluster_name = cluster_id.apply(lambda path: path.split("/")[-1])
+        credentials = containerservice.list_managed_cluster_user_credentials_output(
+            resource_group_name=self.resource_group,
+            resource_name=self.cluster_name,
+            opts=pulumi.InvokeOptions(parent=self),
+        )
+        self.kubeconfig = pulumi.Output.secret(credentials.kubeconfigs[0].value.apply(_unattended))
+        self.provider = kubernetes.Provider(
+            self.name,
+            kubeconfig=self.kubeconfig,
+            # Without it a new kubeconfig looks like a new cluster, and everything is replaced.
+            cluster_identifier=cluster_id.apply(str.lower),
+            enable_config_map_mutable=True,
+            enable_secret_mutable=True,
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+        self.register_outputs({"id": self.id, "kubeconfig": self.kubeconfig})
+
+
+def _unattended(encoded: str) -> str:
+    """On an Entra cluster AKS hands out a device-code sign-in, which Pulumi cannot answer."""
+    kubeconfig = yaml.safe_load(base64.b64decode(encoded))
+    for user in kubeconfig["users"]:
+        if plugin := user["user"].get("exec"):
+            server_id = plugin["args"][plugin["args"].index("--server-id") + 1]
+            plugin["args"] = ["get-token", "--login", "azurecli", "--server-id", server_id]
+    return yaml.safe_dump(kubeconfig)

@@ -1,0 +1,164 @@
+"""Someone else's AKS cluster: looked up and added to, and never altered."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pulumi
+from pulumi_azure_native import containerservice
+from pulumi_kubernetes.meta import v1 as meta
+from pulumi_kubernetes.rbac import v1 as rbac
+
+from spotwake_components.access.roles import Principal
+from spotwake_components.cluster.base import Aks
+from spotwake_components.pools.placement import expander_priorities, shared_pool_name
+from spotwake_components.settings.cross_checks import refuse
+
+_RBAC = "rbac.authorization.k8s.io"
+_DEFAULT_UNREADY_ALLOWED = 3
+_READ = ["get", "list", "watch"]
+_CLUSTER_RULES = [
+    rbac.PolicyRuleArgs(api_groups=[""], resources=["nodes"], verbs=_READ),
+    rbac.PolicyRuleArgs(api_groups=["resource.k8s.io"], resources=["resourceslices"], verbs=_READ),
+    rbac.PolicyRuleArgs(
+        api_groups=[""],
+        resources=["configmaps"],
+        resource_names=["cluster-autoscaler-status"],
+        verbs=_READ,
+    ),
+]
+_NAMESPACE_RULES = [
+    rbac.PolicyRuleArgs(api_groups=[""], resources=["pods", "pods/log", "events"], verbs=_READ),
+    rbac.PolicyRuleArgs(api_groups=["batch"], resources=["jobs"], verbs=_READ),
+    rbac.PolicyRuleArgs(api_groups=["apps"], resources=["daemonsets"], verbs=_READ),
+    # Patching is how `pause` works.
+    rbac.PolicyRuleArgs(api_groups=["keda.sh"], resources=["scaledjobs"], verbs=[*_READ, "patch"]),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExistingClusterArgs:
+    name: str
+    resource_group: str
+
+
+class ExistingCluster(Aks):
+    def __init__(
+        self, name: str, args: ExistingClusterArgs, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("spotwake:index:ExistingCluster", name, None, opts)
+        self.name = name
+        self._subject = f"The existing cluster {args.name} has"
+        self._update = f"az aks update --resource-group '{args.resource_group}' --name {args.name}"
+        self._found = self._look_up(args)
+        refuse(self._missing_features(), self._subject)
+        self.location = self._found.location
+        # AKS refuses a pool without a pod subnet if the others have one.
+        profiles = self._found.agent_pool_profiles or []
+        if system := next((pool for pool in profiles if pool.mode == "System"), None):
+            self.node_subnet, self.pod_subnet = system.vnet_subnet_id, system.pod_subnet_id
+            self.pod_ip_allocation = system.pod_ip_allocation_mode
+        self._roles: tuple[rbac.ClusterRole, rbac.ClusterRole] | None = None
+        assert self._found.oidc_issuer_profile
+        self.oidc_issuer = self._found.oidc_issuer_profile.issuer_url
+        self._connect(pulumi.Output.from_input(self._found.id))
+
+    def pool_name(self, pool: str, namespace: str) -> str:
+        return shared_pool_name(pool, namespace)
+
+    def prepare_autoscaler(
+        self, preferences: Sequence[Sequence[str]], parked_nodes: int
+    ) -> list[pulumi.Resource]:
+        profile = self._found.auto_scaler_profile
+        mistakes = []
+        allowed = int((profile and profile.ok_total_unready_count) or _DEFAULT_UNREADY_ALLOWED)
+        if parked_nodes > allowed:
+            mistakes.append(
+                f"its autoscaler can stop at more than {allowed} unready nodes, and these pools "
+                f"can park {parked_nodes}; use scaleDownMode Delete, or have its owner run "
+                f"`{self._update} --cluster-autoscaler-profile "
+                f"ok-total-unready-count={parked_nodes + allowed}`"
+            )
+        if any(len(pools) > 1 for pools in preferences):
+            entries = (
+                "these entries under `priorities` in the ConfigMap "
+                "kube-system/cluster-autoscaler-priority-expander:\n"
+                + textwrap.indent(expander_priorities(preferences), " " * 6)
+            )
+            if profile and (profile.expander or "").startswith("priority"):
+                pulumi.log.warn(f"Pools grow in order only if the cluster's owner keeps {entries}")
+            else:
+                mistakes.append(
+                    "its autoscaler would ignore the queues' order of pools, and might choose "
+                    f"on-demand; give each queue one pool, or have its owner run `{self._update} "
+                    "--cluster-autoscaler-profile expander=priority max-node-provision-time=10m` "
+                    f"and put {entries}"
+                )
+        refuse(mistakes, self._subject)
+        return []
+
+    def grant_operate(self, operator: Principal, **namespaces: pulumi.Input[str]) -> None:
+        """Azure roles on the cluster stay its owner's to give: they reach beyond this stack."""
+        if not self._found.aad_profile:
+            return
+        options = pulumi.ResourceOptions(parent=self, provider=self.provider)
+        self._roles = self._roles or (
+            rbac.ClusterRole(f"{self.name}-spotwake-viewer", rules=_CLUSTER_RULES, opts=options),
+            rbac.ClusterRole(
+                f"{self.name}-spotwake-operator", rules=_NAMESPACE_RULES, opts=options
+            ),
+        )
+        viewer, operator_role = (role.metadata.name for role in self._roles)
+        kind = pulumi.Output.from_input(operator.type).apply(
+            lambda principal_type: "Group" if principal_type == "Group" else "User"
+        )
+        subjects = [rbac.SubjectArgs(api_group=_RBAC, kind=kind, name=operator.id)]
+        rbac.ClusterRoleBinding(
+            f"{self.name}-spotwake-{operator.name}",
+            role_ref=rbac.RoleRefArgs(api_group=_RBAC, kind="ClusterRole", name=viewer),
+            subjects=subjects,
+            opts=options,
+        )
+        for purpose, namespace in namespaces.items():
+            rbac.RoleBinding(
+                f"{self.name}-{purpose}-{operator.name}",
+                metadata=meta.ObjectMetaArgs(namespace=namespace),
+                role_ref=rbac.RoleRefArgs(api_group=_RBAC, kind="ClusterRole", name=operator_role),
+                subjects=subjects,
+                opts=options,
+            )
+
+    def _kubelet_identity(self) -> pulumi.Input[str]:
+        kubelet = (self._found.identity_profile or {}).get("kubeletidentity")
+        if not kubelet or not kubelet.object_id:
+            raise pulumi.RunError(
+                "spotwake:registry: the existing cluster has no kubelet identity. Remove the "
+                f"setting, and have its owner run `{self._update} --attach-acr REGISTRY`."
+            )
+        return kubelet.object_id
+
+    def _look_up(self, args: ExistingClusterArgs) -> containerservice.GetManagedClusterResult:
+        try:
+            return containerservice.get_managed_cluster(
+                args.resource_group, args.name, pulumi.InvokeOptions(parent=self)
+            )
+        except Exception as error:  # Pulumi raises a bare Exception for a failed invoke
+            raise pulumi.RunError(
+                f"spotwake:existingCluster: cannot read the cluster {args.name} in "
+                f"{args.resource_group}. Check both names, the subscription and your access. "
+                f"Azure said: {error}"
+            ) from None
+
+    def _missing_features(self) -> Iterator[str]:
+        issuer, security = self._found.oidc_issuer_profile, self._found.security_profile
+        scaler = self._found.workload_auto_scaler_profile
+        if not (issuer and issuer.enabled):
+            yield f"no OIDC issuer; have its owner run `{self._update} --enable-oidc-issuer`"
+        if not (security and security.workload_identity and security.workload_identity.enabled):
+            yield (
+                f"no workload identity; have its owner run `{self._update} "
+                "--enable-workload-identity`, and then, if KEDA was already on, "
+                "`kubectl rollout restart deployment keda-operator --namespace kube-system`"
+            )
+        if not (scaler and scaler.keda and scaler.keda.enabled):
+            yield f"no KEDA add-on; have its owner run `{self._update} --enable-keda`, last of all"

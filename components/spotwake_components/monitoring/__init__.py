@@ -1,0 +1,1 @@
+"""Emails about money and about messages that no worker takes."""

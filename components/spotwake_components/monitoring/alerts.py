@@ -1,0 +1,71 @@
+"""An email when a queue holds a message that no worker will take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pulumi
+
+from spotwake_components.queues.service_bus import ServiceBus
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeadLetterAlertArgs:
+    bus: ServiceBus
+    emails: Sequence[str]
+
+
+class DeadLetterAlert(pulumi.ComponentResource):
+    def __init__(
+        self, name: str, args: DeadLetterAlertArgs, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        # Imported here: the module is large, and most stacks have no alert.
+        from pulumi_azure_native import monitor
+
+        super().__init__("spotwake:index:DeadLetterAlert", name, None, opts)
+        home = args.bus.home
+        recipients = monitor.ActionGroup(
+            name,
+            resource_group_name=home.resource_group,
+            location="global",
+            tags=home.tags,
+            enabled=True,
+            group_short_name="spotwake",
+            email_receivers=[
+                monitor.MicrosoftCommonEmailReceiverArgs(
+                    name=f"email-{index}", email_address=email, use_common_alert_schema=True
+                )
+                for index, email in enumerate(args.emails)
+            ],
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+        any_dead_letter = monitor.MetricCriteriaArgs(
+            name="dead-letters",
+            criterion_type="StaticThresholdCriterion",
+            metric_namespace="Microsoft.ServiceBus/namespaces",
+            metric_name="DeadletteredMessages",
+            dimensions=[
+                monitor.MetricDimensionArgs(name="EntityName", operator="Include", values=["*"])
+            ],
+            time_aggregation="Maximum",
+            operator="GreaterThan",
+            threshold=0,
+        )
+        monitor.MetricAlert(
+            name,
+            resource_group_name=home.resource_group,
+            location="global",
+            tags=home.tags,
+            description="A training request was dead-lettered, and will not be trained.",
+            enabled=True,
+            severity=2,
+            scopes=[args.bus.id],
+            evaluation_frequency="PT5M",
+            window_size="PT15M",
+            criteria=monitor.MetricAlertSingleResourceMultipleMetricCriteriaArgs(
+                odata_type="Microsoft.Azure.Monitor.SingleResourceMultipleMetricCriteria",
+                all_of=[any_dead_letter],
+            ),
+            actions=[monitor.MetricAlertActionArgs(action_group_id=recipients.id)],
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+        self.register_outputs({})

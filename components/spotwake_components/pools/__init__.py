@@ -1,0 +1,1 @@
+"""The GPU pools, their device plugin, and what fits on their nodes."""

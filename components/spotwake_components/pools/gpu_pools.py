@@ -1,0 +1,183 @@
+"""GPU pools that scale from zero. They come with their device plugin, and cannot lack it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import pulumi
+from pulumi_azure_native import containerservice
+from pulumi_kubernetes.apps import v1 as apps
+from pulumi_kubernetes.core import v1 as core
+from pulumi_kubernetes.meta import v1 as meta
+
+from spotwake_components.cluster.base import Aks
+from spotwake_components.home import Home
+from spotwake_components.pools import placement
+from spotwake_components.pools.device_plugin import plugin_pod
+from spotwake_components.settings import PoolSettings, Settings, cross_checks
+from spotwake_components.targets import Target
+
+# Azure cannot change these, and the provider would try to, in place, for all but vmSize.
+_FIXED_AT_CREATION = [
+    "vmSize",
+    "scaleSetPriority",
+    "scaleSetEvictionPolicy",
+    "spotMaxPrice",
+    "availabilityZones",
+    "osType",
+    "osSKU",
+    "osDiskType",
+    "osDiskSizeGB",
+    "maxPods",
+    "gpuProfile",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuPoolsArgs:
+    home: Home
+    cluster: Aks
+    namespace: str
+    """The workers' namespace. The plugin's is this, a hyphen and the component's name."""
+    pools: Mapping[str, PoolSettings]
+    preferences: Sequence[Sequence[str]] = ()
+    """For each queue, its pools, best first."""
+    privileged_plugin: bool = False
+    target: Target = field(default_factory=Target)
+
+    @classmethod
+    def of(cls, settings: Settings, target: Target, home: Home, cluster: Aks) -> Self:
+        return cls(
+            home=home,
+            cluster=cluster,
+            namespace=settings.namespace,
+            pools=settings.pools,
+            preferences=[queue.pools for _, queue in sorted(settings.queues.items())],
+            privileged_plugin=settings.privileged_plugin,
+            target=target,
+        )
+
+
+class GpuPools(pulumi.ComponentResource):
+    def __init__(
+        self, name: str, args: GpuPoolsArgs, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("spotwake:index:GpuPools", name, None, opts)
+        cross_checks.refuse(
+            line
+            for key, pool in args.pools.items()
+            for line in cross_checks.pool_mistakes(key, pool)
+        )
+        self.settings = dict(args.pools)
+        self.namespace_name = f"{args.namespace}-{name}"
+        self.aks_names = {key: args.cluster.pool_name(key, args.namespace) for key in args.pools}
+        autoscaler = args.cluster.prepare_autoscaler(
+            [[self.aks_names[key] for key in pools] for pools in args.preferences],
+            sum(pool.max_nodes for pool in args.pools.values() if pool.parks_nodes),
+        )
+        # The plugin comes first so that it goes last: its pods on parked nodes end only when those
+        # nodes are deleted, and would hold up `destroy` for ever.
+        before = [*autoscaler, *self._plugins(name, args)]
+        for key in sorted(args.pools):
+            # One after another: a cluster takes one operation at a time.
+            before = [self._pool(f"{name}-{key}", key, args, before)]
+        self.register_outputs({"pools": self.aks_names})
+
+    def _plugins(self, name: str, args: GpuPoolsArgs) -> list[pulumi.Resource]:
+        options = pulumi.ResourceOptions(parent=self, provider=args.cluster.provider)
+        namespace = core.Namespace(
+            name,
+            metadata=meta.ObjectMetaArgs(
+                name=self.namespace_name,
+                labels={"pod-security.kubernetes.io/enforce": "privileged"},
+            ),
+            opts=options,
+        )
+        self.namespace = namespace.metadata.name
+        plugins: list[pulumi.Resource] = []
+        for plugin, has_mig in (("device-plugin", False), ("device-plugin-mig", True)):
+            pools = {
+                self.aks_names[key]: pool
+                for key, pool in args.pools.items()
+                if (pool.size.has_mig and args.target.real_gpus) == has_mig
+            }
+            if not pools:
+                continue
+            labels = {"app.kubernetes.io/name": f"nvidia-{plugin}"}
+            pod = plugin_pod(
+                pools,
+                prepare_mig=has_mig,
+                privileged=args.privileged_plugin,
+                real_gpus=args.target.real_gpus,
+            )
+            daemon_set = apps.DaemonSet(
+                f"{name}-{plugin}",
+                metadata=meta.ObjectMetaArgs(
+                    name=f"nvidia-{plugin}",
+                    namespace=namespace.metadata.name,
+                    # A parked node's pod neither becomes ready nor ends, so nothing waits for one.
+                    annotations={
+                        "pulumi.com/skipAwait": "true",
+                        "pulumi.com/deletionPropagationPolicy": "background",
+                    },
+                ),
+                spec=apps.DaemonSetSpecArgs(
+                    selector=meta.LabelSelectorArgs(match_labels=labels),
+                    update_strategy=apps.DaemonSetUpdateStrategyArgs(
+                        type="RollingUpdate",
+                        rolling_update=apps.RollingUpdateDaemonSetArgs(max_unavailable="100%"),
+                    ),
+                    template=core.PodTemplateSpecArgs(
+                        metadata=meta.ObjectMetaArgs(labels=labels), spec=pod
+                    ),
+                ),
+                opts=options,
+            )
+            plugins.append(daemon_set)
+        return plugins
+
+    def _pool(
+        self, name: str, key: str, args: GpuPoolsArgs, before: Sequence[pulumi.Resource]
+    ) -> pulumi.Resource:
+        pool = args.pools[key]
+        return containerservice.AgentPool(
+            name,
+            resource_group_name=args.cluster.resource_group,
+            resource_name_=args.cluster.cluster_name,
+            agent_pool_name=self.aks_names[key],
+            tags=args.home.tags,
+            mode="User",
+            # Without the type, and with any upgrade settings, Azure refuses a Spot pool.
+            type="VirtualMachineScaleSets",
+            vm_size=pool.vm_size,
+            gpu_profile=containerservice.GPUProfileArgs(driver="Install"),
+            availability_zones=sorted(set(pool.zones)) or None,
+            os_type="Linux",
+            os_sku=pool.os_sku,
+            # Left out, it becomes Ephemeral where the size allows, which Deallocate excludes.
+            os_disk_type=pool.os_disk_type,
+            os_disk_size_gb=pool.os_disk_size_gb,
+            # AKS reserves memory for each pod that a node could hold.
+            max_pods=50,
+            vnet_subnet_id=args.cluster.node_subnet,
+            pod_subnet_id=args.cluster.pod_subnet,
+            pod_ip_allocation_mode=args.cluster.pod_ip_allocation,
+            scale_set_priority=pool.priority if pool.is_spot else None,
+            scale_set_eviction_policy=pool.eviction_policy if pool.is_spot else None,
+            spot_max_price=pool.max_price if pool.is_spot else None,
+            enable_auto_scaling=True,
+            count=0,
+            min_count=0,
+            max_count=pool.max_nodes,
+            scale_down_mode=pool.scale_down_mode,
+            node_labels=placement.node_labels(self.aks_names[key], pool),
+            node_taints=placement.node_taints(pool),
+            opts=pulumi.ResourceOptions(
+                parent=self,
+                depends_on=before,
+                # The autoscaler owns the count, but Azure refuses an update without one.
+                ignore_changes=["count"],
+                replace_on_changes=_FIXED_AT_CREATION,
+                delete_before_replace=True,
+            ),
+        )

@@ -1,0 +1,1 @@
+"""Service Bus, and the queues of training requests in it."""

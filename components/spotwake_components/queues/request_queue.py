@@ -1,0 +1,55 @@
+"""A queue of training requests."""
+
+from dataclasses import dataclass
+
+import pulumi
+from pulumi_azure_native import servicebus
+
+from spotwake_components.access.roles import Principal, Role, grant
+from spotwake_components.queues.service_bus import ServiceBus
+
+# Each eviction spends a delivery. The worker counts real failures itself, in the run record.
+_MAX_DELIVERIES = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequestQueueArgs:
+    bus: ServiceBus
+    lock_seconds: int = 60
+
+
+class RequestQueue(pulumi.ComponentResource):
+    """`name` is also the queue's name in Service Bus."""
+
+    def __init__(
+        self, name: str, args: RequestQueueArgs, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("spotwake:index:RequestQueue", name, None, opts)
+        queue = servicebus.Queue(
+            name,
+            resource_group_name=args.bus.home.resource_group,
+            namespace_name=args.bus.name,
+            queue_name=name,
+            lock_duration=_duration(args.lock_seconds),
+            max_delivery_count=_MAX_DELIVERIES,
+            dead_lettering_on_message_expiration=True,
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+        self.name = name
+        self.id = queue.id
+        self.bus = args.bus
+        self.lock_seconds = args.lock_seconds
+        self.register_outputs({"id": self.id})
+
+    def grant_receive(self, principal: Principal) -> pulumi.Resource:
+        role = Role.SERVICE_BUS_DATA_RECEIVER
+        return grant(f"{self.name}-receive", role, principal, self.id, self)
+
+    def grant_send(self, principal: Principal) -> pulumi.Resource:
+        return grant(f"{self.name}-send", Role.SERVICE_BUS_DATA_SENDER, principal, self.id, self)
+
+
+def _duration(total_seconds: int) -> str:
+    """Spelled as Azure returns it. PT60S would differ from PT1M after every refresh."""
+    minutes, seconds = divmod(total_seconds, 60)
+    return "PT" + (f"{minutes}M" if minutes else "") + (f"{seconds}S" if seconds else "")

@@ -1,0 +1,57 @@
+"""The Service Bus namespace that holds the stack's queues."""
+
+from dataclasses import dataclass, field
+
+import pulumi
+from pulumi_azure_native import servicebus
+
+from spotwake_components.access.roles import Principal, Role, grant
+from spotwake_components.home import Home
+from spotwake_components.targets import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceBusArgs:
+    home: Home
+    target: Target = field(default_factory=Target)
+
+
+class ServiceBus(pulumi.ComponentResource):
+    def __init__(
+        self, name: str, args: ServiceBusArgs, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("spotwake:index:ServiceBus", name, None, opts)
+        # The name must be unique in the world, which Pulumi's random suffix sees to.
+        namespace = servicebus.Namespace(
+            name,
+            resource_group_name=args.home.resource_group,
+            location=args.home.location,
+            tags=args.home.tags,
+            # Basic would drop a request after 14 days.
+            sku=servicebus.SBSkuArgs(
+                name=servicebus.SkuName.STANDARD, tier=servicebus.SkuTier.STANDARD
+            ),
+            disable_local_auth=True,
+            minimum_tls_version="1.2",
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+        self._logical_name = name
+        self.home = args.home
+        self.id = namespace.id
+        self.name = namespace.name
+        self.address = namespace.service_bus_endpoint.apply(args.target.service_bus)
+        self.scaler_metadata = namespace.service_bus_endpoint.apply(args.target.scaler_metadata)
+        self.register_outputs({"endpoint": namespace.service_bus_endpoint})
+
+    def grant_inspect(self, principal: Principal) -> pulumi.Resource:
+        """Let someone see how many messages and dead letters there are, but none of them."""
+        return grant(f"{self._logical_name}-inspect", Role.READER, principal, self.id, self)
+
+    def grant_count(self, principal: Principal) -> pulumi.Resource:
+        """Let KEDA read the queues' lengths.
+
+        That is a management call. Owner on the namespace is the least that Microsoft documents as
+        enough, and the namespace holds nothing but this stack's queues.
+        """
+        role = Role.SERVICE_BUS_DATA_OWNER
+        return grant(f"{self._logical_name}-count", role, principal, self.id, self)

@@ -1,0 +1,119 @@
+"""Mistakes that only show when settings are taken together."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from graphlib import CycleError
+
+import pulumi
+
+from spotwake.model.validation import mistake, suggestion
+from spotwake.model.vm_sizes import VM_SIZES
+from spotwake_components.pools.placement import overall_order
+from spotwake_components.pools.sizing import disk_mib, job_size, usable, usable_disk_mib
+from spotwake_components.settings.models import PoolSettings, QueueSettings
+
+_RETIRED = r"(?i)Standard_(NC\d+r?(_Promo|s_v[23])?|ND\d+r?s|NV\d+(_Promo)?)"
+_AMD = r"(?i)Standard_(NV\d+ah?s_v4|NG.*|.*_(V710|V620|MI\d+X)_.*)"
+_CUDA_13 = r"(?i)cuda[:_-]?1[3-9]\b|cu1[3-9]\d\b"
+
+
+def refuse(mistakes: Iterable[str], subject: str = "The stack's settings have") -> None:
+    """Stop the program, without a traceback, if there is any mistake."""
+    if found := list(mistakes):
+        count = f"{len(found)} mistake{'s' if len(found) > 1 else ''}"
+        raise pulumi.RunError(f"{subject} {count}:" + "".join(f"\n  - {line}" for line in found))
+
+
+def pool_mistakes(name: str, pool: PoolSettings) -> Iterator[str]:
+    key = f"pools.{name}"
+    if remedy := _size_remedy(pool):
+        yield mistake(f"{key}.vmSize", pool.vm_size, remedy)
+    if pool.os_disk_type == "Ephemeral" and pool.parks_nodes:
+        yield mistake(
+            f"{key}.osDiskType",
+            pool.os_disk_type,
+            "a deallocated node needs a disk that lasts; use Managed, or Delete for both "
+            "scaleDownMode and evictionPolicy",
+        )
+    if not pool.is_spot and pool.max_price != -1:
+        yield mistake(f"{key}.maxPrice", pool.max_price, "only a Spot pool has one; remove it")
+    if not pool.is_spot and pool.eviction_policy != "Delete":
+        yield mistake(
+            f"{key}.evictionPolicy", pool.eviction_policy, "only a Spot pool has one; remove it"
+        )
+
+
+def _size_remedy(pool: PoolSettings) -> str | None:
+    if re.fullmatch(_RETIRED, pool.vm_size):
+        return "Azure has retired this size; Standard_NC4as_T4_v3 is the smallest current one"
+    if re.fullmatch(_AMD, pool.vm_size):
+        return "this size has an AMD GPU; choose an NVIDIA one, such as Standard_NV18ads_A10_v5"
+    if not pool.vm_size.lower().startswith("standard_n"):
+        return "this size has no NVIDIA GPU; choose one such as Standard_NV18ads_A10_v5"
+    if pool.vm_size not in VM_SIZES and not pool.hardware:
+        return (
+            f"not a listed size; {suggestion(pool.vm_size, VM_SIZES)} "
+            "(or describe it under `hardware`)"
+        )
+    return None
+
+
+def queue_mistakes(
+    name: str,
+    queue: QueueSettings,
+    pools: Mapping[str, PoolSettings],
+    unreadable: Iterable[str] = (),
+) -> Iterator[str]:
+    """`unreadable` names pools that exist, but whose settings have mistakes of their own."""
+    key = f"queues.{name}"
+    known = [*pools, *unreadable]
+    if len(set(queue.pools)) < len(queue.pools):
+        yield mistake(f"{key}.pools", queue.pools, "list each pool once")
+    for pool_name in dict.fromkeys(queue.pools):
+        if pool_name not in known:
+            yield mistake(
+                f"{key}.pools", pool_name, f"no such pool; {suggestion(pool_name, known)}"
+            )
+        elif pool_name in pools and not _size_remedy(pools[pool_name]):
+            yield from _misfits(key, queue, pool_name, pools[pool_name])
+
+
+def _misfits(key: str, queue: QueueSettings, name: str, pool: PoolSettings) -> Iterator[str]:
+    node, job = usable(pool.size), job_size(queue, [pool])
+    where = f"a node of {name} ({pool.vm_size})"
+    remedy = "ask for less, or use a larger size"
+    if job.gpus > node.gpus:
+        yield mistake(f"{key}.gpus", queue.gpus, f"{where} has {node.gpus}; {remedy}")
+    if queue.cpu and job.millicores > node.millicores:
+        cores = node.millicores // 1000
+        yield mistake(f"{key}.cpu", queue.cpu, f"{where} can give {cores}; {remedy}")
+    if queue.memory and job.memory_mib > node.memory_mib:
+        asked, most = f"{job.memory_mib / 1024:g}Gi", node.memory_mib // 1024
+        yield mistake(f"{key}.memory", asked, f"{where} can give {most}Gi; {remedy}")
+    if queue.disk and (disk := disk_mib(queue, [pool])) > usable_disk_mib(pool):
+        most = usable_disk_mib(pool) // 1024
+        remedy = f"{where} can give {most}Gi; ask for less, or raise the pool's osDiskSizeGb"
+        yield mistake(f"{key}.disk", f"{disk / 1024:g}Gi", remedy)
+    if pool.size.gpu.upper() == "A10" and re.search(_CUDA_13, queue.image):
+        yield mistake(
+            f"{key}.image",
+            queue.image,
+            f"the driver on {where} runs CUDA up to 12.8; use a CUDA 12 image",
+        )
+
+
+def order_mistakes(queues: Mapping[str, QueueSettings]) -> Iterator[str]:
+    orders = {name: list(dict.fromkeys(queue.pools)) for name, queue in queues.items()}
+    try:
+        overall_order(orders.values())
+    except CycleError as error:
+        cycle = set(error.args[1])
+        involved = [
+            f"queues.{name}.pools = [{', '.join(pools)}]"
+            for name, pools in orders.items()
+            if len(cycle.intersection(pools)) > 1
+        ]
+        yield (
+            f"{' and '.join(involved)}: these orders conflict, and the autoscaler has one order "
+            "for the whole cluster; list the pools in the same order, or give a queue its own"
+        )

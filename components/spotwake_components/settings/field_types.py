@@ -1,0 +1,166 @@
+"""Kinds of setting: each takes what people really type, and gives what Azure wants."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Annotated, Any
+from uuid import UUID
+
+from pydantic import AfterValidator, BeforeValidator
+
+from spotwake.model.validation import suggestion
+from spotwake.model.vm_sizes import VM_SIZES
+
+_LABEL_PART = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = rf"([a-z0-9]([a-z0-9.-]{{0,251}}[a-z0-9])?/)?{_LABEL_PART}"
+_RESERVED_LABEL = r"(.+\.)?(kubernetes\.io|k8s\.io|kubernetes\.azure\.com|spotwake)/.*"
+_LABELS_OF_AKS = ("agentpool", "accelerator", "storageprofile", "storagetier")
+_BYTES = {"mi": 2**20, "gi": 2**30, "ti": 2**40, "m": 10**6, "g": 10**9, "t": 10**12}
+
+
+def _fold(word: object) -> str:
+    return re.sub(r"[\s_-]", "", str(word)).casefold()
+
+
+def _choose(value: object, choices: tuple[str, ...]) -> str:
+    for choice in choices:
+        if _fold(choice) == _fold(value):
+            return choice
+    raise ValueError(suggestion(str(value), choices))
+
+
+def one_of(*choices: str) -> BeforeValidator:
+    """Whatever its case and spacing."""
+    return BeforeValidator(lambda value: _choose(value, choices))
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return str(value)
+    return value.strip() if isinstance(value, str) else value
+
+
+def _matching(pattern: str, remedy: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(remedy)
+        return text
+
+    return AfterValidator(check)
+
+
+def _listed(split: Callable[[str], list[str]]) -> BeforeValidator:
+    def as_list(value: Any) -> Any:
+        if isinstance(value, list):
+            return value
+        return split(value) if isinstance(value, str) else [value]
+
+    return BeforeValidator(as_list)
+
+
+OneOrMany = _listed(lambda text: text.replace(",", " ").split())
+"""A single entry, or several with commas between, stands for a list."""
+
+
+def _vm_size(text: str) -> str:
+    name = "Standard_" + re.sub(r"(?i)^standard_", "", re.sub(r"\s+", "_", text))
+    return next((known for known in VM_SIZES if _fold(known) == _fold(name)), name)
+
+
+def _guid(text: str) -> str:
+    try:
+        return str(UUID(text))
+    except ValueError:
+        raise ValueError(
+            "give the Entra object id, a GUID: `az ad user show --id NAME --query id`"
+        ) from None
+
+
+def _taint(text: str) -> str:
+    match = re.fullmatch(rf"(?P<pair>{_LABEL_KEY}={_LABEL_PART}):(?P<effect>\w+)", text)
+    if not match:
+        raise ValueError("write it as key=value:Effect, such as sku=gpu:NoSchedule")
+    effect = _choose(match["effect"], ("NoSchedule", "PreferNoSchedule", "NoExecute"))
+    return f"{match['pair']}:{effect}"
+
+
+def _label_key(text: str) -> str:
+    if not re.fullmatch(_LABEL_KEY, text):
+        raise ValueError("a label's name takes up to 63 letters, digits, dots, - and _")
+    if re.fullmatch(_RESERVED_LABEL, text) or text.lower() in _LABELS_OF_AKS:
+        raise ValueError("AKS or spotwake sets this label; remove it")
+    return text
+
+
+def _max_price(price: float) -> float:
+    if price != -1 and not (price > 0 and round(price, 5) == price):
+        raise ValueError("give US dollars an hour with up to five decimals, or -1 for no cap")
+    return price
+
+
+def _cores(value: Any) -> Any:
+    match = re.fullmatch(r"(\d+)m", str(value).strip())
+    return int(match[1]) / 1000 if match else value
+
+
+def _memory(text: str) -> str:
+    match = re.fullmatch(r"(?i)(\d+(?:\.\d+)?)\s*([mgt]i?)b?", text)
+    if not match:
+        raise ValueError("give a number and a unit, such as 16Gi")
+    mebibytes = int(Decimal(match[1]) * _BYTES[match[2].lower()] / 2**20)
+    if mebibytes < 512:
+        raise ValueError("the worker and a command need at least 512Mi")
+    return f"{mebibytes}Mi"
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Name = Annotated[Text, _matching(r"[\w.()-]{1,90}", "give the resource's name as Azure shows it")]
+Location = Annotated[
+    Text, AfterValidator(_fold), _matching(r"[a-z][a-z0-9]+", "give a region, such as italynorth")
+]
+VmSizeName = Annotated[Text, AfterValidator(_vm_size), _matching(r"[\w-]+", "not a size's name")]
+Guid = Annotated[Text, AfterValidator(_guid)]
+Email = Annotated[Text, _matching(r"[^@\s]+@[^@\s]+\.[^@\s]+", "give an email address")]
+Zone = Annotated[Text, _matching(r"[1-9]", "a zone is a number, such as 1")]
+Taint = Annotated[Text, AfterValidator(_taint)]
+LabelKey = Annotated[Text, AfterValidator(_label_key)]
+LabelValue = Annotated[
+    Text, _matching(_LABEL_PART, "a label's value takes up to 63 letters, digits, dots, - and _")
+]
+TagKey = Annotated[
+    Text,
+    _matching(
+        r"(?i)(?!spotwake)[^<>%&\\?/]{1,128}",
+        r"use up to 128 characters, none of < > % & \ ? /, and do not begin with spotwake",
+    ),
+]
+TagValue = Annotated[Text, _matching(r".{0,256}", "use up to 256 characters, on one line")]
+Image = Annotated[
+    Text, _matching(r"[a-z0-9][\w./:@-]*", "give an image reference, such as registry/name:tag")
+]
+MaxPrice = Annotated[float, AfterValidator(_max_price)]
+Cores = Annotated[float, BeforeValidator(_cores)]
+Memory = Annotated[Text, AfterValidator(_memory)]
+SecretName = Annotated[
+    str,
+    _matching(
+        r"(?!SPOTWAKE_)[A-Za-z_][A-Za-z0-9_]{0,127}",
+        "name it like an environment variable, and do not begin with SPOTWAKE_",
+    ),
+]
+PoolName = Annotated[
+    Text,
+    _matching(
+        r"(?!system$)[a-z][a-z0-9]{0,11}",
+        "a pool's name is 1 to 12 lowercase letters or digits, a letter first, and not `system`",
+    ),
+]
+DnsName = Annotated[
+    Text,
+    _matching(
+        r"[a-z0-9]([a-z0-9-]{0,48}[a-z0-9])?",
+        "use up to 50 lowercase letters, digits and hyphens, with no hyphen at either end",
+    ),
+]

@@ -1,0 +1,158 @@
+"""From Pulumi's configuration to checked settings, with all mistakes reported together."""
+
+import hashlib
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from difflib import SequenceMatcher
+from typing import Any, TypeVar
+
+import pulumi
+import pulumi_azure_native
+from pulumi.runtime import config as runtime_config
+from pydantic import BaseModel, ValidationError
+from pydantic.alias_generators import to_camel
+
+from spotwake.model.validation import describe, mistake, suggestion
+from spotwake_components import targets
+from spotwake_components.settings import cross_checks
+from spotwake_components.settings.models import PoolSettings, QueueSettings, Settings
+
+Model = TypeVar("Model", bound=BaseModel)
+
+# A Kubernetes Secret holds 1 MiB.
+_MAX_SECRET_BYTES = 1_000_000
+_OWN_CLUSTER_ONLY = ("idleMinutes", "provisionMinutes", "systemPool")
+
+
+def read_settings() -> Settings:
+    # Pulumi's Config class can look a key up, but not list keys, and so cannot find a misspelling.
+    config = {**runtime_config.get_config_env(), **runtime_config.CONFIG.get()}
+    return parse_settings(config, pulumi.get_stack(), runtime_config.is_config_secret)
+
+
+def parse_settings(
+    config: Mapping[str, str], stack: str, is_secret: Callable[[str], bool]
+) -> Settings:
+    provider = section(config, "azure-native")
+    given = {key: _structured(text) for key, text in section(config, "spotwake").items()}
+    given = _without_blanks(given)
+    mistakes = [*_stray_keys(config), *_secret_mistakes(given, is_secret)]
+    if given.pop("location", None):
+        mistakes.append("spotwake:location: set azure-native:location instead")
+    if "location" in provider:
+        given["location"] = provider["location"]
+    given.setdefault("namespace", _default_namespace(stack))
+
+    try:
+        settings = Settings.model_validate(given)
+    except ValidationError as error:
+        mistakes += [
+            f"azure-native:{line}" if re.match(r"location\b", line) else f"spotwake:{line}"
+            for line in describe(error, Settings)
+        ]
+    mistakes += [f"spotwake:{line}" for line in _joint_mistakes(given)]
+    mistakes += targets.provider_mistakes(str(given.get("target")).strip().lower(), provider)
+    cross_checks.refuse(mistakes)
+    return settings
+
+
+def section(config: Mapping[str, str], name: str) -> dict[str, str]:
+    prefix = f"{name}:"
+    return {key.removeprefix(prefix): config[key] for key in config if key.startswith(prefix)}
+
+
+def _structured(text: str) -> Any:
+    try:
+        return json.loads(text) if text.lstrip().startswith(("{", "[")) else text
+    except ValueError:
+        return text
+
+
+def _without_blanks(value: Any, depth: int = 0) -> Any:
+    """A key with nothing after it means the same as no key."""
+    if not isinstance(value, dict):
+        return value
+    if depth == 1:  # here the keys are names, and a name alone is a mistake worth reporting
+        return {key: _without_blanks(inner, 2) for key, inner in value.items()}
+    return {
+        key: _without_blanks(inner, depth + 1)
+        for key, inner in value.items()
+        if inner not in (None, "")
+    }
+
+
+def _default_namespace(stack: str) -> str:
+    if re.fullmatch(r"[a-z0-9-]{0,40}[a-z0-9]", stack):
+        return f"spotwake-{stack}"
+    # The hash keeps `a.b` and `a_b` apart.
+    readable = re.sub(r"[^a-z0-9]", "-", stack.lower())[:34]
+    return f"spotwake-{readable}-{hashlib.sha256(stack.encode()).hexdigest()[:6]}"
+
+
+def _stray_keys(config: Mapping[str, str]) -> Iterator[str]:
+    """Pulumi and the provider both accept a misspelled key in silence."""
+    arguments = inspect.signature(pulumi_azure_native.ProviderArgs).parameters
+    known = [*map(to_camel, arguments), "version"]
+    for key in section(config, "azure-native"):
+        if key not in known:
+            yield f"azure-native:{key}: unknown key; {suggestion(key, known)}"
+    for key in config:
+        namespace, _, name = key.partition(":")
+        for meant in ("spotwake", "azure-native"):
+            if (
+                namespace != meant
+                and SequenceMatcher(None, namespace.lower(), meant).ratio() > 0.85
+            ):
+                yield f"{key}: unknown key; did you mean {meant}:{name}?"
+
+
+def _secret_mistakes(given: dict[str, Any], is_secret: Callable[[str], bool]) -> Iterator[str]:
+    """Checked ahead of the models, whose messages would show the values."""
+    remedy = "set each with `pulumi config set --secret --path spotwake:secrets.NAME`"
+    secrets = given.get("secrets", {})
+    if not isinstance(secrets, dict) or not all(
+        isinstance(value, str) and value and "\0" not in value for value in secrets.values()
+    ):
+        del given["secrets"]
+        yield f"spotwake:secrets: must map names to text that is not empty; {remedy}"
+    elif secrets and not is_secret("spotwake:secrets"):
+        yield f"spotwake:secrets: stored as plain text; {remedy}"
+    elif sum(len(value.encode()) for value in secrets.values()) > _MAX_SECRET_BYTES:
+        yield "spotwake:secrets: more than 1 MB in all; keep large values elsewhere"
+
+
+def _joint_mistakes(given: Mapping[str, Any]) -> Iterator[str]:
+    pools = _readable(PoolSettings, given.get("pools"))
+    queues = _readable(QueueSettings, given.get("queues"))
+    unreadable = [name for name in _entries(given.get("pools")) if name not in pools]
+    for name, pool in pools.items():
+        yield from cross_checks.pool_mistakes(name, pool)
+    for name, queue in queues.items():
+        yield from cross_checks.queue_mistakes(name, queue, pools, unreadable)
+    yield from cross_checks.order_mistakes(queues)
+    if "existingCluster" in given:
+        for key in filter(given.__contains__, _OWN_CLUSTER_ONLY):
+            yield mistake(key, given[key], "an existing cluster's owner decides this; remove it")
+
+
+def _entries(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _readable(model: type[Model], entries: Any) -> dict[str, Model]:
+    """Each entry without its faulty keys, so that one mistake does not hide the others."""
+    readable = {}
+    for name, entry in _entries(entries).items():
+        while isinstance(entry, dict):
+            try:
+                readable[name] = model.model_validate(entry)
+                break
+            except ValidationError as error:
+                faulty = {problem["loc"][0] for problem in error.errors()}
+                # With these at their defaults, the checks would report mistakes that are not there.
+                if not faulty <= entry.keys() or faulty & {"hardware", "scaleDownMode"}:
+                    break
+                entry = {key: value for key, value in entry.items() if key not in faulty}
+    return readable

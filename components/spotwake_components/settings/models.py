@@ -1,0 +1,174 @@
+"""The stack's settings. docs/settings.md is generated from these models."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic.alias_generators import to_camel
+
+from spotwake.model.vm_sizes import VM_SIZES, VmSize
+from spotwake_components.settings import field_types
+from spotwake_components.settings.field_types import OneOrMany, one_of
+
+DEFAULT_IMAGE = "pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime"
+STACK_TAG = "spotwake-stack"
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=to_camel,
+        validate_by_name=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+    )
+
+
+class Hardware(_Model):
+    vcpus: int = Field(ge=2)
+    """Virtual CPUs."""
+    memory_gib: int = Field(ge=8)
+    """Memory in GiB."""
+    gpus: int = Field(ge=1)
+    """NVIDIA GPUs."""
+    gpu: field_types.Text
+    """The card's model, such as `L40S`. It decides whether MIG is checked."""
+
+
+class PoolSettings(_Model):
+    vm_size: field_types.VmSizeName
+    """A listed size, or any other NVIDIA size together with `hardware`. Replaces the pool."""
+    hardware: Hardware | None = None
+    """Describes a size that is not listed."""
+    priority: Annotated[str, one_of("Spot", "Regular")] = "Spot"
+    """`Spot`, or `Regular` for on-demand. Replaces the pool."""
+    max_nodes: int = Field(default=1, ge=1, le=1000)
+    """The autoscaler grows the pool from zero to this."""
+    scale_down_mode: Annotated[str, one_of("Deallocate", "Delete")] = "Deallocate"
+    """`Deallocate` parks an idle node with its disk and images. `Delete` removes it."""
+    eviction_policy: Annotated[str, one_of("Delete", "Deallocate")] = "Delete"
+    """Spot only: `Delete`, or `Deallocate`, which holds quota. Replaces the pool."""
+    max_price: field_types.MaxPrice = -1
+    """Spot only: US dollars an hour, or -1 never to be evicted for price. Replaces the pool."""
+    price_per_hour: float | None = Field(default=None, ge=0)
+    """US dollars for a node, for reports and `max_cost`. By default Azure's retail price."""
+    on_demand_per_hour: float | None = Field(default=None, ge=0)
+    """What the node would cost on demand, for reports. By default Azure's retail price."""
+    zones: Annotated[list[field_types.Zone], OneOrMany] = []
+    """Availability zones. Replaces the pool."""
+    labels: dict[field_types.LabelKey, field_types.LabelValue] = {"workload": "gpu"}
+    """Node labels."""
+    taints: Annotated[list[field_types.Taint], OneOrMany] = ["sku=gpu:NoSchedule"]
+    """Node taints. The device plugin and the workers tolerate them all."""
+    os_sku: Annotated[str, one_of("AzureLinux", "Ubuntu")] = "AzureLinux"
+    """`AzureLinux` or `Ubuntu`. Replaces the pool."""
+    os_disk_type: Annotated[str, one_of("Managed", "Ephemeral")] = "Managed"
+    """`Managed`, or `Ephemeral` with `scaleDownMode: Delete`. Replaces the pool."""
+    os_disk_size_gb: int = Field(default=128, ge=30, le=2048)
+    """Holds the image and the run's files, and is billed while parked. Replaces the pool."""
+
+    @property
+    def is_spot(self) -> bool:
+        return self.priority == "Spot"
+
+    @property
+    def parks_nodes(self) -> bool:
+        return "Deallocate" in (self.scale_down_mode, self.eviction_policy)
+
+    @property
+    def size(self) -> VmSize:
+        if self.hardware:
+            return VmSize(self.vm_size, **self.hardware.model_dump())
+        return VM_SIZES[self.vm_size]
+
+
+class QueueSettings(_Model):
+    pools: Annotated[list[field_types.Text], OneOrMany] = Field(min_length=1)
+    """The pools that may serve the queue, best first."""
+    gpus: int = Field(default=1, ge=1)
+    """GPUs for each run, all on one node."""
+    image: field_types.Image = DEFAULT_IMAGE
+    """Any image with `python3` 3.11 or later, and either pip or the worker's libraries."""
+    cpu: field_types.Cores | None = Field(default=None, ge=0.1)
+    """Cores for each run. By default, its GPUs' share of the smallest node."""
+    memory: field_types.Memory | None = None
+    """Memory for each run, such as `16Gi`. By default, its GPUs' share of the smallest node."""
+    disk: field_types.Memory | None = None
+    """Disk for each run's files. By default, its GPUs' share of what the OS disk has left."""
+    max_parallel: int | None = Field(default=None, ge=1)
+    """Runs at once. By default, as many as the queue's Spot pools hold, or else all its pools."""
+    lock_seconds: int = Field(default=60, ge=10, le=300)
+    """How long a dead worker keeps its message. A change interrupts runs, which then resume."""
+
+
+class PersonSettings(_Model):
+    id: field_types.Guid
+    """The Entra object id."""
+    principal_type: Annotated[str, one_of("User", "Group", "ServicePrincipal")]
+    """`User`, `Group` or `ServicePrincipal`."""
+
+
+class ResourceReference(_Model):
+    name: field_types.Name
+    """Its name."""
+    resource_group: field_types.Name
+    """Its resource group, in the stack's subscription."""
+
+
+class SystemPoolSettings(_Model):
+    vm_size: field_types.VmSizeName = "Standard_D4s_v5"
+    """AKS asks for at least 4 vCPUs, and no B-series size."""
+    nodes: int = Field(default=2, ge=1, le=10)
+    """AKS asks for two. The autoscaler may add one more."""
+
+
+class BudgetSettings(_Model):
+    monthly: float = Field(gt=0)
+    """In the billing currency. A budget only warns: it stops nothing."""
+    emails: Annotated[list[field_types.Email], OneOrMany] = Field(min_length=1, max_length=50)
+    """Told at 80% and 100% of it, and when the forecast passes it."""
+
+
+class Settings(_Model):
+    target: Annotated[str, one_of("azure", "localstack", "sandbox")]
+    """`azure`, `localstack` or `sandbox`."""
+    location: field_types.Location
+    """Set as `azure-native:location`. An existing cluster's pools stay in its own region."""
+    pools: dict[field_types.PoolName, PoolSettings] = Field(min_length=1)
+    """The GPU pools, by name."""
+    queues: dict[field_types.DnsName, QueueSettings] = Field(min_length=1)
+    """The queues, by name. Renaming or removing one drops its waiting and running runs."""
+    namespace: field_types.DnsName
+    """For the workers; it also tells stacks apart. By default `spotwake-` and the stack's name."""
+    existing_cluster: ResourceReference | None = None
+    """An AKS cluster to add to. Without it, one is created."""
+    operators: Annotated[list[PersonSettings], OneOrMany] = []
+    """Who may submit, evict and diagnose. By default, whoever first deployed the stack."""
+    submitters: Annotated[list[PersonSettings], OneOrMany] = []
+    """Who may only submit and follow runs."""
+    secrets: dict[field_types.SecretName, SecretStr] = {}
+    """Values that a request can ask for by name. They must be Pulumi secrets."""
+    registry: ResourceReference | None = None
+    """An Azure Container Registry that the nodes may pull from."""
+    allow_cpu: bool | None = None
+    """Train without a GPU. By default only on the emulated targets."""
+    privileged_plugin: bool = False
+    """Run the device plugin privileged with the host's `/dev`, if it finds no GPU otherwise."""
+    idle_minutes: int = Field(default=5, ge=1, le=1440)
+    """How long an idle node is kept running. Not with `existingCluster`."""
+    provision_minutes: int = Field(default=10, ge=1, le=120)
+    """How long to wait for a node before trying the next pool. Not with `existingCluster`."""
+    system_pool: SystemPoolSettings = SystemPoolSettings()
+    """Used when the cluster is created; later changes have no effect."""
+    retain_results: bool = False
+    """Keep the storage account on `destroy`. Run `pulumi up` after changing it."""
+    budget: BudgetSettings | None = None
+    """A monthly budget over all that carries this stack's tag, GPU nodes included."""
+    dead_letter_emails: Annotated[list[field_types.Email], OneOrMany] = []
+    """Told when a queue holds a dead-lettered message."""
+    tags: dict[field_types.TagKey, field_types.TagValue] = Field(default={}, max_length=30)
+    """Put on every Azure resource that takes tags, beside `spotwake-stack`."""
+
+    @property
+    def all_tags(self) -> dict[str, str]:
+        return {**self.tags, STACK_TAG: self.namespace}

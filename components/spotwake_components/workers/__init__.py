@@ -1,0 +1,1 @@
+"""What Kubernetes needs to start a worker for each request."""

@@ -1,0 +1,100 @@
+"""The KEDA ScaledJob that starts one worker for each request in a queue."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pulumi
+from pulumi_kubernetes.apiextensions import CustomResource
+from pulumi_kubernetes.meta import v1 as meta
+
+from spotwake_components.pools import sizing
+from spotwake_components.pools.gpu_pools import GpuPools
+from spotwake_components.queues.request_queue import RequestQueue
+from spotwake_components.settings import QueueSettings, cross_checks
+from spotwake_components.targets import Target
+from spotwake_components.workers.pod import worker_pod
+from spotwake_components.workers.workspace import TRIGGER_AUTHENTICATION, Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingJobsArgs:
+    settings: QueueSettings
+    queue: RequestQueue
+    pools: GpuPools
+    workspace: Workspace
+    connection: pulumi.Input[dict[str, Any]]
+    target: Target = field(default_factory=Target)
+
+
+class TrainingJobs(pulumi.ComponentResource):
+    """Its `depends_on` should name the grants that KEDA and the worker need."""
+
+    def __init__(
+        self, name: str, args: TrainingJobsArgs, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("spotwake:index:TrainingJobs", name, None, opts)
+        cross_checks.refuse(cross_checks.queue_mistakes(name, args.settings, args.pools.settings))
+        pools = {args.pools.aks_names[key]: args.pools.settings[key] for key in args.settings.pools}
+        pod = worker_pod(
+            image=args.settings.image,
+            size=sizing.job_size(args.settings, list(pools.values())),
+            disk_mib=sizing.disk_mib(args.settings, list(pools.values())),
+            pools=pools,
+            bundle_name=args.workspace.bundle_name,
+            environment=_environment(args),
+        )
+        trigger = args.queue.bus.scaler_metadata.apply(
+            lambda address: {**address, "queueName": args.queue.name, "messageCount": "1"}
+        )
+        # Spelled out here, since not every engine passes a component's dependencies on.
+        # They also order `destroy`: KEDA's finalizers need the ScaledJob to go first.
+        needs = pulumi.ResourceOptions.merge(
+            pulumi.ResourceOptions(depends_on=opts.depends_on if opts else None),
+            pulumi.ResourceOptions(depends_on=[args.workspace, args.pools]),
+        )
+        CustomResource(
+            name,
+            api_version="keda.sh/v1alpha1",
+            kind="ScaledJob",
+            # A fixed name: it owns the Jobs, so replacing it would end every run.
+            metadata=meta.ObjectMetaArgs(
+                name=args.queue.name,
+                namespace=args.workspace.namespace,
+                # KEDA rewrites the whole object to add its finalizer, and may then own fields.
+                annotations={"pulumi.com/patchForce": "true"},
+            ),
+            spec={
+                # No pod failure policy: with one, a replacement waits until the dead node's pod
+                # is known to have ended, which takes minutes longer.
+                "jobTargetRef": {"backoffLimit": 3, "template": pod},
+                "pollingInterval": 3,
+                "maxReplicaCount": sizing.max_parallel(args.settings, list(pools.values())),
+                "successfulJobsHistoryLimit": 5,
+                "failedJobsHistoryLimit": 5,
+                # The default rollout deletes running Jobs on any change.
+                "rollout": {"strategy": "gradual"},
+                # The count includes locked messages, so only this strategy starts no surplus Job.
+                "scalingStrategy": {"strategy": "default"},
+                "triggers": [
+                    {
+                        "type": "azure-servicebus",
+                        "metadata": trigger,
+                        "authenticationRef": {"name": TRIGGER_AUTHENTICATION},
+                    }
+                ],
+            },
+            opts=needs.merge(pulumi.ResourceOptions(parent=self, provider=args.workspace.provider)),
+        )
+        self.register_outputs({})
+
+
+def _environment(args: TrainingJobsArgs) -> dict[str, pulumi.Input[str]]:
+    environment: dict[str, pulumi.Input[str]] = {
+        "SPOTWAKE_PLATFORM": pulumi.Output.json_dumps(args.connection, sort_keys=True),
+        "SPOTWAKE_QUEUE": args.queue.name,
+        "SPOTWAKE_LOCK_SECONDS": str(args.queue.lock_seconds),
+        "SPOTWAKE_ALLOW_CPU": str(args.target.allow_cpu).lower(),
+    }
+    if args.target.metadata_url:
+        environment["SPOTWAKE_METADATA_URL"] = args.target.metadata_url
+    return environment

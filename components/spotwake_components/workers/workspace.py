@@ -1,0 +1,134 @@
+"""The namespace in which workers run, with all that the queues' Jobs share."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import pulumi
+from pulumi_kubernetes.apiextensions import CustomResource
+from pulumi_kubernetes.core import v1 as core
+from pulumi_kubernetes.meta import v1 as meta
+
+from spotwake_components.access.identity import WorkloadIdentity, WorkloadIdentityArgs
+from spotwake_components.cluster.base import Aks
+from spotwake_components.home import Home
+from spotwake_components.settings import Settings
+from spotwake_components.workers.bundle import worker_bundle
+from spotwake_components.workers.rbac import grant_worker_rights
+
+SERVICE_ACCOUNT = "worker"
+SECRETS = "run-secrets"
+TRIGGER_AUTHENTICATION = "scaler"
+BUNDLE_FILE = "worker.zip"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkspaceArgs:
+    home: Home
+    cluster: Aks
+    namespace: str
+    secrets: Mapping[str, pulumi.Input[str]] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, settings: Settings, home: Home, cluster: Aks) -> Self:
+        secrets = {name: value.get_secret_value() for name, value in settings.secrets.items()}
+        return cls(home=home, cluster=cluster, namespace=settings.namespace, secrets=secrets)
+
+
+class Workspace(pulumi.ComponentResource):
+    """`worker` and `scaler` are the two identities to grant roles to.
+
+    Its `depends_on` should name the pools. KEDA's definitions may lag behind a new cluster, and
+    the minutes that a pool takes give them time.
+    """
+
+    def __init__(
+        self, name: str, args: WorkspaceArgs, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("spotwake:index:Workspace", name, None, opts)
+        self.provider = args.cluster.provider
+        options = pulumi.ResourceOptions(parent=self, provider=self.provider)
+        worker = self._identity(f"{name}-worker", args, args.namespace, SERVICE_ACCOUNT)
+        # KEDA's operator presents its own token, whichever identity it asks for.
+        scaler = self._identity(f"{name}-scaler", args, "kube-system", "keda-operator")
+        self.worker, self.scaler = worker.principal, scaler.principal
+
+        security = {
+            f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")
+        }
+        namespace = core.Namespace(
+            name, metadata=meta.ObjectMetaArgs(name=args.namespace, labels=security), opts=options
+        )
+        self.namespace = namespace.metadata.name
+        core.ServiceAccount(
+            name,
+            metadata=meta.ObjectMetaArgs(
+                name=SERVICE_ACCOUNT,
+                namespace=self.namespace,
+                annotations={"azure.workload.identity/client-id": worker.client_id},
+            ),
+            automount_service_account_token=False,
+            opts=options,
+        )
+        grant_worker_rights(name, args.namespace, SERVICE_ACCOUNT, namespace, options)
+        # Always there and updated in place, since unfinished Jobs mount it by name.
+        core.Secret(
+            name,
+            metadata=meta.ObjectMetaArgs(name=SECRETS, namespace=self.namespace),
+            data={
+                key: pulumi.Output.secret(value).apply(lambda text: _base64(text.encode()))
+                for key, value in args.secrets.items()
+            }
+            or None,
+            opts=options,
+        )
+        CustomResource(
+            name,
+            api_version="keda.sh/v1alpha1",
+            kind="TriggerAuthentication",
+            metadata=meta.ObjectMetaArgs(name=TRIGGER_AUTHENTICATION, namespace=self.namespace),
+            spec={"podIdentity": {"provider": "azure-workload", "identityId": scaler.client_id}},
+            opts=options.merge(
+                pulumi.ResourceOptions(depends_on=opts.depends_on if opts else None)
+            ),
+        )
+        self.bundle_name = self._bundle(f"{name}-bundle", options).metadata.name
+        self.register_outputs({"namespace": self.namespace})
+
+    def _identity(
+        self, name: str, args: WorkspaceArgs, namespace: str, service_account: str
+    ) -> WorkloadIdentity:
+        identity_args = WorkloadIdentityArgs(
+            home=args.home,
+            cluster=args.cluster,
+            namespace=namespace,
+            service_account=service_account,
+        )
+        return WorkloadIdentity(name, identity_args, pulumi.ResourceOptions(parent=self))
+
+    def _bundle(self, name: str, options: pulumi.ResourceOptions) -> core.ConfigMap:
+        bundle = worker_bundle()
+        return core.ConfigMap(
+            name,
+            # Pulumi names each one at random, so going back to earlier code meets no old copy.
+            metadata=meta.ObjectMetaArgs(
+                namespace=self.namespace,
+                labels={
+                    "app.kubernetes.io/name": "spotwake-worker",
+                    "app.kubernetes.io/version": hashlib.sha256(bundle).hexdigest()[:32],
+                },
+            ),
+            immutable=True,
+            binary_data={BUNDLE_FILE: _base64(bundle)},
+            # An unfinished Job needs its old bundle for any replacement pod. KEDA would count a
+            # Job that cannot start as running, and wait for ever. They go with the namespace.
+            opts=options.merge(
+                pulumi.ResourceOptions(retain_on_delete=True, replace_on_changes=["binaryData"])
+            ),
+        )
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,1 @@
+"""The commands that examine a platform or prove that it works."""

@@ -1,0 +1,120 @@
+"""Proof that a run survives an eviction: it must end with the same weights as one left alone."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spotwake.client import Client
+from spotwake.errors import SpotwakeError
+from spotwake.model.request import Request
+from spotwake.model.run import Attempt, Run
+from spotwake_ops.output import views
+
+_WORKLOAD = ["python3", "-m", "spotwake_trainer.workloads.language_model"]
+
+
+@dataclass(frozen=True)
+class DrillResult:
+    identical: bool
+    steps_redone: int
+    nodes: list[str]
+    steps: int
+    resumed_at_step: int
+    evicted_run: str
+    control_run: str
+
+
+@dataclass(frozen=True)
+class Drill:
+    client: Client
+    evict: Callable[[Attempt], None]
+    say: Callable[[str], None]
+    queue: str | None
+    timeout: float
+
+    def run(self, seconds: float) -> DrillResult:
+        # The evicted run goes first and by the clock, so that it outlasts the eviction on any
+        # hardware. The control run then trains the same number of steps.
+        request = Request(name="drill: evicted", queue=self.queue, train_seconds=seconds, retries=0)
+        evicted, interrupted = self._train_with_an_eviction(request)
+        resumed_at = check_recovery(evicted, interrupted)
+        result = self._result_of(evicted)
+
+        command = [*_WORKLOAD, "--steps", str(result["steps"])]
+        request = Request(name="drill: control", queue=self.queue, command=command, retries=0)
+        *_, control = self._follow(request, "control run")
+        if len(control.attempts) > 1:
+            raise SpotwakeError(
+                f"The control run {control.id} was itself interrupted, so it is no control. "
+                "Run the drill again."
+            )
+        return DrillResult(
+            identical=result["weights_sha256"] == self._result_of(control)["weights_sha256"],
+            steps_redone=evicted.steps_redone,
+            nodes=[attempt.node for attempt in evicted.attempts],
+            steps=result["steps"],
+            resumed_at_step=resumed_at,
+            evicted_run=evicted.id,
+            control_run=control.id,
+        )
+
+    def _train_with_an_eviction(self, request: Request) -> tuple[Run, Attempt]:
+        interrupted = None
+        for run in self._follow(request, "evicted run"):
+            if not interrupted and run.state == "running" and _has_trained(run.attempts[-1]):
+                interrupted = run.attempts[-1]
+                self.say(f"Evicting {interrupted.node}, at step {interrupted.last_step}")
+                self.evict(interrupted)
+        if not interrupted:
+            raise SpotwakeError(
+                f"The run {run.id} finished before it could be evicted. Give more --seconds."
+            )
+        return run, interrupted
+
+    def _follow(self, request: Request, label: str) -> Iterator[Run]:
+        """Ends only with a run that has succeeded."""
+        run_id = self.client.submit(request).id
+        self.say(f"Submitted the {label}, {run_id}")
+        shown = None
+        for run in self.client.watch(run_id, self.timeout):
+            phase = self.client.phase(run)
+            if (news := (phase.text, run.step)) != shown:
+                self.say(f"  {label}: {views.one_line(run, phase)}")
+                shown = news
+            yield run
+        if run.state != "succeeded":
+            ending = run.state if run.finished else f"is still {run.state} after --timeout"
+            raise SpotwakeError(f"The {label} {ending}. See `spotwake status {run.id}`.")
+
+    def _result_of(self, run: Run) -> Any:
+        with tempfile.TemporaryDirectory() as folder:
+            self.client.fetch(run.id, folder)
+            return json.loads(Path(folder, "result.json").read_text())
+
+
+def check_recovery(run: Run, interrupted: Attempt) -> int:
+    """The step at which training went on, if the run really moved in mid-training."""
+    evicted, last = run.attempts[interrupted.number - 1], run.attempts[-1]
+    if evicted.outcome not in ("evicted", "lost") or not _has_trained(last):
+        raise SpotwakeError(
+            f"The run {run.id} had finished training before the eviction took effect, so this "
+            "proves nothing. Give more --seconds."
+        )
+    if last.node == evicted.node:
+        raise SpotwakeError(
+            f"The run {run.id} finished on {last.node}, the node that was to be evicted. "
+            "The drill needs a pool with evictionPolicy Delete."
+        )
+    if not last.first_step:
+        raise SpotwakeError(
+            f"The run {run.id} started again from step 0: no notice came in time, and there was "
+            f"no periodic checkpoint yet. See `spotwake logs {run.id}`."
+        )
+    return last.first_step
+
+
+def _has_trained(attempt: Attempt) -> bool:
+    return (attempt.last_step or 0) > (attempt.first_step or 0)

@@ -1,0 +1,127 @@
+"""Why a node offers no GPU."""
+
+import shlex
+from datetime import timedelta
+
+from spotwake.cluster import state as cluster
+from spotwake.cluster.api import vm_of
+from spotwake.cluster.state import Json, Sight
+from spotwake.model.run import now
+from spotwake_ops.checks.findings import Finding
+
+# The driver is installed after the node has joined.
+_SETTLING = timedelta(minutes=5)
+
+
+def examine_node(
+    node: Json, sight: Sight, daemon_sets: list[Json], plugin_pods: list[Json], slices: list[Json]
+) -> Finding:
+    name, labels = node["metadata"]["name"], node["metadata"]["labels"]
+    replace = f"Replace the VM: `{_delete_command(node)}`."
+    plugin = next((pod for pod in plugin_pods if pod["spec"].get("nodeName") == name), None)
+
+    def problem(kind: str, evidence: str, remedy: str) -> Finding:
+        return Finding("problem", kind, name, evidence, remedy)
+
+    if fault := cluster.gpu_fault(node):
+        kind = "mig-without-instances" if fault.startswith("MIG") else "gpu-unusable"
+        return problem(kind, f"a worker found that {fault}, and tainted the node", replace)
+    if not cluster.is_ready(node):
+        return _unready(name, sight.power[name], replace)
+    if offered := cluster.gpus_offered(node):
+        return Finding("ok", "gpu-advertised", name, f"nvidia.com/gpu: {offered}")
+    if labels.get("kubernetes.azure.com/accelerator") != "nvidia":
+        size = labels.get("node.kubernetes.io/instance-type", "its size")
+        remedy = f"Check the pool's vmSize. If that has a GPU, the VM is faulty. {replace}"
+        return problem("no-gpu-hardware", f"AKS reports no NVIDIA GPU on this {size}", remedy)
+    if any(_offers_gpus_of(name, each["spec"]) for each in slices):
+        evidence = "its GPUs are offered as ResourceSlices, and workers ask for nvidia.com/gpu"
+        remedy = "Keep NVIDIA's DRA driver off this pool's nodes, and run `pulumi up`."
+        return problem("gpus-only-as-dra", evidence, remedy)
+    if not plugin and (obstacle := _obstacle(node, daemon_sets)):
+        remedy = "Run `pulumi up`. A taint of your own belongs in the pool's `taints`."
+        return problem("plugin-not-scheduled", obstacle, remedy)
+    if plugin and (failure := cluster.pull_failure(plugin)):
+        return problem("image-pull-failing", failure, "Let the nodes reach the plugin's registry.")
+    if plugin and "MIG is still on" in str(plugin["status"].get("initContainerStatuses")):
+        return problem("mig-without-instances", "MIG stayed on through two restarts", replace)
+
+    age = now() - cluster.ready_since(node)
+    state = f"is {plugin['status']['phase']}" if plugin else "is not there yet"
+    return Finding(
+        "note" if age < _SETTLING else "problem",
+        "plugin-advertises-nothing" if state == "is Running" else "plugin-starting",
+        name,
+        f"the plugin's pod {state}, and {age.total_seconds():.0f} s after the node became ready "
+        f"it offers no GPU{_last_words(plugin) if plugin else ''}",
+        f"Normal for five minutes. After that, try `privilegedPlugin: true`, or else: {replace}",
+    )
+
+
+def _last_words(plugin: Json) -> str:
+    """A pod whose container keeps crashing still counts as Running."""
+    container = (plugin["status"].get("containerStatuses") or [{}])[0]
+    said = container.get("lastState", {}).get("terminated", {}).get("message", "")
+    return said and f"; it last ended with: {' '.join(said.split())[-300:]}"
+
+
+def _unready(name: str, power: str, replace: str) -> Finding:
+    if power in ("deallocated", "deallocating"):
+        return Finding("ok", "node-deallocated", name, "parked: only its disk is billed")
+    if power == "gone":
+        return Finding("ok", "node-gone", name, "its VM is deleted, and the node will follow")
+    if power == "unknown":
+        remedy = "It may only be parked. Ask for the Reader role on the node resource group."
+        return Finding("note", "node-not-ready", name, "Azure does not tell its state", remedy)
+    remedy = f"Normal for some minutes after a start. If it lasts: {replace}"
+    return Finding("note", "node-not-ready", name, f"its VM is {power}", remedy)
+
+
+def _delete_command(node: Json) -> str:
+    if not (vm := vm_of(node)):
+        return f"az aks nodepool delete-machines --machine-names {node['metadata']['name']} ..."
+    parts = vm.split("/")
+    place = ["--subscription", parts[2], "--resource-group", parts[4], "--name", parts[8]]
+    return shlex.join(["az", "vmss", "delete-instances", *place, "--instance-ids", parts[10]])
+
+
+def _offers_gpus_of(node: str, spec: Json) -> bool:
+    return (spec.get("nodeName"), spec["driver"]) == (node, "gpu.nvidia.com")
+
+
+def _obstacle(node: Json, daemon_sets: list[Json]) -> str | None:
+    """What keeps every one of the plugin's DaemonSets off the node."""
+    pods = [each["spec"]["template"]["spec"] for each in daemon_sets]
+    unmet = [_unmet_selector(pod, node["metadata"]["labels"]) for pod in pods]
+    selecting = [pod for pod, selector in zip(pods, unmet, strict=True) if not selector]
+    if not selecting:
+        needs = " or ".join(filter(None, unmet))
+        return f"the plugin's selector needs {needs}" if pods else "there is no plugin DaemonSet"
+    for taint in node["spec"].get("taints", []):
+        # Kubernetes sets these for a while by itself, and a DaemonSet tolerates most.
+        passing = taint["key"].startswith("node.") or taint["effect"] == "PreferNoSchedule"
+        if not passing and not any(
+            _tolerates(t, taint) for t in selecting[0].get("tolerations", [])
+        ):
+            text = f"{taint['key']}={taint.get('value', '')}:{taint['effect']}"
+            return f"the plugin does not tolerate the taint {text}"
+    return None
+
+
+def _unmet_selector(pod: Json, labels: dict[str, str]) -> str | None:
+    wanted = {key: [value] for key, value in pod.get("nodeSelector", {}).items()}
+    affinity = pod.get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    for term in required.get("nodeSelectorTerms", [])[:1]:
+        matches = term.get("matchExpressions", [])
+        wanted |= {each["key"]: each["values"] for each in matches if each["operator"] == "In"}
+    unmet = (key for key, values in wanted.items() if labels.get(key) not in values)
+    return next((f"the label {key}={'|'.join(wanted[key])}" for key in unmet), None)
+
+
+def _tolerates(toleration: Json, taint: Json) -> bool:
+    same = all(toleration.get(key) in (None, "", taint[key]) for key in ("key", "effect"))
+    return same and (
+        toleration.get("operator") == "Exists"
+        or toleration.get("value", "") == taint.get("value", "")
+    )

@@ -1,0 +1,50 @@
+"""The request that `submit` is given, and what `--dry-run` shows of it."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+
+from spotwake.client.request_file import read_request
+from spotwake.client.submission import Plan
+from spotwake.errors import SpotwakeError
+from spotwake.model.request import Request
+from spotwake_ops.commands.options import print_json, say
+from spotwake_ops.output.views import printable
+
+
+def read(file: Path, changes: list[str]) -> Request:
+    if str(file) == "-":
+        return read_request(sys.stdin.buffer, "standard input", Path(), changes)
+    try:
+        file = file / "run.yaml" if file.is_dir() else file
+        with file.open("rb") as data:
+            request = read_request(data, str(file), file.parent, changes)
+    except OSError as error:
+        raise SpotwakeError(
+            f"Cannot read {file}: {error.strerror}. Name a request file; one that holds just "
+            "`train_seconds: 60` runs the built-in workload."
+        ) from None
+    words = request.command.split() if isinstance(request.command, str) else request.command or []
+    beside = {path.name for path in file.parent.glob("*.*")}
+    if not request.code and (named := beside.intersection(w.removeprefix("./") for w in words)):
+        say(printable(f"Warning: {min(named)} is not uploaded. Add `code: .` if the run needs it."))
+    return request
+
+
+def show_plan(plan: Plan, as_json: bool) -> None:
+    shown = {
+        "runs": [request.model_dump(exclude_defaults=True) for request in plan.requests],
+        "code": _sizes(plan.files.code),
+        "inputs": {name: _sizes(files) for name, files in plan.files.inputs.items()},
+    }
+    if as_json:
+        print_json(shown)
+    else:
+        print(printable(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)), end="")
+    say(f"Nothing was sent. This would queue {len(plan.requests)}; file sizes are in bytes.")
+
+
+def _sizes(files: Mapping[str, Path]) -> dict[str, int]:
+    return {name: path.stat().st_size for name, path in files.items()}

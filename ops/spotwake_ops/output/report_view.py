@@ -1,0 +1,114 @@
+"""A report as text, as JSON and as a picture."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from spotwake.client.report import KINDS, Report, timeline
+from spotwake.errors import SpotwakeError
+from spotwake.model.request import as_seconds
+from spotwake.model.run import now
+from spotwake_ops.output.views import columns, duration, printable
+
+_COLOURS = dict(zip(KINDS, ("#d9d9d9", "#56b4e9", "#009e73", "#d55e00", "#e69f00"), strict=True))
+_ENDINGS: dict[str, tuple[Any, str]] = {
+    "evicted": ("--", "evicted"),
+    "lost": (":", "lost without notice"),
+}
+_MAX_PLOTTED_RUNS = 60
+
+
+def moment(text: str) -> datetime:
+    try:
+        if "-" in text:
+            return datetime.fromisoformat(text).astimezone()
+        return now() - timedelta(seconds=as_seconds(text))
+    except (ValueError, OverflowError):
+        raise SpotwakeError(
+            f"--since {text}: give a date such as 2026-11-01, or a span such as 7d."
+        ) from None
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    outcomes = [attempt.outcome for run in report.runs for attempt in run.attempts]
+    return {
+        "runs": len(report.runs),
+        "attempts": len(outcomes),
+        "evictions": outcomes.count("evicted") + outcomes.count("lost"),
+        "wall_seconds": report.wall_seconds,
+        "seconds": report.seconds,
+        "cost": report.cost,
+        "on_demand_cost": report.on_demand_cost,
+        "saved": report.saved,
+    }
+
+
+def as_text(report: Report) -> str:
+    wall = report.wall_seconds
+    rows = [("wall time", duration(wall), "")]
+    for kind, seconds in report.seconds.items():
+        rows.append((f"  {kind}", duration(seconds), f"{seconds / wall:.0%}" if wall else ""))
+    saved, on_demand = report.saved, report.on_demand_cost
+    rows += [
+        ("cost", _dollars(report.cost), "estimated, for the attempts' time on their nodes"),
+        ("on demand", _dollars(on_demand), "for the useful time and one start a run"),
+        ("saved", _dollars(saved), f"{saved / on_demand:.0%}" if saved and on_demand else ""),
+    ]
+    heading = "Runs: {runs}, attempts: {attempts}, evictions: {evictions}".format(**as_json(report))
+    remedy = "\nTo know a price, set the pool's pricePerHour and onDemandPerHour." * (saved is None)
+    return f"{heading}\n{columns(rows)}{remedy}"
+
+
+def _dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"{'-' * (amount < 0)}${abs(amount):,.{4 if 0 < abs(amount) < 0.1 else 2}f}"
+
+
+def plot(report: Report, file: Path) -> None:
+    try:
+        from matplotlib.figure import Figure
+        from matplotlib.lines import Line2D
+        from matplotlib.patches import Patch
+    except ModuleNotFoundError:
+        raise SpotwakeError("--plot needs matplotlib. Install spotwake's `plot` extra.") from None
+    if not 0 < len(runs := report.runs) <= _MAX_PLOTTED_RUNS:
+        raise SpotwakeError(
+            f"--plot draws 1 to {_MAX_PLOTTED_RUNS} runs, and this report has {len(runs)}. "
+            "Name a run, or change --since."
+        )
+    timelines = list(map(timeline, runs))
+    start = min(run.submitted for run in runs)
+    span = max((s.end - start for each in timelines for s in each), default=timedelta())
+    units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
+    unit, size = next((u for u in units if span.total_seconds() > 5 * u[1]), units[-1])
+
+    def x(at: datetime) -> float:
+        return (at - start).total_seconds() / size
+
+    height = 0.3 + 0.3 * len(runs)
+    figure = Figure(figsize=(9, 3.4 + height), layout="constrained")
+    loss, bars = figure.subplots(2, sharex=True, height_ratios=[2.6, height])
+    for row, (run, stretches) in enumerate(zip(runs, timelines, strict=True)):
+        for each in stretches:
+            bars.barh(row, each.seconds / size, left=x(each.start), color=_COLOURS[each.kind])
+        for attempt in run.attempts:
+            readings = [each for each in run.losses if each.attempt == attempt.number]
+            times, values = [x(each.at) for each in readings], [each.loss for each in readings]
+            loss.plot(times, values, ".-", color=f"C{row}")
+            if attempt.ended and attempt.outcome in _ENDINGS:
+                style, _ = _ENDINGS[attempt.outcome]
+                bars.vlines(x(attempt.ended), row - 0.5, row + 0.5, "black", style)
+                if len(runs) == 1:
+                    loss.axvline(x(attempt.ended), color="black", linestyle=style, linewidth=1)
+    bars.set_yticks(range(len(runs)), [printable(run.id) for run in runs])
+    bars.set_xlabel(f"{unit} since submission")
+    loss.set_ylabel("loss")
+    handles: list[Any] = [Patch(color=colour, label=kind) for kind, colour in _COLOURS.items()]
+    for style, label in _ENDINGS.values():
+        handles.append(Line2D([], [], color="black", linestyle=style, label=label))
+    figure.legend(handles=handles, loc="outside upper center", ncols=7, frameon=False)
+    try:
+        figure.savefig(file, format=file.suffix[1:] or "png", dpi=110)
+    except (OSError, ValueError) as error:
+        raise SpotwakeError(f"Cannot write the plot to {file}: {error}") from None

@@ -1,0 +1,88 @@
+"""Runs as text and as JSON."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from spotwake.client.phases import Phase
+from spotwake.model.run import Run
+from spotwake.storage.runs import Summary
+
+_CONTROL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+
+
+def printable(text: str, also: str = "") -> str:
+    """Users' text with its control characters shown, so that it cannot drive the terminal."""
+    return re.sub(f"[{_CONTROL}{also}]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return f"{minutes // 60} h {minutes % 60} min"
+
+
+def as_json(run: Run, phase: Phase) -> dict[str, Any]:
+    return {
+        **run.model_dump(mode="json"),
+        "steps_redone": run.steps_redone,
+        "phase": {"name": phase.name, "text": phase.text, "seconds": round(phase.seconds, 1)},
+    }
+
+
+def one_line(run: Run, phase: Phase) -> str:
+    parts = [phase.text if run.finished else f"{phase.text} (for {duration(phase.seconds)})"]
+    if run.step is not None:
+        parts.append(f"step {run.step}" + (f" of {run.total_steps}" if run.total_steps else ""))
+    if run.loss is not None:
+        parts.append(f"loss {run.loss:.4g}")
+    if run.seconds_left is not None and phase.name == "training":
+        parts.append(f"about {duration(run.seconds_left)} left")
+    if run.finished and run.reason:
+        parts.append(run.reason.splitlines()[0])
+    return printable(", ".join(parts))
+
+
+def in_full(run: Run, phase: Phase) -> str:
+    name = f" ({run.request.name})" if run.request and run.request.name else ""
+    lines = [printable(f"{run.id}{name}: {one_line(run, phase)}", "\n")]
+    lines += [f"    {line}" for line in (run.reason or "").splitlines()[1:]]
+    for attempt in run.attempts:
+        steps = ""
+        if attempt.first_step is not None:
+            steps = f", steps {attempt.first_step} to {attempt.last_step}"
+        why = ""
+        if attempt.reason and attempt.outcome in ("failed", "lost"):
+            why = f": {attempt.reason.splitlines()[0]}"
+        lines.append(
+            f"  attempt {attempt.number}: {attempt.outcome} on {attempt.node} "
+            f"({attempt.device}), {duration(attempt.seconds)}{steps}{why}"
+        )
+    if run.checkpoints and run.state != "succeeded":
+        step = run.checkpoints[-1].step
+        lines.append("  checkpoint: " + ("stored" if step is None else f"step {step}"))
+    lines += [f"  warning: {warning}" for warning in run.warnings]
+    return printable("\n".join(lines))
+
+
+def table(runs: Sequence[Summary]) -> str:
+    rows = [["ID", "STATE", "SUBMITTED", "ATTEMPTS", "QUEUE", "OWNER", "NAME"]]
+    for run in runs:
+        submitted = f"{run.submitted.astimezone():%Y-%m-%d %H:%M}"
+        cells = (run.id, run.state, submitted, str(run.attempts), run.queue, run.owner, run.name)
+        rows.append([printable(cell or "-", "\n\t") for cell in cells])
+    return columns(rows)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Not rich's Table, which takes seconds for ten thousand rows."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in rows
+    )

@@ -1,0 +1,1 @@
+"""The real programs that the sandbox installs and runs on this machine."""

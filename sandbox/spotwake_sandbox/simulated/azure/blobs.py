@@ -1,0 +1,82 @@
+"""The way to Azurite. It adds what Azurite leaves out: accounts, signatures and roles."""
+
+import hashlib
+import http.client
+import ssl
+import threading
+from collections.abc import Mapping
+
+from spotwake_sandbox.kube import Json
+from spotwake_sandbox.simulated.azure.entra import STORAGE, Entra, issue
+from spotwake_sandbox.simulated.azure.refusal import RefusalError
+from spotwake_sandbox.simulated.azure.resources import Resources
+from spotwake_sandbox.simulated.servers import Reply
+from spotwake_sandbox.site import NO_ID, Site
+
+_HOP_HEADERS = ("host", "connection", "keep-alive", "transfer-encoding")
+
+
+class Blobs:
+    def __init__(self, site: Site, resources: Resources, entra: Entra) -> None:
+        self._site = site
+        self._resources = resources
+        self._entra = entra
+        self._tls = ssl.create_default_context(cafile=site.ca)
+        self._per_thread = threading.local()
+        resources.listeners.append(self._follow)
+
+    def forward(
+        self, method: str, address: tuple[str, str, str], headers: Mapping[str, str], body: bytes
+    ) -> Reply:
+        account, name, rest = address
+        suffix = f"/{account}/blobServices/default/containers/{name}"
+        found = [each for each in self._resources.all("containers") if each["id"].endswith(suffix)]
+        try:
+            if not found:
+                raise RefusalError(404, "ContainerNotFound", "The container does not exist")
+            token = headers.get("Authorization", "").removeprefix("Bearer ")
+            right = "blobs/read" if method in ("GET", "HEAD") else "blobs/write"
+            self._entra.require(token, STORAGE, right, found[0]["id"])
+        except RefusalError as refusal:
+            code = "AuthorizationPermissionMismatch" if refusal.status == 403 else refusal.code
+            xml = f"<Error><Code>{code}</Code><Message>{refusal.message}</Message></Error>"
+            error = {"x-ms-error-code": code, "Content-Type": "application/xml"}
+            return Reply(refusal.status, xml.encode(), error)
+        return self._send(method, found[0], rest, headers, body)
+
+    def _follow(self, old: Json | None, new: Json | None) -> None:
+        container = new or old
+        if container and container["resourceType"] == "containers" and not (old and new):
+            token = issue(self._site, NO_ID, STORAGE, 60, person=False)
+            headers = {"Authorization": f"Bearer {token}", "x-ms-version": "2025-01-05"}
+            reply = self._send("PUT" if new else "DELETE", container, "?restype=container", headers)
+            if reply.status >= 400:
+                raise RefusalError(reply.status, "AzuriteError", reply.body.decode())
+
+    def _send(
+        self, method: str, container: Json, rest: str, headers: Mapping[str, str], body: bytes = b""
+    ) -> Reply:
+        path = (
+            f"/devstoreaccount1/{hashlib.sha256(container['id'].encode()).hexdigest()[:32]}{rest}"
+        )
+        try:
+            response = self._request(method, path, _end_to_end(headers), body)
+        except (OSError, http.client.HTTPException):  # Azurite closes idle connections
+            self._per_thread.connection.close()
+            response = self._request(method, path, _end_to_end(headers), body)
+        return Reply(response.status, response.read(), _end_to_end(dict(response.getheaders())))
+
+    def _request(
+        self, method: str, path: str, headers: dict[str, str], body: bytes
+    ) -> http.client.HTTPResponse:
+        if not hasattr(self._per_thread, "connection"):
+            self._per_thread.connection = http.client.HTTPSConnection(
+                "127.0.0.1", self._site.ports["azurite"], timeout=120, context=self._tls
+            )
+        connection: http.client.HTTPSConnection = self._per_thread.connection
+        connection.request(method, path, body or None, headers)
+        return connection.getresponse()
+
+
+def _end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name.lower() not in _HOP_HEADERS}

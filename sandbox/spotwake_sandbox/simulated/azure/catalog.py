@@ -1,0 +1,42 @@
+"""What the sandbox's subscription offers: providers, VM sizes and quota."""
+
+from spotwake.model.vm_sizes import VM_SIZES
+from spotwake_sandbox.kube import Json
+
+_PROVIDERS = "Compute ContainerService Insights ManagedIdentity Network ServiceBus Storage"
+_VCPUS = {"Standard_D4s_v5": 4, **{name: size.vcpus for name, size in VM_SIZES.items()}}
+_FAMILY, _REGULAR_QUOTA = "sandboxFamily", 10_000
+
+
+def providers() -> Json:
+    names = (f"Microsoft.{name}" for name in _PROVIDERS.split())
+    return {"value": [{"namespace": name, "registrationState": "Registered"} for name in names]}
+
+
+def skus() -> Json:
+    return {
+        "value": [
+            {
+                "resourceType": "virtualMachines",
+                "name": name,
+                "family": _FAMILY,
+                "locationInfo": [{"zones": ["1", "2", "3"]}],
+                "capabilities": [
+                    {"name": "vCPUs", "value": str(vcpus)},
+                    {"name": "LowPriorityCapable", "value": "True"},
+                ],
+            }
+            for name, vcpus in _VCPUS.items()
+        ]
+    }
+
+
+def usages(spot_used: int, spot_quota: int) -> Json:
+    rows = {"lowPriorityCores": (spot_used, spot_quota)}
+    rows |= dict.fromkeys(("cores", _FAMILY), (0, _REGULAR_QUOTA))
+    return {
+        "value": [
+            {"name": {"value": name}, "currentValue": used, "limit": limit}
+            for name, (used, limit) in rows.items()
+        ]
+    }

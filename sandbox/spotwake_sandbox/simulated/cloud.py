@@ -1,0 +1,66 @@
+"""All the stand-ins, wired together."""
+
+import logging
+import ssl
+import time
+
+import requests
+
+from spotwake_sandbox.kube import Kube, KubeError
+from spotwake_sandbox.simulated.azure import amqp
+from spotwake_sandbox.simulated.azure.blobs import Blobs
+from spotwake_sandbox.simulated.azure.entra import Entra
+from spotwake_sandbox.simulated.azure.queues import Queues
+from spotwake_sandbox.simulated.azure.resources import Resources
+from spotwake_sandbox.simulated.cluster.autoscaler import Autoscaler
+from spotwake_sandbox.simulated.cluster.fleet import Fleet
+from spotwake_sandbox.simulated.cluster.keda import Keda
+from spotwake_sandbox.simulated.cluster.kubelet import Kubelet
+from spotwake_sandbox.simulated.endpoints import Endpoints
+from spotwake_sandbox.simulated.servers import listen, serve_http
+from spotwake_sandbox.site import Conditions, Site
+
+log = logging.getLogger(__name__)
+
+_UNENDED_PODS = "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase!=Failed"
+
+
+class Cloud:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._kube = kube = Kube(site)
+        conditions, resources = Conditions(), Resources(site)
+        entra, queues = Entra(site, resources, conditions), Queues(resources)
+        self._fleet = fleet = Fleet(resources, kube, conditions, self._note)
+        self._kubelet = Kubelet(site, resources, fleet, kube, conditions, self._note)
+        self._autoscaler = Autoscaler(resources, fleet, kube, conditions, self._note)
+        self._keda = Keda(resources, queues, entra, kube, conditions, self._note)
+
+        blobs = Blobs(site, resources, entra)
+        endpoints = Endpoints(
+            site, conditions, resources, entra, queues, blobs, fleet, self._kubelet
+        )
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(site.folder / "tls.crt", site.folder / "tls.key")
+        listen(
+            site.ports["amqp"],
+            tls,
+            lambda stream: amqp.Connection(queues, entra, conditions).serve(stream),
+        )
+        serve_http(site.ports["metadata"], None, endpoints.metadata_routes())
+        serve_http(site.ports["azure"], tls, endpoints.routes())
+
+    def tick(self) -> None:
+        try:
+            with self._fleet.lock:
+                pods = self._kube.items(_UNENDED_PODS)
+                self._fleet.tick(pods)
+                self._kubelet.tick(pods)
+                self._autoscaler.tick(pods)
+            self._keda.tick()
+        except (KubeError, requests.RequestException) as error:
+            log.warning("Trying again: %s", error)
+
+    def _note(self, event: str) -> None:
+        with (self._site.folder / "logs" / "events.log").open("a") as events:
+            events.write(f"{time.strftime('%H:%M:%S')} {event}\n")

@@ -1,0 +1,139 @@
+"""The cluster autoscaler, with the profile that the stack declared and shorter minutes."""
+
+import random
+import re
+import time
+from collections.abc import Callable
+
+import yaml
+
+from spotwake_sandbox.kube import Json, Kube
+from spotwake_sandbox.simulated.azure.resources import Resources, node_group
+from spotwake_sandbox.simulated.cluster import shapes
+from spotwake_sandbox.simulated.cluster.fleet import Fleet, Vm
+from spotwake_sandbox.site import Conditions
+
+_CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+_BACKOFF_MINUTES = 5
+# The scheduler needs a moment to notice a node that has just become useful.
+_SETTLE_SECONDS = 3
+
+
+class Autoscaler:
+    def __init__(
+        self,
+        resources: Resources,
+        fleet: Fleet,
+        kube: Kube,
+        conditions: Conditions,
+        note: Callable[[str], None],
+    ) -> None:
+        self._resources = resources
+        self._fleet = fleet
+        self._kube = kube
+        self._conditions = conditions
+        self._note = note
+        self._backoffs: dict[str, tuple[float, Json]] = {}
+        self._status = ""
+
+    def tick(self, pods: list[Json]) -> None:
+        if not (cluster := self._resources.cluster):
+            return
+        profile = cluster.get("autoScalerProfile", {})
+        pools = [p for p in self._resources.all("agentpools") if p.get("enableAutoScaling")]
+        work = [pod for pod in pods if shapes.is_work(pod)]
+        occupied = {pod["spec"].get("nodeName") for pod in work}
+        for vm in (vm for pool in pools for vm in self._fleet.of(pool)):
+            if vm.node in occupied:
+                vm.busy_at = time.time()
+            self._shrink(vm, profile)
+        parked = sum(len(self._fleet.of(pool, "deallocated")) for pool in pools)
+        if parked <= max(int(profile.get("okTotalUnreadyCount", 3)), 0.45 * len(self._fleet.vms)):
+            self._grow(cluster, pools, list(filter(_is_unschedulable, work)))
+        self._publish(pools)
+
+    def _shrink(self, vm: Vm, profile: Json) -> None:
+        def passed(since: float, key: str, default: str) -> bool:
+            minutes = int(profile.get(key, default).removesuffix("m"))
+            return time.time() - since >= minutes * self._conditions.minute_seconds
+
+        if vm.state == "starting" and passed(
+            vm.since + self._conditions.boot_seconds + 1, "maxNodeProvisionTime", "15m"
+        ):
+            vm.become("gone")
+            self._back_off(vm.pool, "timeout", "Scale-up timed out")
+        elif vm.state == "running" and vm.evict_at is None:
+            # A GPU node that offers no GPU is unready, which takes longer than unneeded.
+            key, default = ("Unneeded", "10m") if vm.advertises else ("Unready", "20m")
+            if passed(max(vm.busy_at, vm.advertised_at), f"scaleDown{key}Time", default):
+                parks = vm.pool.get("scaleDownMode") == "Deallocate"
+                (self._fleet.deallocate if parks else self._fleet.destroy)(vm)
+
+    def _grow(self, cluster: Json, pools: list[Json], waiting: list[Json]) -> None:
+        coming = {
+            vm: 0
+            for pool in pools
+            for vm in self._fleet.of(pool, "starting", "running")
+            if vm.evict_at is None
+            and (not vm.advertises or time.time() - vm.advertised_at < _SETTLE_SECONDS)
+        }
+        for pod in waiting:
+            vm = next((v for v in coming if coming[v] < shapes.how_many_fit(pod, v.pool)), None)
+            options = [
+                pool
+                for pool in pools
+                if shapes.how_many_fit(pod, pool)
+                and self._fleet.count(pool) < pool["maxCount"]
+                and not self._backing_off(pool)
+            ]
+            if not vm and options:
+                vm = self._start(self._choose(cluster, options), node_group(cluster))
+            if vm:
+                coming[vm] = coming.get(vm, 0) + 1
+
+    def _back_off(self, pool: Json, code: str, message: str) -> None:
+        until = time.time() + _BACKOFF_MINUTES * self._conditions.minute_seconds
+        self._backoffs[pool["scaleSet"]] = (until, {"errorCode": code, "errorMessage": message})
+        self._note(f"No node came for {pool['name']}; the autoscaler backs off from it")
+
+    def _start(self, pool: Json, group: str) -> Vm | None:
+        count = self._fleet.count(pool)
+        parked = next(iter(self._fleet.of(pool, "deallocated")), None)
+        wanted = self._fleet.spot_vcpus() + shapes.size_of(pool).vcpus
+        is_spot = pool.get("scaleSetPriority") == "Spot"
+        if is_spot and not parked and wanted > self._conditions.spot_quota:
+            message = "The operation results in exceeding approved LowPriorityCores quota"
+            self._back_off(pool, "OperationNotAllowed", message)
+            return None
+        vm = parked or self._fleet.add(pool, group)
+        vm.become("starting")
+        how = f"restarting the deallocated {vm.node}" if parked else "with a new VM"
+        self._note(f"The autoscaler grows {pool['name']} from {count} to {count + 1}, {how}")
+        return vm
+
+    def _choose(self, cluster: Json, options: list[Json]) -> Json:
+        config = self._kube.get(f"{_CONFIG_MAPS}/cluster-autoscaler-priority-expander")
+        if config and cluster.get("autoScalerProfile", {}).get("expander") == "priority":
+            priorities = yaml.safe_load(config["data"]["priorities"])
+            for _, patterns in sorted(priorities.items(), reverse=True):
+                if best := [p for p in options if re.search("|".join(patterns), p["scaleSet"])]:
+                    return random.choice(best)
+        return random.choice(options)
+
+    def _backing_off(self, pool: Json) -> Json:
+        until, info = self._backoffs.get(pool["scaleSet"], (0, {}))
+        return {"status": "Backoff", "backoffInfo": info} if time.time() < until else {}
+
+    def _publish(self, pools: list[Json]) -> None:
+        groups = [{"name": pool["scaleSet"], "scaleUp": self._backing_off(pool)} for pool in pools]
+        status = yaml.safe_dump({"autoscalerStatus": "Running", "nodeGroups": groups})
+        if status != self._status:
+            metadata = {"name": "cluster-autoscaler-status", "namespace": "kube-system"}
+            config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+            self._kube.apply({**config_map, "data": {"status": status}})
+            self._status = status
+
+
+def _is_unschedulable(pod: Json) -> bool:
+    reasons = [condition.get("reason") for condition in pod["status"].get("conditions", [])]
+    return "Unschedulable" in reasons and not pod["spec"].get("nodeName")

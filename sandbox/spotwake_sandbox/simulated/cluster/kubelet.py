@@ -1,0 +1,170 @@
+"""The kubelets of all nodes: they pull images, run pods and report how those end."""
+
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from spotwake_sandbox.host import processes
+from spotwake_sandbox.kube import Json, Kube, timestamp
+from spotwake_sandbox.simulated.azure.resources import Resources
+from spotwake_sandbox.simulated.cluster import containers
+from spotwake_sandbox.simulated.cluster.fleet import Fleet, Vm, pod_path
+from spotwake_sandbox.site import Conditions, Site
+
+
+@dataclass
+class _Slot:
+    vm: Vm
+    pulled_at: float
+    started: bool = False
+    process: subprocess.Popen[bytes] | None = None
+    kill_at: float | None = None
+    out_of_memory: bool = False
+
+
+class Kubelet:
+    def __init__(
+        self,
+        site: Site,
+        resources: Resources,
+        fleet: Fleet,
+        kube: Kube,
+        conditions: Conditions,
+        note: Callable[[str], None],
+    ) -> None:
+        self._site = site
+        self._resources = resources
+        self._fleet = fleet
+        self._kube = kube
+        self._conditions = conditions
+        self._note = note
+        self._slots: dict[str, _Slot] = {}
+
+    def tick(self, pods: list[Json]) -> None:
+        running = {vm.node: vm for vm in self._fleet.vms if vm.state == "running"}
+        here = {p["metadata"]["uid"]: p for p in pods if p["spec"].get("nodeName") in running}
+        # A VM that has stopped takes its processes with it, and reports nothing.
+        for uid in self._slots.keys() - here.keys():
+            self._clear(uid)
+        for uid, pod in here.items():
+            self._sync(uid, pod, running[pod["spec"]["nodeName"]])
+        serving = {
+            slot.vm for uid, slot in self._slots.items() if slot.started and _is_plugin(here[uid])
+        }
+        detectable = self._conditions.gpu not in ("absent", "unadvertised")
+        for vm in running.values():
+            self._fleet.advertise(vm, detectable and vm in serving)
+
+    def kill_for_memory(self, uid: str) -> None:
+        """As with cgroup v2: every process of the container dies at once."""
+        with self._fleet.lock:
+            slot = self._slots[uid]
+            slot.out_of_memory = True
+            if slot.process:
+                slot.process.kill()
+
+    def _sync(self, uid: str, pod: Json, vm: Vm) -> None:
+        deleted = "deletionTimestamp" in pod["metadata"]
+        slot = self._slots.get(uid)
+        if slot and slot.process:
+            self._supervise(pod, slot, slot.process)
+        elif deleted:
+            self._end(pod, {"exitCode": 137})
+        elif not slot:
+            self._slots[uid] = _Slot(vm, self._pull(pod, vm))
+        elif slot and not slot.started and time.time() >= slot.pulled_at:
+            self._start(pod, slot)
+
+    def _pull(self, pod: Json, vm: Vm) -> float:
+        image = pod["spec"]["containers"][0]["image"]
+        cached = image in vm.images
+        if cached:
+            self._event(pod, "Pulled", f'Container image "{image}" already present on machine')
+        else:
+            self._event(pod, "Pulling", f'Pulling image "{image}"')
+        if _is_plugin(pod):
+            return time.time() + 0.5
+        self._note(f"{vm.node} {'already has' if cached else 'pulls'} the image {image}")
+        return time.time() + (0 if cached else self._conditions.pull_seconds)
+
+    def _start(self, pod: Json, slot: _Slot) -> None:
+        image = pod["spec"]["containers"][0]["image"]
+        if self._conditions.image == "missing" and not _is_plugin(pod):
+            waiting = {"reason": "ErrImagePull", "message": f"{image}: not found"}
+            self._report(pod, "Pending", {"waiting": waiting})
+            slot.pulled_at = time.time() + 1
+            return
+        slot.vm.images.add(image)
+        security = (self._resources.cluster or {}).get("securityProfile", {})
+        identity = security.get("workloadIdentity", {}).get("enabled", False)
+        try:
+            if not _is_plugin(pod):
+                slot.process = containers.start_container(
+                    self._site, self._kube, pod, identity, self._conditions
+                )
+        except containers.CannotStartError as error:
+            self._event(pod, "FailedMount", str(error))
+            slot.pulled_at = time.time() + 5
+            return
+        slot.started = True
+        self._report(pod, "Running", {"running": {"startedAt": timestamp()}})
+
+    def _supervise(self, pod: Json, slot: _Slot, process: subprocess.Popen[bytes]) -> None:
+        if (code := process.poll()) is not None:
+            ended: Json = {"exitCode": code if code >= 0 else 128 - code, "finishedAt": timestamp()}
+            ended["reason"] = (
+                "OOMKilled" if slot.out_of_memory else "Error" if code else "Completed"
+            )
+            self._end(pod, ended)
+        elif slot.kill_at is None and "deletionTimestamp" in pod["metadata"]:
+            slot.kill_at = time.time() + pod["metadata"]["deletionGracePeriodSeconds"]
+            process.terminate()
+        elif slot.kill_at is not None and time.time() >= slot.kill_at:
+            process.kill()
+
+    def _end(self, pod: Json, ended: Json) -> None:
+        now = self._report(
+            pod, "Failed" if ended["exitCode"] else "Succeeded", {"terminated": ended}
+        )
+        self._clear(pod["metadata"]["uid"])
+        if now and "deletionTimestamp" in now["metadata"]:
+            self._kube.delete(pod_path(pod), gracePeriodSeconds=0)
+
+    def _clear(self, uid: str) -> None:
+        slot = self._slots.pop(uid, None)
+        if slot and slot.process:
+            slot.process.kill()
+            processes.kill_marked(containers.POD, uid)
+            slot.process.wait()
+        shutil.rmtree(self._site.folder / "pods" / uid, ignore_errors=True)
+
+    def _report(self, pod: Json, phase: str, state: Json) -> Any:
+        container, ready = pod["spec"]["containers"][0], phase == "Running"
+        status = {"name": container["name"], "image": container["image"], "state": state}
+        report = {
+            "phase": phase,
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "containerStatuses": [{**status, "ready": ready, "restartCount": 0}],
+        }
+        return self._kube.patch(f"{pod_path(pod)}/status", {"status": report})
+
+    def _event(self, pod: Json, reason: str, message: str) -> None:
+        about = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
+        event = {
+            "metadata": {"generateName": f"{about['name']}."},
+            "involvedObject": {"kind": "Pod", **about},
+            "reason": reason,
+            "message": message,
+            "lastTimestamp": timestamp(),
+        }
+        self._kube.create(f"/api/v1/namespaces/{about['namespace']}/events", event)
+
+
+def _is_plugin(pod: Json) -> bool:
+    """NVIDIA's plugin is not run. Its pod stands for it, if it can reach the kubelet's socket."""
+    paths = [volume.get("hostPath", {}).get("path") for volume in pod["spec"].get("volumes", [])]
+    image = pod["spec"]["containers"][0]["image"]
+    return "k8s-device-plugin" in image and "/var/lib/kubelet/device-plugins" in paths

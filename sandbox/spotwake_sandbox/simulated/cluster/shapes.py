@@ -1,0 +1,89 @@
+"""What a pool's node looks like, and whether a pod fits on one."""
+
+import re
+
+from spotwake.model.vm_sizes import VM_SIZES, VmSize
+from spotwake_sandbox.kube import Json
+
+GPU = "nvidia.com/gpu"
+_UNITS = {"": 1, "m": 1e-3, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+
+
+def size_of(pool: Json) -> VmSize:
+    # Only Azure knows an unlisted size, so it gets a shape that any pod fits.
+    gpus = 8 if pool["vmSize"].startswith("Standard_N") else 0
+    return VM_SIZES.get(pool["vmSize"]) or VmSize(pool["vmSize"], 128, 2048, gpus, "unknown")
+
+
+def labels(pool: Json, has_gpu: bool = True) -> dict[str, str]:
+    of_aks = {
+        "kubernetes.io/os": "linux",
+        "kubernetes.azure.com/agentpool": pool["name"],
+        "node.kubernetes.io/instance-type": pool["vmSize"],
+    }
+    if has_gpu and size_of(pool).gpus:
+        of_aks |= {"kubernetes.azure.com/accelerator": "nvidia", "accelerator": "nvidia"}
+    return {**pool.get("nodeLabels", {}), **of_aks}
+
+
+def taints(pool: Json) -> list[Json]:
+    parts = (re.split("[=:]", taint) for taint in pool.get("nodeTaints", []))
+    return [{"key": key, "value": value, "effect": effect} for key, value, effect in parts]
+
+
+def allocatable(pool: Json) -> dict[str, str]:
+    """With AKS's largest reservations taken off, and with the GPUs that a plugin would offer."""
+    size, pods = size_of(pool), pool.get("maxPods", 250)
+    return {
+        "cpu": f"{size.vcpus * 1000 - 740}m",
+        "memory": f"{size.memory_gib * 1024 - (20 * pods + 150)}Mi",
+        "pods": str(pods),
+        GPU: str(size.gpus),
+    }
+
+
+def how_many_fit(pod: Json, pool: Json) -> int:
+    """How many such pods a new node of the pool would hold."""
+    spec = pod["spec"]
+    if not _selects(spec, labels(pool)) or not all(_tolerates(spec, t) for t in taints(pool)):
+        return 0
+    room = allocatable(pool)
+    asked = {"pods": "1", **spec["containers"][0].get("resources", {}).get("requests", {})}
+    return min(
+        int(_quantity(room[name]) // _quantity(amount))
+        for name, amount in asked.items()
+        if name in room and _quantity(amount)
+    )
+
+
+def is_work(pod: Json) -> bool:
+    """Whether the pod keeps a node from being idle."""
+    owners = [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])]
+    return "DaemonSet" not in owners
+
+
+def _selects(spec: Json, node_labels: dict[str, str]) -> bool:
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+    return spec.get("nodeSelector", {}).items() <= node_labels.items() and any(
+        all(
+            (node_labels.get(match["key"]) in match.get("values", []))
+            == (match["operator"] == "In")
+            for match in term.get("matchExpressions", [])
+        )
+        for term in (required["nodeSelectorTerms"] if required else [{}])
+    )
+
+
+def _tolerates(spec: Json, taint: Json) -> bool:
+    return taint["effect"] == "PreferNoSchedule" or any(
+        each.get("key", taint["key"]) == taint["key"]
+        and each.get("effect", taint["effect"]) == taint["effect"]
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint["value"])
+        for each in spec.get("tolerations", [])
+    )
+
+
+def _quantity(text: str) -> float:
+    number = text.rstrip("mKMGTi")
+    return float(number) * _UNITS[text.removeprefix(number)]

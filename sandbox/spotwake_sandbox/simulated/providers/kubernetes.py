@@ -1,0 +1,117 @@
+"""Stands in for pulumi-resource-kubernetes, and writes to the real API server."""
+
+import os
+import secrets
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from spotwake.errors import SpotwakeError
+from spotwake_sandbox.kube import Json, Kube, path_of
+from spotwake_sandbox.simulated.azure.entra import issue
+from spotwake_sandbox.simulated.providers.plugin import Plugin
+from spotwake_sandbox.site import Site
+
+_AUTO_NAMED = "pulumi.com/autonamed"
+_DELETE_SECONDS = 180
+
+
+class Kubernetes(Plugin):
+    sdk = "pulumi-kubernetes"
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def config_replaces(self, old: Json, new: Json) -> list[str]:
+        if "clusterIdentifier" in old and "clusterIdentifier" in new:
+            return ["clusterIdentifier"] * (old["clusterIdentifier"] != new["clusterIdentifier"])
+        return ["kubeconfig"] * (_clusters(old) != _clusters(new))
+
+    def check(self, kind: str, name: str, old: Json, new: Json) -> Json:
+        metadata = new.get("metadata", {})
+        if "generateName" in metadata:
+            raise SpotwakeError(
+                "`.metadata.generateName` is not supported in Server-Side Apply mode"
+            )
+        if "name" in metadata:
+            return new
+        made_up = old.get("metadata", {}).get("name", f"{name}-{secrets.token_hex(4)}")
+        annotations = {**metadata.get("annotations", {}), _AUTO_NAMED: "true"}
+        return {**new, "metadata": {**metadata, "name": made_up, "annotations": annotations}}
+
+    def replaces(self, kind: str, old: Json, new: Json) -> list[str]:
+        fixed = [
+            ("metadata", "name"),
+            ("metadata", "namespace"),
+            ("spec", "selector"),
+            ("roleRef",),
+        ]
+        mutable = str(self.config.get(f"enable{new['kind']}Mutable")).lower() == "true"
+        if new["kind"] in ("ConfigMap", "Secret") and (new.get("immutable") or not mutable):
+            fixed += [("data",), ("binaryData",), ("stringData",)]
+        return sorted({path[0] for path in fixed if _at(old, path) != _at(new, path)})
+
+    def is_auto_named(self, kind: str, inputs: Json) -> bool:
+        return _AUTO_NAMED in inputs["metadata"].get("annotations", {})
+
+    def preview(self, inputs: Json, outputs: Json) -> Json:
+        return inputs
+
+    def write(self, kind: str, inputs: Json, outputs: Json) -> tuple[str, Json]:
+        kube, path = self._kube(), path_of(inputs)
+        if not outputs and kube.get(path):
+            raise SpotwakeError(f"{path} already exists")
+        return path, _trimmed(kube.apply(inputs))
+
+    def read(self, inputs: Json, outputs: Json) -> tuple[Json, Json] | None:
+        live = self._kube().get(path_of(outputs))
+        return None if live is None else (inputs, _trimmed(live))
+
+    def delete(self, outputs: Json) -> None:
+        kube, path = self._kube(), path_of(outputs)
+        annotations = outputs["metadata"].get("annotations", {})
+        policy = annotations.get("pulumi.com/deletionPropagationPolicy", "foreground")
+        kube.delete(path, propagationPolicy=policy.title())
+        deadline = time.monotonic() + _DELETE_SECONDS
+        while kube.get(path):
+            if time.monotonic() > deadline:
+                raise SpotwakeError(f"timed out waiting for {path} to be deleted")
+            time.sleep(0.2)
+
+    def _kube(self) -> Kube:
+        if "kubeconfig" not in self.config:
+            raise SpotwakeError("The sandbox's Kubernetes provider needs an explicit kubeconfig")
+        user = yaml.safe_load(self.config["kubeconfig"])["users"][0]["user"]
+        if "exec" not in user:
+            return Kube(self._site, user["token"])
+        # In place of kubelogin, which can use the Azure CLI's sign-in without asking anyone.
+        options = dict(zip(user["exec"]["args"][1::2], user["exec"]["args"][2::2], strict=True))
+        if options["--login"] != "azurecli":
+            raise SpotwakeError(f"kubelogin waits for an interactive {options['--login']} sign-in")
+        deployer = os.environ["AZURE_CLIENT_ID"]
+        return Kube(
+            self._site, issue(self._site, deployer, options["--server-id"], 600, person=True)
+        )
+
+
+def _clusters(config: Json) -> object:
+    kubeconfig = yaml.safe_load(config.get("kubeconfig", ""))
+    return kubeconfig["clusters"] if isinstance(kubeconfig, dict) else kubeconfig
+
+
+def _at(item: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        item = item.get(key) if isinstance(item, dict) else item
+    return item
+
+
+def _trimmed(live: Json) -> Json:
+    live["metadata"].pop("managedFields", None)
+    return live
+
+
+if __name__ == "__main__":
+    Kubernetes(Site.read(Path(sys.argv[1]))).serve()

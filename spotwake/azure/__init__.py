@@ -1,0 +1,1 @@
+"""Signing in to Azure, calling its services, and dealing with their failures."""

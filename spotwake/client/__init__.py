@@ -1,0 +1,5 @@
+"""Submitting and following runs from Python."""
+
+from spotwake.client.client import Client
+
+__all__ = ["Client"]

@@ -1,0 +1,121 @@
+"""Reading a request from YAML or JSON, as people save it."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import yaml
+
+from spotwake.errors import SpotwakeError
+from spotwake.model import versions
+from spotwake.model.request import MAX_NAME_CHARACTERS, MAX_REQUEST_BYTES, Request, is_local
+
+MAX_SWEEP_RUNS = 2000
+
+
+def read_request(
+    file: BinaryIO, name: str, folder: Path = Path(), changes: Sequence[str] = ()
+) -> Request:
+    """Its paths are relative to `folder`. Each change is KEY=VALUE, such as env.LR=0.1."""
+    what = f"The request in {name}" + (", with --set," if changes else "")
+    data = file.read(MAX_REQUEST_BYTES + 1)
+    if len(data) > MAX_REQUEST_BYTES:
+        raise SpotwakeError(f"{what} is larger than 1 MiB. Move the bulk to a file of its own.")
+    try:
+        document = _parse(data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError:
+        raise SpotwakeError(f"{what} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise SpotwakeError(f"{what} cannot be read: {error}") from None
+    if isinstance(document, dict):
+        for change in changes:
+            _apply(document, change)
+        # A key with nothing after it means the same as no key.
+        document = {key: value for key, value in document.items() if value not in (None, "")}
+    return _anchored(versions.validate(Request, document, what), folder)
+
+
+def sweep(request: Request, grid: Sequence[str]) -> list[Request]:
+    """A request for each combination of the variables' values, given as NAME=A,B,C."""
+    axes: dict[str, list[str]] = {}
+    for axis in grid:
+        name, has_values, values = axis.removeprefix("env.").partition("=")
+        if not has_values or name in axes:
+            raise SpotwakeError(f"--grid {axis}: give each variable once, as NAME=A,B,C.")
+        axes[name] = [value.strip() for value in values.split(",")]
+        if "" in axes[name]:
+            raise SpotwakeError(f"--grid {axis}: a value is empty. Remove the spare comma.")
+    if (count := prod(map(len, axes.values()))) > MAX_SWEEP_RUNS:
+        raise SpotwakeError(f"The grid has {count:,} runs. Submit {MAX_SWEEP_RUNS:,} at a time.")
+    requests = []
+    for combination in product(*axes.values()):
+        env = dict(zip(axes, combination, strict=True))
+        label = " ".join(filter(None, [request.name, *map("=".join, env.items())]))
+        changed = {"env": {**request.env, **env}, "name": label[:MAX_NAME_CHARACTERS] or None}
+        requests.append(versions.validate(Request, request.model_dump() | changed, "The grid"))
+    return requests
+
+
+def _apply(document: dict[str, Any], change: str) -> None:
+    key, has_value, value = change.partition("=")
+    if not has_value:
+        raise SpotwakeError(f"--set {change}: write it as KEY=VALUE, such as env.EPOCHS=3.")
+    field, _, entry = key.partition(".")
+    if not entry:
+        document[field] = value
+    elif isinstance(entries := document.get(field) or {}, dict):
+        document[field] = {**entries, entry: value}
+    else:
+        raise SpotwakeError(f"--set {change}: only `env` and `inputs` have entries.")
+
+
+def _anchored(request: Request, folder: Path) -> Request:
+    def anchor(source: Any) -> Any:
+        if not isinstance(source, str) or not is_local(source):
+            return source
+        return str(folder / os.path.expanduser(source))  # noqa: PTH111 - it never raises
+
+    inputs = {name: anchor(source) for name, source in request.inputs.items()}
+    paths = {"code": anchor(request.code), "requirements": anchor(request.requirements)}
+    return request.model_copy(update={**paths, "inputs": inputs})
+
+
+def _parse(text: str) -> Any:
+    # Numbers stay as typed, so that `VERSION: 1.10` does not reach the command as 1.1.
+    try:
+        return json.loads(text, parse_float=str, parse_int=str, object_pairs_hook=_unrepeated)
+    except json.JSONDecodeError:
+        return yaml.load(text, _TextLoader)
+
+
+def _unrepeated(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    mapping = {}
+    for key, value in pairs:
+        if not isinstance(key, str):
+            raise ValueError("a key must be text; put quotes around anything in braces")
+        if key in mapping:
+            raise ValueError(f"the key {key!r} appears twice; keep one")
+        mapping[key] = value
+    return mapping
+
+
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        return _unrepeated(self.construct_pairs(node, deep))
+
+    def construct_scalar(self, node: Any) -> Any:
+        if node.style is None and node.value in ("null", "Null", "NULL", "~"):
+            return None
+        return node.value
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        # An alias of a collection can blow a small file up to gigabytes.
+        alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        if alias and not isinstance(node, yaml.ScalarNode):
+            raise ValueError("an alias may stand only for a single value; write the list out")
+        return node

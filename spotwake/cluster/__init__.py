@@ -1,0 +1,1 @@
+"""The AKS cluster as an operator sees it."""

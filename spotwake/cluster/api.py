@@ -1,0 +1,157 @@
+"""The cluster as an operator sees it, through Azure Resource Manager and Kubernetes."""
+
+import base64
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import httpx2
+import lightkube
+import yaml
+from azure.core.credentials import TokenCredential
+from azure.core.exceptions import HttpResponseError
+from lightkube.generic_resource import create_global_resource, create_namespaced_resource
+from lightkube.resources.apps_v1 import DaemonSet
+from lightkube.resources.core_v1 import ConfigMap, Event, Node, Pod
+from lightkube.types import PatchType
+
+from spotwake.azure.credentials import explained
+from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
+from spotwake.cluster.state import Json, Sight, is_ready
+from spotwake.errors import SpotwakeError
+from spotwake.labels import PAUSED, POOL_LABEL
+from spotwake.model.connection import Connection
+from spotwake.model.run import Attempt
+from spotwake.storage.snapshots import in_parallel
+
+_AKS_API = "2025-09-01"
+_SERVICE_BUS_API = "2024-01-01"
+_SCALE_SET_VM = re.compile(
+    r"(?i)azure://(/subscriptions/[\w-]+/resourceGroups/[\w.()-]+/providers/Microsoft\.Compute"
+    r"/virtualMachineScaleSets/[\w.-]+/virtualMachines/\d+)"
+)
+_ScaledJob = create_namespaced_resource("keda.sh", "v1alpha1", "ScaledJob", "scaledjobs")
+_RESOURCE_SLICES = [
+    create_global_resource("resource.k8s.io", version, "ResourceSlice", "resourceslices")
+    for version in ("v1", "v1beta1")
+]
+
+
+class Cluster:
+    def __init__(self, connection: Connection, credential: TokenCredential) -> None:
+        self._connection = connection
+        self._address = connection.cluster
+        self._credential = credential
+        self._arm = ResourceManager(self._address.resource_manager, credential)
+
+    def look(self) -> Sight:
+        pools: Any = {POOL_LABEL: list(self._connection.pools)}
+        nodes = self._list(Node, labels=pools)
+        unready = [node for node in nodes if not is_ready(node)]
+        named = {"metadata.name": "cluster-autoscaler-status"}
+        status = self._list(ConfigMap, namespace="kube-system", fields=named)
+        return Sight(
+            pods=self._list(Pod),
+            events=self._list(Event),
+            nodes=nodes,
+            power=dict(in_parallel(self._power, unready)),
+            scaled_jobs={job["metadata"]["name"]: job for job in self._list(_ScaledJob)},
+            autoscaler_status=status[0].get("data", {}).get("status", "") if status else "",
+        )
+
+    def plugins(self) -> tuple[list[Json], list[Json]]:
+        """The device plugin's DaemonSets, and their pods."""
+        namespace = self._address.plugin_namespace
+        return self._list(DaemonSet, namespace=namespace), self._list(Pod, namespace=namespace)
+
+    def resource_slices(self) -> list[Json]:
+        return next(filter(None, map(self._list, _RESOURCE_SLICES)), [])
+
+    def dead_letters(self, queue: str) -> int:
+        with explained(f"count the dead letters of {queue}"):
+            path = f"{self._connection.service_bus_id}/queues/{queue}"
+            counts = self._arm.call("GET", path, _SERVICE_BUS_API)["properties"]["countDetails"]
+        return int(counts["deadLetterMessageCount"])
+
+    def set_paused(self, queue: str, paused: bool) -> None:
+        # Removed, and not set to false: some releases of KEDA pause on the key alone.
+        patch = {"metadata": {"annotations": {PAUSED: "true" if paused else None}}}
+        with self._asking_kubernetes(f"{'pause' if paused else 'resume'} {queue}"):
+            self._kubernetes.patch(_ScaledJob, queue, patch, patch_type=PatchType.MERGE)
+
+    def evict(self, attempt: Attempt, *, notice: bool = True) -> None:
+        """Evict the attempt's node, but only if its pod is still running there."""
+        pods = self._list(Pod, fields={"metadata.name": attempt.pod})
+        nodes = self._list(Node, fields={"metadata.name": attempt.node})
+        if not nodes or not any(_runs_on(pod, attempt.node) for pod in pods):
+            raise SpotwakeError(
+                f"The pod {attempt.pod} is no longer running on {attempt.node}, so nothing "
+                "was evicted. Try again when the run has resumed."
+            )
+        if not (vm := vm_of(nodes[0])):
+            raise SpotwakeError(f"The node {attempt.node} is not a scale set's VM.")
+        with explained(f"evict {attempt.node}"):
+            if notice:
+                self._arm.call("POST", f"{vm}/simulateEviction", COMPUTE_API)
+            else:
+                self._arm.call("DELETE", vm, COMPUTE_API, forceDeletion="true")
+
+    def _power(self, node: Json) -> tuple[str, str]:
+        """Kubernetes shows a parked node and a dead one alike."""
+        name, vm = node["metadata"]["name"], vm_of(node)
+        with explained(f"ask Azure about {name}"):
+            try:
+                view = self._arm.call("GET", f"{vm}/instanceView", COMPUTE_API) if vm else {}
+            except HttpResponseError as error:
+                return name, "gone" if error.status_code == 404 else "unknown"
+        codes = dict(status["code"].split("/")[:2] for status in view.get("statuses", []))
+        return name, codes.get("PowerState", "unknown")
+
+    def _list(self, kind: Any, **filters: Any) -> list[Json]:
+        with self._asking_kubernetes("look at the cluster"):
+            try:
+                return [item.to_dict() for item in self._kubernetes.list(kind, **filters)]
+            except httpx2.HTTPStatusError as error:
+                if error.response.status_code != 404:
+                    raise
+        return []  # the cluster does not know this kind of object
+
+    @cached_property
+    def _kubernetes(self) -> lightkube.Client:
+        """Signed in through Azure, so that nobody's own kubeconfig is read or changed."""
+        with explained("get access to the cluster"):
+            path = f"{self._address.id}/listClusterUserCredential"
+            encoded = self._arm.call("POST", path, _AKS_API)["kubeconfigs"][0]["value"]
+            kubeconfig = yaml.safe_load(base64.b64decode(encoded))
+            for user in kubeconfig["users"]:
+                if plugin := user["user"].get("exec"):
+                    # An Entra cluster. This is the token that kubelogin would fetch.
+                    server_id = plugin["args"][plugin["args"].index("--server-id") + 1]
+                    token = self._credential.get_token(f"{server_id}/.default").token
+                    user["user"] = {"token": token}
+        return lightkube.Client(lightkube.KubeConfig.from_dict(kubeconfig), self._address.namespace)
+
+    @contextmanager
+    def _asking_kubernetes(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except httpx2.HTTPError as error:
+            # The token may have expired, so the next call signs in again.
+            self.__dict__.pop("_kubernetes", None)
+            raise SpotwakeError(
+                f"Cannot {action}: {error}. Check that you are one of the stack's operators, and "
+                "that the cluster can be reached from here."
+            ) from error
+
+
+def vm_of(node: Json) -> str | None:
+    """The id of the scale set's VM behind a node."""
+    found = _SCALE_SET_VM.fullmatch(node["spec"].get("providerID", ""))
+    return found[1] if found else None
+
+
+def _runs_on(pod: Json, node: str) -> bool:
+    staying = "deletionTimestamp" not in pod["metadata"]
+    return staying and pod["status"]["phase"] == "Running" and pod["spec"]["nodeName"] == node

@@ -1,0 +1,1 @@
+"""The documents that spotwake stores and sends. Nothing here talks to a service."""

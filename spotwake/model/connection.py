@@ -1,0 +1,64 @@
+"""Where a deployed platform is: endpoints, names and ids, and never a secret."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field
+
+from spotwake.errors import SpotwakeError
+from spotwake.model import versions
+
+
+class ServiceBusAddress(BaseModel, frozen=True):
+    host: str
+    custom_endpoint: str | None = None
+    websockets: bool = False
+
+
+class ClusterAddress(BaseModel, frozen=True):
+    resource_manager: str
+    id: str
+    namespace: str
+    plugin_namespace: str
+    location: str
+
+
+class PoolOffer(BaseModel, frozen=True):
+    vm_size: str
+    spot: bool
+    gpus: int
+    price_per_hour: float | None = None
+    on_demand_per_hour: float | None = None
+
+
+class QueueOffer(BaseModel, frozen=True):
+    pools: list[str]
+    gpus: int
+
+
+class Connection(BaseModel, frozen=True):
+    """The stack's `connection` output."""
+
+    format: int = 1
+    service_bus: ServiceBusAddress
+    service_bus_id: str
+    queues: dict[str, QueueOffer] = Field(min_length=1)
+    pools: dict[str, PoolOffer]
+    """By the names that AKS knows them by."""
+    secrets: list[str] = []
+    """The names that a request can ask for."""
+    container_url: str
+    cluster: ClusterAddress
+    prices_url: str | None = None
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        remedy = "Write one with `pulumi stack output connection --json > connection.json`."
+        try:
+            return versions.parse(cls, Path(path).read_bytes(), f"The connection file {path}")
+        except OSError as error:
+            raise SpotwakeError(
+                f"Cannot read the connection file {path}: {error.strerror}. {remedy}"
+            ) from None
+        except SpotwakeError as error:
+            raise SpotwakeError(f"{error}\n{remedy}") from None

@@ -1,0 +1,126 @@
+"""The run record: the one true account of a run."""
+
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from spotwake.model.request import Request
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Outcome = Literal["running", "succeeded", "failed", "cancelled", "evicted", "lost"]
+Activity = Literal["restoring", "fetching", "installing", "training", "saving"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class _Stored(BaseModel, extra="allow"):
+    """Keeps unknown fields, so that an older worker does not drop what a newer client wrote."""
+
+
+class Snapshot(_Stored):
+    """A committed copy of a folder: a checkpoint, or the outputs."""
+
+    prefix: str
+    manifest_sha256: str
+    size: int
+    step: int | None = None
+    taken: datetime | None = None
+    """When its last file was written."""
+
+
+class Machine(_Stored):
+    pool: str
+    vm_size: str
+    spot: bool
+    share: float
+    """The run's part of the node's GPUs, and so of its price."""
+
+
+class Attempt(_Stored):
+    number: int
+    round: int = 0
+    worker: str
+    """Unique to the worker's process: only the newest attempt's worker may write the record."""
+    message: int
+    """The sequence number of the message that the worker holds."""
+    node: str
+    pod: str
+    device: str
+    machine: Machine | None = None
+    started: datetime = Field(default_factory=now)
+    heartbeat: datetime = Field(default_factory=now)
+    ended: datetime | None = None
+    outcome: Outcome = "running"
+    reason: str | None = None
+    exit_code: int | None = None
+    activities: dict[Activity, datetime] = {}
+    """When each began, in order."""
+    restored: Snapshot | None = None
+    first_step: int | None = None
+    last_step: int | None = None
+    first_step_at: datetime | None = None
+    stalled_seconds: float = 0
+    """How long saves have held up the training loop."""
+
+    @property
+    def seconds(self) -> float:
+        return ((self.ended or self.heartbeat) - self.started).total_seconds()
+
+
+class Reading(_Stored):
+    at: datetime
+    attempt: int
+    step: int
+    loss: float
+
+
+class Run(_Stored):
+    format: int = 1
+    id: str
+    request: Request | None
+    """None if the message could not be read."""
+    owner: str | None = None
+    state: State = "queued"
+    reason: str | None = None
+    submitted: datetime = Field(default_factory=now)
+    changed: datetime = Field(default_factory=now)
+    """When the state last changed."""
+    round: int = 0
+    """How often `spotwake retry` has reopened the run. Retries and limits count within one."""
+    cancelling: bool = False
+    step: int | None = None
+    total_steps: int | None = None
+    loss: float | None = None
+    seconds_left: float | None = None
+    losses: list[Reading] = []
+    attempts: list[Attempt] = []
+    checkpoints: list[Snapshot] = []
+    """Oldest first."""
+    outputs: Snapshot | None = None
+    warnings: list[str] = []
+    spare_messages: list[int] = []
+    """These are being discarded, and so must never start an attempt."""
+    prices: dict[str, float] = {}
+    """For `max_cost`: each pool's hourly price when the run was submitted."""
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    @property
+    def this_round(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.round == self.round]
+
+    @property
+    def steps_redone(self) -> int:
+        """Steps that one attempt reported and the next had to train again."""
+        spans = [
+            (attempt.first_step, attempt.last_step)
+            for attempt in self.attempts
+            if attempt.first_step is not None and attempt.last_step is not None
+        ]
+        return sum(max(0, last - first) for (_, last), (first, _) in pairwise(spans))

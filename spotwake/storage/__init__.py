@@ -1,0 +1,1 @@
+"""What spotwake keeps in Blob Storage, and the order in which it is written."""

@@ -1,0 +1,60 @@
+"""Cutting files into pieces, so that data that has not changed gives the same pieces again."""
+
+import struct
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from spotwake.storage.runs import BLOCK_BYTES
+
+# Anything smaller is packed together with its like, to save requests.
+_LARGE_BYTES = 512 * 1024
+_ZIP_HEADER = struct.Struct("<4s22xHH")
+
+Span = tuple[int, int, int]
+"""A file's index, an offset in that file, and a length."""
+
+
+def cut(files: Sequence[tuple[Path, int]]) -> list[list[Span]]:
+    """Pieces of at most one block that cover each of these (path, size) exactly once."""
+    pieces: list[list[Span]] = []
+    small: list[Span] = []
+    for index, (path, size) in enumerate(files):
+        position = 0
+        for start, length in _large_regions(path, size):
+            small += _blocks(index, position, start)
+            position = start + length
+            pieces += ([span] for span in _blocks(index, start, position))
+        small += _blocks(index, position, size)
+    room = 0
+    for span in small:
+        if span[2] > room:
+            pieces.append([])
+            room = BLOCK_BYTES
+        pieces[-1].append(span)
+        room -= span[2]
+    return pieces
+
+
+def _blocks(index: int, start: int, end: int) -> Iterator[Span]:
+    return ((index, at, min(BLOCK_BYTES, end - at)) for at in range(start, end, BLOCK_BYTES))
+
+
+def _large_regions(path: Path, size: int) -> list[tuple[int, int]]:
+    """`torch.save` writes a zip with a member for each tensor, at offsets that can shift."""
+    if size < _LARGE_BYTES:
+        return []
+    regions, end = [], 0
+    try:
+        with path.open("rb") as file:
+            members = zipfile.ZipFile(file).infolist() if file.read(2) == b"PK" else []
+            for member in (each for each in members if each.compress_size >= _LARGE_BYTES):
+                file.seek(member.header_offset)
+                _, name, extra = _ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))
+                start = member.header_offset + _ZIP_HEADER.size + name + extra
+                if end <= start <= size - member.compress_size:
+                    regions.append((start, member.compress_size))
+                    end = start + member.compress_size
+    except (zipfile.BadZipFile, struct.error, ValueError, NotImplementedError, OSError):
+        return [(0, size)]
+    return regions or [(0, size)]

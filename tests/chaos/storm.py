@@ -1,0 +1,174 @@
+"""`make chaos`: a seeded storm of faults, judged from the stored records and outputs alone.
+
+The seed fixes the order of the faults. Which step of which run each one hits depends on timing.
+"""
+
+import argparse
+import json
+import random
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+from azure.core.exceptions import AzureError
+
+from chaos import model
+from spotwake import SpotwakeError
+from spotwake_sandbox.simulated.cluster.fleet import pod_path
+from support.rig import ROOT, running_rig, until
+
+NODES = 6
+PAUSE_SECONDS = 3
+
+
+def evict(rig, run, chance):
+    preempt_event, drain = chance.choice([(True, True), (True, False), (False, True)])
+    rig.conditions(preempt_event=preempt_event, drain=drain)
+    rig.client.evict(run.id)
+
+
+def kill_the_node(rig, run, chance):
+    rig.client.evict(run.id, notice=False)
+
+
+def kill_the_pod(rig, run, chance):
+    rig.processes_of(run.attempts[-1])[0].kill()
+
+
+def kill_the_command(rig, run, chance):
+    rig.processes_of(run.attempts[-1])[1].kill()
+
+
+def freeze_the_worker_until_it_is_replaced(rig, run, chance):
+    def thaw():
+        with suppress(psutil.Error):
+            worker.resume()
+
+    worker = rig.processes_of(run.attempts[-1])[0]
+    worker.suspend()
+    timer = threading.Timer(35, thaw)
+    timer.daemon = True
+    timer.start()
+    rig.kube.delete(pod_path(rig.pod(run.attempts[-1].pod)))
+
+
+def damage_a_checkpoint_and_kill_the_node(rig, run, chance):
+    rig.damage(run.checkpoints[-1])
+    kill_the_node(rig, run, chance)
+
+
+def send_the_message_again(rig, run, chance):
+    rig.send(json.dumps({"run": run.id}))
+
+
+def lose_every_lock(rig, run, chance):
+    rig.lose_locks()
+
+
+def cut_a_service_off(rig, run, chance):
+    service = chance.choice(["blob", "service_bus", "token"])
+    rig.conditions(**{service: chance.choice(["down", "throttled", "silent"])})
+    time.sleep(chance.uniform(1, 8))
+    rig.conditions(**{service: "up"})
+
+
+FAULTS = [
+    *(evict, kill_the_node, kill_the_pod, kill_the_command, cut_a_service_off),
+    *(freeze_the_worker_until_it_is_replaced, damage_a_checkpoint_and_kill_the_node),
+    *(send_the_message_again, lose_every_lock),
+]
+
+
+def storm(rig, runs, faults, seed, say=lambda _: None):
+    chance, seeds, dealt = random.Random(seed), {}, Counter()
+
+    def submit():
+        command = ["python3", str(ROOT / "tests/chaos/model.py"), str(len(seeds))]
+        seeds[rig.submit(command, retries=100)] = len(seeds)
+
+    def strike(fault):
+        unfinished = [each for each in rig.client.list(limit=None) if each.state != "succeeded"]
+        if len(unfinished) <= 2:
+            submit()
+        running = [rig.client.status(each.id) for each in unfinished if each.state == "running"]
+        training = [run for run in running if run.checkpoints and run.attempts[-1].last_step]
+        # The run can finish, or its pod go, between the look and the blow.
+        with suppress(SpotwakeError, AzureError, psutil.Error, LookupError, TypeError):
+            fault(rig, chance.choice(training), chance)
+            return True
+        time.sleep(1)
+        return False
+
+    order = [fault for _ in range(faults) for fault in chance.sample(FAULTS, len(FAULTS))][:faults]
+    rig.conditions(token_seconds=30)
+    doomed = rig.submit("echo hopeless; exit 3", retries=1)
+    for _ in range(runs):
+        submit()
+    for number, fault in enumerate(order, start=1):
+        until(lambda fault=fault: strike(fault), 300)
+        dealt[fault.__name__] += 1
+        say(f"{number}/{faults} {fault.__name__.replace('_', ' ')}")
+        time.sleep(PAUSE_SECONDS)
+    with suppress(AssertionError):  # whatever is still unfinished counts as lost
+        until(lambda: rig.messages()["active"] == 0, 200 + 20 * len(seeds))
+    return {"faults": dict(dealt), **verdict(rig, seeds, doomed)}
+
+
+def verdict(rig, seeds, doomed):
+    runs = [rig.client.status(run_id) for run_id in seeds]
+    done = [run for run in runs if run.state == "succeeded"]
+    results = {run.id: rig.output(run.id) for run in done}
+    falsely = [run.id for run in runs if run.finished and run not in done]
+    falsely += [run.id for run in done if results[run.id]["attempt"] != len(run.attempts)]
+    falsely += [doomed] * (rig.client.status(doomed).state != "failed")
+    return {
+        "runs": len(runs),
+        "attempts": dict(Counter(attempt.outcome for run in runs for attempt in run.attempts)),
+        "wrong": {
+            "lost": [run.id for run in runs if not run.finished],
+            "committed by two workers": [run.id for run in runs if had_two_writers(run)],
+            "falsely reported": falsely,
+            "unlike their twins": [
+                run_id
+                for run_id, result in results.items()
+                if result["weights"] != model.train(seeds[run_id])
+            ],
+        },
+    }
+
+
+def had_two_writers(run):
+    """Each write moves its attempt's heartbeat on, and names that attempt in what it stores."""
+    overlap = any(
+        earlier.ended is None or earlier.ended > later.activities.get("restoring", later.heartbeat)
+        for earlier, later in pairwise(run.attempts)
+        if later.activities
+    )
+    used = filter(None, [*run.checkpoints, *(attempt.restored for attempt in run.attempts)])
+    late = any(
+        checkpoint.taken > run.attempts[int(checkpoint.prefix.split("/")[2]) - 1].heartbeat
+        for checkpoint in used
+    )
+    return overlap or late or [each.outcome for each in run.attempts].count("succeeded") > 1
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in {"runs": 30, "faults": 100, "seed": 1}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, running_rig(Path(folder)) as rig:
+        rig.deploy(nodes=2 * NODES, maxParallel=NODES)
+        found = storm(rig, **vars(arguments), say=lambda line: print(line, file=sys.stderr))
+    print(json.dumps(found, indent=2))
+    sys.exit(any(found["wrong"].values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,334 @@
+"""A sandbox with a copy of the project, driven as a user would drive it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from unittest import mock
+
+import yaml
+from azure.identity import WorkloadIdentityCredential
+from azure.servicebus import ServiceBusMessage
+
+from spotwake import Client, Connection, Request
+from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
+from spotwake.azure.service_bus import open_bus
+from spotwake.cluster.api import vm_of
+from spotwake.labels import POOL_LABEL
+from spotwake.storage import snapshots
+from spotwake.storage.runs import Store, open_container
+from spotwake_sandbox.host import processes
+from spotwake_sandbox.kube import Kube
+from spotwake_sandbox.sandbox import Sandbox
+from spotwake_sandbox.simulated.cluster.containers import POD
+from spotwake_sandbox.site import Conditions
+
+ROOT = Path(__file__).parents[2]
+QUEUE = "training-requests"
+NAMESPACE = "spotwake-sandbox"
+QUICK = {"boot_seconds": 0.5, "pull_seconds": 0, "minute_seconds": 60, "notice_seconds": 20}
+
+
+def until(condition, seconds=120):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.4)
+    return value
+
+
+def outcomes(run):
+    return [attempt.outcome for attempt in run.attempts]
+
+
+def copy_project(folder):
+    folder.mkdir(parents=True)
+    for path in [ROOT / "__main__.py", *ROOT.glob("Pulumi*.yaml")]:
+        shutil.copy(path, folder)
+    (folder / ".venv").symlink_to(sys.prefix)
+    return folder
+
+
+@contextmanager
+def running_rig(folder):
+    sandbox = Sandbox(folder / "sandbox")
+    sandbox.start()
+    try:
+        project = copy_project(folder / "project")
+        sandbox.create_stack(project)
+        with mock.patch.dict(os.environ, sandbox.environment()):
+            rig = Rig(sandbox, project)
+            rig.reset_conditions()
+            yield rig
+    finally:
+        sandbox.stop()
+
+
+class Counter:
+    """A run of tests/support/counter.py, which goes on until `finish` is called."""
+
+    def __init__(self, rig, run_id, gate):
+        self.rig, self.id, self.gate = rig, run_id, gate
+
+    @property
+    def run(self):
+        return self.rig.client.status(self.id)
+
+    def until(self, condition, seconds=120):
+        return until(lambda: run if condition(run := self.run) else None, seconds)
+
+    def training(self, attempt=1):
+        """Waits until that attempt has made a step, and gives it."""
+
+        def has_stepped(run):
+            assert not run.finished, run.reason
+            last = run.attempts[-1] if len(run.attempts) >= attempt else None
+            return last and (last.last_step or 0) > (last.first_step or 0)
+
+        return self.until(has_stepped).attempts[-1]
+
+    def finish(self):
+        """The run, once it has succeeded with no step lost or done twice."""
+        self.gate.touch()
+        run = self.rig.finished(self.id)
+        assert run.state == "succeeded", run.reason
+        assert self.rig.output(self.id)["correct"]
+        return run
+
+
+class Rig:
+    def __init__(self, sandbox, project, stack="sandbox"):
+        self.sandbox, self.project, self.stack = sandbox, project, stack
+        self.site = sandbox.site
+        self.kube = Kube(self.site)
+
+    def start(self, *command, user="you", env=None, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        owner = {processes.OWNER: str(self.sandbox.folder)}
+        return subprocess.Popen(
+            list(map(str, command)),
+            env={**os.environ, **self.sandbox.environment(user), **owner, **(env or {})},
+            text=True,
+            **{"cwd": self.project, **pipes, **options},
+        )
+
+    def command(self, *command, stdin="", code=0, **options):
+        process = self.start(*command, **options)
+        out, err = process.communicate(stdin, timeout=300)
+        assert code is None or process.returncode == code, out + err
+        return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+    def pulumi(self, *arguments, **options):
+        flags = ["--stack", self.stack, "--non-interactive"]
+        return self.command("pulumi", *arguments, *flags, **options)
+
+    def up(self, *arguments, **options):
+        result = self.pulumi("up", "--yes", "--skip-preview", *arguments, **options)
+        for stale in ("connection", "client", "store"):
+            self.__dict__.pop(stale, None)
+        return result
+
+    def destroy(self, **options):
+        return self.pulumi("destroy", "--yes", "--skip-preview", **options)
+
+    def preview(self, **options):
+        """What would change, as (operation, type, name)."""
+        steps = json.loads(self.pulumi("preview", "--json", **options).stdout)["steps"]
+        parts = [(step["op"], *step["urn"].split("::")[2:]) for step in steps]
+        return sorted(
+            (op, kind.split(":")[-1], name)
+            for op, kind, name in parts
+            if op not in ("same", "refresh")
+        )
+
+    def spotwake(self, *arguments, env=None, **options):
+        assert self.connection
+        env = {"SPOTWAKE_CONNECTION": str(self.connection_file), **(env or {})}
+        result = self.command("spotwake", *arguments, env=env, **options)
+        assert "Traceback" not in result.stderr
+        return result
+
+    def json(self, *arguments, **options):
+        return json.loads(self.spotwake(*arguments, "--json", **options).stdout)
+
+    @contextmanager
+    def settings(self):
+        """The stack's spotwake settings, to change in place."""
+        file = self.project / f"Pulumi.{self.stack}.yaml"
+        stack = yaml.safe_load(file.read_text())
+        ours = [key for key in stack["config"] if key.startswith("spotwake:")]
+        settings = {key.removeprefix("spotwake:"): stack["config"].pop(key) for key in ours}
+        yield settings
+        stack["config"] |= {f"spotwake:{key}": value for key, value in settings.items()}
+        file.write_text(yaml.safe_dump(stack))
+
+    def deploy(self, nodes=1, **queue):
+        with self.settings() as settings:
+            settings["pools"]["gpupool"]["maxNodes"] = nodes
+            settings["queues"][QUEUE] |= queue
+        self.up()
+        return self
+
+    def sabotage(self, faults):
+        """From the next `up` on, apply each line of Python to the `props` of its kind."""
+        cases = "".join(f"    if kind == {kind!r}:\n        {line}\n" for kind, line in faults)
+        hook = (
+            "def sabotage(args):\n"
+            "    kind, props, name = args.type_.split(':')[-1], args.props, args.name\n"
+            f"{cases}    return pulumi.ResourceTransformationResult(props, args.opts)\n"
+            "pulumi.runtime.register_stack_transformation(sabotage)\n"
+        )
+        program = (ROOT / "__main__.py").read_text()
+        (self.project / "__main__.py").write_text(
+            program.replace("import pulumi\n", f"import pulumi\n{hook}", 1)
+        )
+
+    def other_stack(self, name):
+        shutil.copy(ROOT / "Pulumi.sandbox.yaml", self.project / f"Pulumi.{name}.yaml")
+        self.sandbox.create_stack(self.project, name)
+        return Rig(self.sandbox, self.project, name)
+
+    @property
+    def connection_file(self):
+        return self.project / f"connection-{self.stack}.json"
+
+    @cached_property
+    def connection(self):
+        output = self.pulumi("stack", "output", "connection", "--json").stdout
+        self.connection_file.write_text(output)
+        return Connection.from_file(self.connection_file)
+
+    def credential(self, user="you"):
+        variables = self.sandbox.environment(user)
+        return WorkloadIdentityCredential(
+            client_id=variables["AZURE_CLIENT_ID"],
+            token_file_path=variables["AZURE_FEDERATED_TOKEN_FILE"],
+        )
+
+    @cached_property
+    def client(self):
+        return Client(self.connection, self.credential())
+
+    @cached_property
+    def store(self):
+        return Store(open_container(self.connection, self.credential()))
+
+    def send(self, body, queue=QUEUE):
+        """A message as any other program might send it."""
+        bus = open_bus(self.connection.service_bus, self.credential())
+        with bus, bus.get_queue_sender(queue) as sender:
+            sender.send_messages(ServiceBusMessage(body))
+
+    def submit(self, command, **fields):
+        return self.client.submit(Request(command=command, **fields)).id
+
+    def counter(self, *arguments, **fields):
+        gate = self.project / f"gate-{uuid.uuid4().hex}"
+        command = [
+            "python3",
+            str(ROOT / "tests/support/counter.py"),
+            str(gate),
+            *map(str, arguments),
+        ]
+        return Counter(self, self.submit(command, **fields), gate)
+
+    def finished(self, run_id, seconds=180):
+        return until(lambda: run if (run := self.client.status(run_id)).finished else None, seconds)
+
+    def log(self, run_id):
+        return b"".join(self.client.logs(run_id)).decode()
+
+    def output(self, run_id, name="result.json"):
+        folder = self.project / f"outputs-{run_id}"
+        self.client.fetch(run_id, folder)
+        return json.loads((folder / name).read_text())
+
+    def phase(self, run_id, name):
+        """Waits for the run to be in that phase, and gives it."""
+
+        def is_there():
+            phase = self.client.phase(self.client.status(run_id))
+            return phase if phase.name == name else None
+
+        return until(is_there)
+
+    def damage(self, checkpoint):
+        piece = snapshots.read_manifest(self.store, checkpoint).pieces[0]
+        self.store.container.upload_blob(piece.blob, b"damaged", overwrite=True)
+
+    def lose_locks(self):
+        """As any change to a queue does."""
+        for queue in self.resources("queues"):
+            self.site.call("PUT", queue["id"], queue)
+
+    def cordon(self, node):
+        self.kube.merge(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+
+    def on_vm(self, node, method, action="", **query):
+        vm = vm_of(self.kube.get(f"/api/v1/nodes/{node}"))
+        arm = ResourceManager(self.site.url, self.credential())
+        arm.call(method, vm + action, COMPUTE_API, **query)
+
+    def empty_pools(self):
+        """Remove every Job and GPU node."""
+        self.clear_jobs()
+        for node in self.kube.items(f"/api/v1/nodes?labelSelector={POOL_LABEL}"):
+            if self.gpu_vms().get(name := node["metadata"]["name"], "gone") != "gone":
+                self.on_vm(name, "DELETE", forceDeletion="true")
+        until(lambda: "gone" not in self.gpu_vms().values())
+
+    def conditions(self, **changes):
+        self.site.call("PATCH", "/conditions", changes)
+
+    def reset_conditions(self):
+        self.conditions(**Conditions(**QUICK).model_dump())
+
+    def inventory(self):
+        return self.site.call("GET", "/inventory")
+
+    def resources(self, kind):
+        return [each for each in self.inventory()["resources"] if each["resourceType"] == kind]
+
+    def messages(self, queue=QUEUE):
+        return self.inventory()["queues"][queue]
+
+    def gpu_vms(self):
+        return {
+            node: state for node, state in self.inventory()["vms"].items() if "system" not in node
+        }
+
+    def pods(self, *phases):
+        pods = self.kube.items(f"/api/v1/namespaces/spotwake-{self.stack}/pods")
+        return [pod for pod in pods if not phases or pod["status"]["phase"] in phases]
+
+    def pod(self, name):
+        return self.kube.get(f"/api/v1/namespaces/spotwake-{self.stack}/pods/{name}")
+
+    def jobs(self):
+        return self.kube.items(f"/apis/batch/v1/namespaces/spotwake-{self.stack}/jobs")
+
+    def clear_jobs(self):
+        for job in self.jobs():
+            path = "/apis/batch/v1/namespaces/{namespace}/jobs/{name}".format(**job["metadata"])
+            self.kube.delete(path, propagationPolicy="Background")
+
+    def pod_logs(self, name="*"):
+        logs = (self.sandbox.folder / "logs/pods").glob(f"{name}.log")
+        return "".join(log.read_text() for log in logs)
+
+    def run_file(self, attempt, name):
+        """In the attempt's folder on its node, or None if it is not there yet."""
+        uid = self.pod(attempt.pod)["metadata"]["uid"]
+        return next((self.sandbox.folder / "pods" / uid).glob(f"scratch/run-*/{name}"), None)
+
+    def processes_of(self, attempt):
+        """The worker first."""
+        found = processes.marked(POD, self.pod(attempt.pod)["metadata"]["uid"])
+        return sorted(found, key=lambda process: process.ppid() in [each.pid for each in found])

@@ -1,0 +1,220 @@
+"""A loop that is stopped and resumed must do exactly what one left alone does."""
+
+import json
+import os
+import random
+import signal
+import sys
+
+import numpy
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from spotwake_ops.checks.gpu_check import expectation
+from spotwake_trainer import protocol
+from spotwake_trainer.resumable import Resumable
+from spotwake_trainer.resumable.saver import Saver, best_interval
+from spotwake_trainer.workloads import gpu_gates, language_model
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BATCHES = 20
+
+
+class Noisy(torch.utils.data.Dataset):
+    def __len__(self):
+        return 1000
+
+    def __getitem__(self, index):
+        noise = torch.rand(4) + random.random() + numpy.random.rand()
+        return index, noise + index / 1000
+
+
+class ProgressBar:
+    """As tqdm wraps a loader."""
+
+    def __init__(self, iterable):
+        self.iterable = iterable
+
+    def __iter__(self):
+        yield from self.iterable
+
+    def __len__(self):
+        return len(self.iterable)
+
+
+def train(folder, seen, stop_at=None, workers=0, accumulate=1, mixed=False, bar=False):
+    for set_seed in (torch.manual_seed, random.seed, numpy.random.seed):
+        set_seed(0)
+    model = nn.Sequential(nn.Linear(4, 16), nn.Dropout(0.3), nn.BatchNorm1d(16), nn.Linear(16, 1))
+    model.to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters())
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 7, 0.9)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=64, growth_interval=5, enabled=mixed)
+    loader = DataLoader(
+        Noisy(), 1000 // BATCHES, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+    )
+    if bar:
+        loader = ProgressBar(DataLoader(Noisy(), 50, True, generator=torch.Generator()))
+    run = Resumable(
+        folder=folder, model=model, optimizer=optimizer, scheduler=scheduler, scaler=scaler
+    )
+    for _ in run.epochs(2):
+        for ids, inputs in run.batches(loader):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=mixed):
+                loss = model(inputs.to(DEVICE)).float().square().mean()
+            scaler.scale(loss).backward()
+            if (run.position + 1) % accumulate == 0:
+                scaler.step(optimizer)
+                scaler.update()
+                optimizer.zero_grad()
+                scheduler.step()
+            run.report(loss)
+            seen += ids.tolist()
+            if run.step + 1 == stop_at:
+                os.kill(os.getpid(), signal.SIGTERM)
+        assert loss > 0  # as code that prints the epoch's last loss would need
+    return {name: value.tolist() for name, value in model.state_dict().items()}
+
+
+@pytest.fixture(autouse=True)
+def usual_sigterm():
+    before = signal.getsignal(signal.SIGTERM)
+    yield
+    signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
+@pytest.mark.parametrize(
+    ("stops", "options"),
+    [
+        ([8], {}),
+        ([BATCHES], {}),
+        ([1, BATCHES - 1, BATCHES + 1, 2 * BATCHES], {}),
+        ([8, BATCHES + 3], {"workers": 2}),
+        ([9], {"accumulate": 4}),
+        ([9], {"mixed": True, "accumulate": 2}),
+        ([BATCHES + 3], {"bar": True}),
+    ],
+    ids=[
+        "mid-epoch",
+        "boundary",
+        "often",
+        "loader workers",
+        "accumulation",
+        "mixed",
+        "progress bar",
+    ],
+)
+def test_a_resumed_loop_sees_the_same_samples_and_ends_with_the_same_weights(
+    tmp_path, stops, options
+):
+    expected, seen = [], []
+    weights = train(tmp_path / "control", expected, **options)
+    for stop_at in stops:
+        with pytest.raises(SystemExit) as stopped:
+            train(tmp_path / "stopped", seen, stop_at, **options)
+        assert stopped.value.code == 75
+    assert train(tmp_path / "stopped", seen, **options) == weights
+    assert seen == expected
+    assert len(list((tmp_path / "stopped").iterdir())) == 1
+
+
+def test_a_save_holds_the_state_of_its_moment_while_training_goes_on(tmp_path):
+    saver, weight = Saver(tmp_path), torch.zeros(1000, 1000, device=DEVICE)
+    for step in (1, 2):
+        saver.save({"weight": weight, "tied": weight}, step)
+        weight += 1
+    saver.wait()
+    (file,) = saver.stored()
+    assert torch.load(file)["weight"].unique().tolist() == [1]
+    assert file.stat().st_size < 1.1 * weight.nbytes
+
+
+def test_saves_are_further_apart_when_they_cost_more_or_nodes_last_longer():
+    hour, hours = protocol.Outlook(3600, 0), protocol.Outlook(4 * 3600, 0)
+    assert best_interval(2, hour) == 120
+    assert best_interval(8, hour) == best_interval(2, hours) == 240
+    assert best_interval(2, protocol.Outlook(3600, upload_seconds=200)) == 300
+
+
+def test_a_save_waits_for_every_optimizer_that_is_accumulating(tmp_path):
+    model = nn.Linear(1, 1)
+    often, seldom = (torch.optim.SGD([weight]) for weight in model.parameters())
+    run = Resumable(folder=tmp_path, model=model, often=often, seldom=seldom)
+    with pytest.raises(SystemExit):
+        for _ in run.epochs(1):
+            for batch in run.batches(range(1, 10)):
+                model(torch.ones(1)).backward()
+                for optimizer in [often] + [seldom] * (batch % 4 == 0):
+                    optimizer.step()
+                    optimizer.zero_grad()
+                os.kill(os.getpid(), signal.SIGTERM)
+    assert run.step == 4
+
+
+def test_a_second_loader_in_one_epoch_is_refused(tmp_path):
+    run = Resumable(folder=tmp_path)
+    with pytest.raises(RuntimeError, match="any other loader directly"):
+        for _ in run.epochs(1):
+            list(run.batches("training"))
+            list(run.batches("validation"))
+
+
+def test_step_loss_and_time_left_reach_the_worker(tmp_path, monkeypatch):
+    monkeypatch.setenv(protocol.PROGRESS_FILE, str(tmp_path / "progress"))
+    with pytest.raises(SystemExit):
+        train(tmp_path, [], stop_at=8)
+    progress = protocol.read_note(protocol.Progress, tmp_path / "progress")
+    assert (progress.step, progress.total_steps) == (8, 2 * BATCHES)
+    assert progress.loss > 0
+    assert progress.seconds_left > 0
+
+
+def test_a_checkpoint_of_other_objects_is_refused_and_kept(tmp_path):
+    train(tmp_path, [])
+    with pytest.raises(ValueError, match="Pass the same objects"):
+        Resumable(folder=tmp_path, model=nn.Linear(1, 1))
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_the_built_in_workload_learns_a_given_text(tmp_path, monkeypatch):
+    (tmp_path / "text").write_text(language_model.__doc__ * 100)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["workload", "--steps", "25", "--text", "text"])
+    language_model.main()
+    result = json.loads((tmp_path / "outputs/result.json").read_text())
+    assert result["steps"] == 25
+    assert result["held_out_loss"] < result["held_out_loss_before"] - 1
+
+
+def test_a_counted_device_without_cuda_points_at_mig(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    gate = gpu_gates.identity(expectation("Standard_NC24ads_A100_v4"))
+    assert not gate["passed"]
+    assert "MIG" in gate["finding"]
+
+
+@pytest.mark.parametrize(
+    ("major", "minor", "gib", "passes"),
+    [(8, 0, 79.2, True), (8, 0, 39.4, False), (8, 6, 80, False)],
+)
+def test_the_card_must_be_the_vm_sizes(monkeypatch, major, minor, gib, passes):
+    card = type("Card", (), {"name": "card", "major": major, "minor": minor})
+    card.total_memory = gib * 2**30
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    assert gpu_gates.identity(expectation("Standard_NC24ads_A100_v4"))["passed"] == passes
+
+
+def test_a_cpu_learns_but_passes_neither_throughput_nor_convergence(monkeypatch):
+    monkeypatch.setattr(gpu_gates, "SUSTAINED_SECONDS", 0.1)
+    monkeypatch.setattr(torch, "set_float32_matmul_precision", lambda _: None)
+    a100 = expectation("Standard_NC24ads_A100_v4")
+    throughput = gpu_gates.throughput(a100, "cpu", size=256)
+    convergence = gpu_gates.convergence(a100, "cpu")
+    assert (throughput["passed"], throughput["tflops"] > 0) == (False, True)
+    assert (convergence["passed"], convergence["learned"]) == (False, True)

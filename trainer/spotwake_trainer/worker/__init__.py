@@ -1,0 +1,1 @@
+"""The program that a pod runs: it takes one request and sees it through one attempt."""

@@ -1,0 +1,1 @@
+"""One attempt at a run, from its claim to its recorded end."""

@@ -1,0 +1,1 @@
+"""The checkpoint folder: restored before an attempt, and published as it changes."""

@@ -1,0 +1,58 @@
+"""The pod's entry point. It uses the standard library alone until the worker's are in place."""
+
+import gc
+import logging
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn
+
+from spotwake_trainer.protocol import ALLOW_CPU
+from spotwake_trainer.worker.node.eviction_notices import Notices
+from spotwake_trainer.worker.node.gpu_probe import NoGpuError, find_gpu
+from spotwake_trainer.worker.node.kubernetes import EventHandler, Kubernetes
+from spotwake_trainer.worker.node.self_install import pins_in, provide
+
+log = logging.getLogger(__name__)
+
+
+def main() -> NoReturn:
+    # At the usual threshold, collecting takes a quarter of the time that importing the SDKs does.
+    gc.set_threshold(50_000)
+    logging.basicConfig(format="%(asctime)s spotwake: %(message)s", stream=sys.stdout)
+    # The SDKs log each failure that they also raise, and the worker reports those itself.
+    logging.getLogger("azure").setLevel(logging.CRITICAL)
+    try:
+        code = _start()
+    except Exception:
+        log.exception("The worker has crashed")
+        code = 1
+    sys.stdout.flush()
+    # A plain exit would wait for any thread that hangs on the network.
+    os._exit(code)
+
+
+def _start() -> int:
+    kubernetes = Kubernetes()
+    logging.getLogger("spotwake_trainer").setLevel(logging.INFO)
+    logging.getLogger("spotwake_trainer").addHandler(EventHandler(kubernetes))
+    # First of all, since Scheduled Events can take two minutes to answer its first request.
+    notices = Notices(grace_seconds=float(os.environ["SPOTWAKE_GRACE_SECONDS"]))
+    notices.listen(os.environ.get("SPOTWAKE_METADATA_URL"))
+
+    gpu = ThreadPoolExecutor(1).submit(find_gpu)
+    if not provide(pins_in("requirements.txt")):
+        return 1
+    # The Blob SDK imports it where an image has it, which is slow, and the worker never uses it.
+    sys.modules["aiohttp"] = None  # type: ignore[assignment]
+    from spotwake_trainer.worker.queue.receive import work
+
+    try:
+        device = gpu.result()
+    except NoGpuError as fault:
+        if os.environ[ALLOW_CPU] != "true":
+            log.error("No usable GPU: %s. Taking no request.", fault, extra={"event": "NoGpu"})
+            return 0 if kubernetes.keep_workers_off_this_node(fault) else 1
+        log.info("Using the CPU, as the stack allows: %s", fault)
+        device = "cpu"
+    return work(notices, kubernetes, device)

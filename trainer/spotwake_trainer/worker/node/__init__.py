@@ -1,0 +1,1 @@
+"""The node and the pod. This runs before the worker's libraries are installed."""

@@ -1,0 +1,61 @@
+"""Proof that CUDA works, through the driver's own library: far quicker than importing torch."""
+
+import ctypes
+import subprocess
+import sys
+from contextlib import suppress
+
+from spotwake_trainer.worker.process.command import python_environment
+
+_TIMEOUT_SECONDS = 120
+
+
+class NoGpuError(Exception):
+    pass
+
+
+def find_gpu() -> str:
+    """The name of the first GPU. A child asks, since a broken driver can hang or crash it."""
+    try:
+        probe = subprocess.run(
+            [sys.executable, "-m", __name__],
+            capture_output=True,
+            text=True,
+            timeout=_TIMEOUT_SECONDS,
+            env=python_environment(),
+        )
+    except subprocess.TimeoutExpired:
+        raise NoGpuError(f"the CUDA driver did not answer in {_TIMEOUT_SECONDS} s") from None
+    if probe.returncode != 0:
+        cause = probe.stderr.strip() or f"the CUDA driver crashed ({probe.returncode})"
+        raise NoGpuError(f"MIG is on, and {cause}" if _mig_is_on() else cause)
+    return probe.stdout.strip()
+
+
+def _mig_is_on() -> bool:
+    query = ["nvidia-smi", "--query-gpu=mig.mode.current", "--format=csv,noheader"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return b"Enabled" in subprocess.run(query, capture_output=True, timeout=20).stdout
+    return False
+
+
+def _probe() -> None:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        sys.exit("there is no CUDA driver (libcuda.so.1)")
+
+    def call(function: str, *arguments: object) -> None:
+        if status := getattr(driver, function)(*arguments):
+            sys.exit(f"{function} failed with CUDA error {status}")
+
+    device, context, name = ctypes.c_int(), ctypes.c_void_p(), ctypes.create_string_buffer(256)
+    call("cuInit", 0)
+    call("cuDeviceGet", ctypes.byref(device), 0)
+    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+    call("cuDeviceGetName", name, len(name), device)
+    print(name.value.decode())
+
+
+if __name__ == "__main__":
+    _probe()

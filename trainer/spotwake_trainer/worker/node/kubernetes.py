@@ -1,0 +1,123 @@
+"""The worker's few dealings with Kubernetes. Training depends on none of them."""
+
+import json
+import logging
+import os
+import re
+import ssl
+import threading
+import urllib.request
+from datetime import UTC, datetime
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+from spotwake.labels import BAD_GPU_TAINT, WORKER_EVENTS
+from spotwake_trainer.worker.node.gpu_probe import NoGpuError
+
+log = logging.getLogger(__name__)
+
+GAVE_UP = os.EX_TEMPFAIL
+"""The worker's exit code after an outage, which is no fault of the run's."""
+
+_TIMEOUT_SECONDS = 5
+_MAX_EVENTS = 50
+
+
+class Kubernetes:
+    def __init__(self) -> None:
+        host = os.environ["KUBERNETES_SERVICE_HOST"]
+        port = os.environ["KUBERNETES_SERVICE_PORT"]
+        self._url = f"https://{f'[{host}]' if ':' in host else host}:{port}/api/v1"
+        self._folder = Path(os.environ["SPOTWAKE_KUBERNETES_DIR"])
+        self._namespace = os.environ["SPOTWAKE_NAMESPACE"]
+
+    def own_death(self, pod_name: str) -> str | None:
+        """Why the pod died, if it was not for the loss of its node."""
+        pod = self._call("GET", f"/namespaces/{self._namespace}/pods/{pod_name}")
+        return cause_of_death(pod) if pod else None
+
+    def keep_workers_off_this_node(self, fault: NoGpuError) -> bool:
+        path = f"/nodes/{os.environ['SPOTWAKE_NODE']}"
+        value = re.sub(r"[^A-Za-z0-9]+", "-", str(fault))[:63].strip("-")
+        for _ in range(3):
+            if node := self._call("GET", path):
+                taints = [t for t in node["spec"].get("taints", []) if t["key"] != BAD_GPU_TAINT]
+                taint = {"key": BAD_GPU_TAINT, "value": value, "effect": "NoSchedule"}
+                # The version makes it fail, and not undo someone else's change to the list.
+                version = {"resourceVersion": node["metadata"]["resourceVersion"]}
+                patch = {"metadata": version, "spec": {"taints": [*taints, taint]}}
+                if self._call("PATCH", path, patch):
+                    return True
+        return False
+
+    def tell(self, reason: str, message: str, *, warning: bool) -> None:
+        """An event on this pod, for `spotwake status`, `doctor` and `kubectl describe`."""
+        pod = {"kind": "Pod", "namespace": self._namespace, "name": os.environ["SPOTWAKE_POD"]}
+        event = {
+            "metadata": {"generateName": f"{pod['name']}."},
+            "involvedObject": {**pod, "uid": os.environ["SPOTWAKE_POD_UID"]},
+            "source": {"component": WORKER_EVENTS},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:1000],
+            "lastTimestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        }
+        self._call("POST", f"/namespaces/{self._namespace}/events", event)
+
+    def _call(self, method: str, path: str, body: object = None) -> Any:
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        try:
+            headers = {
+                "Authorization": f"Bearer {(self._folder / 'token').read_text()}",
+                "Content-Type": f"application/{kind}",
+            }
+            tls = ssl.create_default_context(cafile=self._folder / "ca.crt")
+            opener = urllib.request.build_opener(
+                urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
+            )
+            data = None if body is None else json.dumps(body).encode()
+            request = urllib.request.Request(self._url + path, data, headers, method=method)
+            with opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
+                return json.load(response)
+        except (OSError, HTTPException, ValueError) as error:
+            log.info("Kubernetes did not do %s %s: %s", method, path, error)
+            return None
+
+
+def cause_of_death(pod: dict[str, Any]) -> str | None:
+    status = pod["status"]
+    if status.get("reason") == "Evicted":  # by the kubelet, for memory or disk
+        return f"the pod was stopped for using too much: {status.get('message', '').strip()}"
+    ended = (status.get("containerStatuses") or [{}])[0].get("state", {}).get("terminated")
+    if ended and ended.get("reason") == "OOMKilled":
+        return "the whole pod was killed for exceeding its memory limit"
+    disrupted = "deletionTimestamp" in pod["metadata"] or any(
+        (condition["type"], condition["status"]) == ("DisruptionTarget", "True")
+        for condition in status.get("conditions", [])
+    )
+    # A kill for memory is sometimes reported as a plain error.
+    if ended and ended.get("reason") == "Error" and ended["exitCode"] != GAVE_UP and not disrupted:
+        return f"the whole pod died with exit code {ended['exitCode']}, on a healthy node"
+    return None
+
+
+class EventHandler(logging.Handler):
+    """Turns warnings, and any record with an `event` attribute, into events on the pod."""
+
+    def __init__(self, kubernetes: Kubernetes) -> None:
+        super().__init__()
+        self._kubernetes = kubernetes
+        self._told: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warning, message = record.levelno >= logging.WARNING, record.getMessage()
+        reason = getattr(record, "event", "WorkerWarning" if warning else None)
+        if reason and message not in self._told and len(self._told) < _MAX_EVENTS:
+            self._told.add(message)
+            thread = threading.Thread(
+                target=lambda: self._kubernetes.tell(reason, message, warning=warning), daemon=True
+            )
+            thread.start()
+            # An error can be the worker's last word. Anything else must not hold it up.
+            thread.join(_TIMEOUT_SECONDS if record.levelno >= logging.ERROR else 0)

@@ -1,0 +1,1 @@
+"""The child processes that run an attempt's stages."""

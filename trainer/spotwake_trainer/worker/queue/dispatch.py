@@ -1,0 +1,57 @@
+"""From a message to an attempt, and then to the message's settlement."""
+
+import logging
+from collections.abc import Callable
+
+from spotwake.azure.retry import persist
+from spotwake.model.run import Attempt
+from spotwake.storage.runs import Store
+from spotwake_trainer.worker.attempt.claim import Claim, ReplacedError, claim
+from spotwake_trainer.worker.queue.message_lock import Delivery
+from spotwake_trainer.worker.queue.read_message import UnreadableMessageError, run_for
+
+log = logging.getLogger(__name__)
+
+
+def dispatch(
+    delivery: Delivery,
+    store: Store,
+    attempt: Attempt,
+    own_death: Callable[[str], str | None],
+    train: Callable[[Claim], None],
+) -> bool:
+    """Deal with one message. True if it needed no training, and the next one may be taken."""
+    try:
+        run, round_ = persist("read the run", lambda: run_for(store, delivery))
+    except UnreadableMessageError as error:
+        log.error("Dead-lettering a message: %s", error)
+        return delivery.dead_letter(str(error))
+
+    # The kubelet sends SIGTERM to a pod that takes too much, so that too can look like an eviction.
+    in_doubt = (each for each in run.this_round[-1:] if each.outcome in ("running", "evicted"))
+    deaths = {each.number: cause for each in in_doubt if (cause := own_death(each.pod))}
+    attempt = attempt.model_copy(update={"round": round_})
+    # Without the lock, a claim would take the run away from the message's new holder.
+    claimed = persist(
+        "claim the run",
+        lambda: (
+            not delivery.lock_lost and claim(store, run.id, attempt, delivery.lock_seconds, deaths)
+        ),
+    )
+    if claimed is None:
+        log.info("The run %s is finished or in other hands", run.id)
+        return delivery.complete()
+    if not claimed:
+        return False
+
+    log.info("Claimed the run %s", run.id)
+    try:
+        train(claimed)
+    except ReplacedError:
+        log.warning("Another worker has taken over the run %s; stopping", run.id)
+    # The message leaves the queue only once the run's final state is stored.
+    if claimed.run.finished:
+        delivery.complete()
+    elif delivery.release():
+        log.info("Released the message for the next worker")
+    return False

@@ -1,0 +1,106 @@
+"""A message under a peek-lock, renewed until it is settled."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from azure.core.exceptions import AzureError
+from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
+from azure.servicebus.amqp import AmqpMessageBodyType
+from azure.servicebus.exceptions import MessageLockLostError
+
+from spotwake.model.run import now
+
+log = logging.getLogger(__name__)
+
+_SETTLE_SECONDS = 20
+
+
+class Delivery:
+    """Receivers are not thread-safe, so one thread does all the renewing and the settling.
+
+    The SDK's AutoLockRenewer would stop after five minutes, and can hang without telling.
+    """
+
+    def __init__(
+        self,
+        receiver: ServiceBusReceiver,
+        message: ServiceBusReceivedMessage,
+        queue: str,
+        lock_seconds: float,
+    ) -> None:
+        self.sequence_number = message.sequence_number or 0
+        self.enqueued = message.enqueued_time_utc or now()
+        self.queue = queue
+        self.body = _body(message)
+        self._receiver = receiver
+        self._message = message
+        self.lock_seconds = lock_seconds
+        self._locked_until = time.monotonic() + lock_seconds
+        self._settlement: Callable[[], None] | None = None
+        self._asked_to_settle = threading.Event()
+        self._settled = False
+        self._thread = threading.Thread(target=self._hold, daemon=True)
+        self._thread.start()
+
+    @property
+    def lock_lost(self) -> bool:
+        """Judged by our own clock, so that it holds even while a renewal hangs."""
+        return time.monotonic() >= self._locked_until
+
+    def complete(self) -> bool:
+        return self._settle(lambda: self._receiver.complete_message(self._message))
+
+    def release(self) -> bool:
+        return self._settle(lambda: self._receiver.abandon_message(self._message))
+
+    def dead_letter(self, cause: str) -> bool:
+        return self._settle(
+            lambda: self._receiver.dead_letter_message(self._message, "Unreadable", cause[:1000])
+        )
+
+    def _settle(self, settlement: Callable[[], None]) -> bool:
+        """False if the service did not confirm. The lock then lapses and the message returns."""
+        self._settlement = self._settlement or settlement
+        self._asked_to_settle.set()
+        self._thread.join(_SETTLE_SECONDS)
+        return self._settled
+
+    def _hold(self) -> None:
+        pause = self.lock_seconds / 3
+        while not self._asked_to_settle.wait(pause):
+            if self.lock_lost:
+                return
+            pause = self.lock_seconds / 3 if self._renew() else 1
+        try:
+            if self._settlement and not self.lock_lost:
+                self._reconnect()
+                self._settlement()
+                self._settled = True
+        except (AzureError, ValueError) as error:
+            log.warning("Cannot settle the message: %s", error)
+
+    def _renew(self) -> bool:
+        asked = time.monotonic()
+        try:
+            self._reconnect()
+            self._receiver.renew_message_lock(self._message, timeout=self.lock_seconds / 4)
+        except MessageLockLostError:
+            self._locked_until = asked
+            return False
+        except (AzureError, ValueError) as error:
+            log.warning("Cannot renew the message's lock: %s", error)
+            return False
+        self._locked_until = asked + self.lock_seconds
+        return True
+
+    def _reconnect(self) -> None:
+        """After an outage the SDK refuses all use of a message until its link is opened again."""
+        self._receiver.__enter__()
+
+
+def _body(message: ServiceBusReceivedMessage) -> bytes:
+    if message.body_type == AmqpMessageBodyType.DATA:
+        return b"".join(message.body)
+    return message.body if isinstance(message.body, bytes) else str(message.body).encode()

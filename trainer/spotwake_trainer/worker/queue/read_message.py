@@ -1,0 +1,68 @@
+"""From a message to the run that it stands for."""
+
+import json
+
+from spotwake.azure.service_bus import RunMessage
+from spotwake.errors import SpotwakeError
+from spotwake.model import versions
+from spotwake.model.request import Request, is_local
+from spotwake.model.run import Run
+from spotwake.storage.runs import Store, UnknownRunError
+from spotwake_trainer.worker.queue.message_lock import Delivery
+
+_MAX_MESSAGE_BYTES = 192 * 1024
+_MAX_REASON_CHARACTERS = 4000
+
+
+class UnreadableMessageError(Exception):
+    pass
+
+
+def run_for(store: Store, delivery: Delivery) -> tuple[Run, int]:
+    """The run that was submitted, or one made from a request sent as the message; and its round."""
+    # The same on every delivery. The time tells apart two queues that have had the same name.
+    own_id = f"{delivery.queue}-{delivery.sequence_number}-{delivery.enqueued:%Y%m%d-%H%M%S}"
+    own = Run(id=own_id, request=None, submitted=delivery.enqueued, changed=delivery.enqueued)
+    try:
+        if len(delivery.body) > _MAX_MESSAGE_BYTES:
+            raise SpotwakeError("The message is larger than 192 KiB. Use `spotwake submit`.")
+        if _points_at_a_run(delivery.body):
+            message = versions.parse(RunMessage, delivery.body, "The message")
+            run, round_ = _stored_run(store, message.run), message.round
+        else:
+            own.request = _request_in(delivery)
+            run, round_ = store.open(own), 0
+    except SpotwakeError as error:
+        own.state, own.reason = "failed", str(error)[:_MAX_REASON_CHARACTERS]
+        store.open(own)
+        raise UnreadableMessageError(f"{own.reason} (recorded as {own_id})") from None
+    if run.request is None:
+        raise UnreadableMessageError(run.reason)
+    return run, round_
+
+
+def _stored_run(store: Store, run_id: str) -> Run:
+    try:
+        return store.read_or_open(run_id)
+    except UnknownRunError:
+        raise
+    except SpotwakeError as error:
+        # Most likely from a later release. It is about to lose its message, so it must not wait.
+        store.fail_unread(run_id, f"The stack's worker cannot read this run. {error}")
+        raise
+
+
+def _request_in(delivery: Delivery) -> Request:
+    request = versions.parse(Request, delivery.body, "The message")
+    paths = filter(None, [request.code, *request.inputs.values()])
+    if any(map(is_local, paths)) or request.max_cost:
+        raise SpotwakeError("Local paths and max_cost need `spotwake submit`, not a bare message.")
+    return request.model_copy(update={"queue": delivery.queue})
+
+
+def _points_at_a_run(body: bytes) -> bool:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(document, dict) and "run" in document
