@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.measuring import ROUNDS, Figures, Rig, medians
-from spotwake import Request
+from spotwake import Request, pod_environment
 from spotwake_sandbox.host.processes import marked
 from spotwake_sandbox.simulated.cluster.containers import POD
 from spotwake_trainer import protocol
@@ -47,8 +47,8 @@ def _start_time(pid: int) -> float:
 def _alone(folder: Path) -> Figures:
     started = time.time()
     variables = {
-        protocol.PROGRESS_FILE: str(folder / "progress"),
-        protocol.CHECKPOINT_DIR: str(folder / str(started)),
+        pod_environment.PROGRESS_FILE: str(folder / "progress"),
+        pod_environment.CHECKPOINT_DIR: str(folder / str(started)),
         "OMP_NUM_THREADS": "1",
     }
     subprocess.run(_SCRIPT, cwd=folder, env=os.environ | variables, check=True, capture_output=True)

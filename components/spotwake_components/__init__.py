@@ -1,7 +1,9 @@
 """The Pulumi components of spotwake. `__main__.py` shows how they fit together."""
 
 from spotwake_components.access.identity import WorkloadIdentity, WorkloadIdentityArgs
+from spotwake_components.access.principals import people
 from spotwake_components.access.roles import Principal
+from spotwake_components.cluster.base import Aks
 from spotwake_components.cluster.existing import ExistingCluster, ExistingClusterArgs
 from spotwake_components.cluster.new import Cluster, ClusterArgs
 from spotwake_components.home import Home, HomeArgs
@@ -11,16 +13,27 @@ from spotwake_components.pools.gpu_pools import GpuPools, GpuPoolsArgs
 from spotwake_components.queues.request_queue import RequestQueue, RequestQueueArgs
 from spotwake_components.queues.service_bus import ServiceBus, ServiceBusArgs
 from spotwake_components.run_store import RunStore, RunStoreArgs
-from spotwake_components.settings import PoolSettings, QueueSettings
+from spotwake_components.settings import (
+    BudgetSettings,
+    Hardware,
+    PersonSettings,
+    PoolSettings,
+    QueueSettings,
+    ResourceReference,
+    Settings,
+    SystemPoolSettings,
+)
 from spotwake_components.settings.load import read_settings
 from spotwake_components.targets import Target, target_for
-from spotwake_components.wiring import cluster_for, connection, people
+from spotwake_components.wiring import cluster_for, connection
 from spotwake_components.workers.training_jobs import TrainingJobs, TrainingJobsArgs
 from spotwake_components.workers.workspace import Workspace, WorkspaceArgs
 
 __all__ = [
+    "Aks",
     "Budget",
     "BudgetArgs",
+    "BudgetSettings",
     "Cluster",
     "ClusterArgs",
     "DeadLetterAlert",
@@ -29,17 +42,22 @@ __all__ = [
     "ExistingClusterArgs",
     "GpuPools",
     "GpuPoolsArgs",
+    "Hardware",
     "Home",
     "HomeArgs",
+    "PersonSettings",
     "PoolSettings",
     "Principal",
     "QueueSettings",
     "RequestQueue",
     "RequestQueueArgs",
+    "ResourceReference",
     "RunStore",
     "RunStoreArgs",
     "ServiceBus",
     "ServiceBusArgs",
+    "Settings",
+    "SystemPoolSettings",
     "Target",
     "TrainingJobs",
     "TrainingJobsArgs",

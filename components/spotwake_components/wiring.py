@@ -5,7 +5,6 @@ from typing import Any
 import pulumi
 
 from spotwake.model.connection import ClusterAddress, Connection, PoolOffer, QueueOffer
-from spotwake_components.access.roles import Principal
 from spotwake_components.cluster.base import Aks
 from spotwake_components.cluster.existing import ExistingCluster, ExistingClusterArgs
 from spotwake_components.cluster.new import Cluster, ClusterArgs
@@ -13,10 +12,8 @@ from spotwake_components.home import Home
 from spotwake_components.pools.gpu_pools import GpuPools
 from spotwake_components.queues.service_bus import ServiceBus
 from spotwake_components.run_store import RunStore
-from spotwake_components.settings import PersonSettings, Settings
+from spotwake_components.settings import Settings
 from spotwake_components.targets import Target
-
-_FIRST_DEPLOYER = "first-deployer"
 
 
 def cluster_for(name: str, settings: Settings, home: Home) -> Aks:
@@ -32,40 +29,6 @@ def cluster_for(name: str, settings: Settings, home: Home) -> Aks:
         system_pool=settings.system_pool,
     )
     return Cluster(name, args)
-
-
-def people(settings: Settings, home: Home) -> tuple[list[Principal], list[Principal]]:
-    """The operators, and the submitters who are not also operators."""
-    first_id = home.first_deployer_id
-    operators = {person.id: person for person in settings.operators}
-    submitters = {person.id: person for person in settings.submitters if person.id not in operators}
-
-    def listed(person: PersonSettings) -> Principal:
-        former = first_id.apply(lambda first: _FIRST_DEPLOYER if first == person.id else person.id)
-        return Principal(
-            name=person.id,
-            id=person.id,
-            type=person.principal_type,
-            former_name=former if operators else None,
-        )
-
-    def not_a_submitter(first: str) -> str:
-        if first in submitters:
-            raise pulumi.RunError(
-                f"spotwake:submitters: {first} first deployed this stack, and so is its operator. "
-                "Remove it from `submitters`, or set `operators`."
-            )
-        return first
-
-    if operators:
-        return list(map(listed, operators.values())), list(map(listed, submitters.values()))
-    first_deployer = Principal(
-        name=_FIRST_DEPLOYER,
-        id=first_id.apply(not_a_submitter),
-        type=home.first_deployer_type,
-        former_name=first_id,
-    )
-    return [first_deployer], list(map(listed, submitters.values()))
 
 
 def connection(

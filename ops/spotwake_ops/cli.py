@@ -10,7 +10,7 @@ import typer
 
 from spotwake.errors import SpotwakeError
 from spotwake_ops.commands import platform, runs
-from spotwake_ops.commands.options import FAILED, say
+from spotwake_ops.output.console import FAILED, say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(runs.app)

@@ -1,46 +1,19 @@
-"""Where one sandbox lives, and the conditions that it simulates."""
+"""Where one sandbox lives: its folder, its ports and its keys."""
 
 import base64
 import os
 import uuid
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import requests
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from spotwake.errors import SpotwakeError
 
 NO_ID = "00000000-0000-0000-0000-000000000000"
 ISSUER = "https://oidc.sandbox.invalid/"
-
-Health = Literal["up", "down", "throttled", "silent"]
-
-
-class Conditions(BaseModel, extra="forbid", validate_assignment=True):
-    """What `spotwake-sandbox set` changes. All of it is simulated."""
-
-    boot_seconds: float = Field(default=2, ge=0)
-    pull_seconds: float = Field(default=3, ge=0)
-    minute_seconds: float = Field(default=2, ge=0)
-    notice_seconds: float = Field(default=10, ge=0)
-    node_removal_seconds: float = Field(default=1, ge=0)
-    token_seconds: int = Field(default=3600, ge=1)
-    preempt_event: bool = True
-    drain: bool = True
-    spot_shortage: bool = False
-    spot_quota: int = Field(default=10_000, ge=0)
-    service_bus: Health = "up"
-    blob: Health = "up"
-    token: Health = "up"
-    roles_apply: bool = True
-    hold_blob: str = ""
-    hold_after: bool = False
-    keda_runs: bool = True
-    gpu: Literal["fine", "absent", "unadvertised", "hidden", "mig"] = "fine"
-    image: Literal["complete", "bare", "missing"] = "complete"
-    egress: bool = True
 
 
 class Site(BaseModel, frozen=True):

@@ -1,18 +1,11 @@
-"""Signing in to Azure, and explaining its refusals."""
+"""Signing in to Azure."""
 
 import base64
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from azure.core.credentials import TokenCredential
-from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError
 from azure.identity import AzureCliCredential, EnvironmentCredential, WorkloadIdentityCredential
-from azure.servicebus.exceptions import (
-    ServiceBusAuthenticationError,
-    ServiceBusAuthorizationError,
-)
 
 from spotwake.errors import SpotwakeError
 
@@ -41,27 +34,3 @@ def signed_in_as(credential: TokenCredential) -> str:
     payload = credential.get_token("https://storage.azure.com/.default").token.split(".")[1]
     claims = json.loads(base64.urlsafe_b64decode(f"{payload}=="))
     return str(claims.get("upn") or claims.get("unique_name") or claims.get("oid"))
-
-
-@contextmanager
-def explained(action: str) -> Iterator[None]:
-    """Turn an Azure SDK failure during `action` into a cause and a remedy."""
-    try:
-        yield
-    except AzureError as error:
-        raise SpotwakeError(f"Cannot {action}: {explain(error)}") from error
-
-
-def explain(error: AzureError) -> str:
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-    inner = error.inner_exception
-    if isinstance(error, ServiceBusAuthenticationError | ServiceBusAuthorizationError) or (
-        isinstance(error, HttpResponseError) and error.status_code == 403
-    ):
-        return (
-            f"access was refused ({cause}). The stack's `operators` setting says who has access, "
-            "and a new role takes up to ten minutes to apply."
-        )
-    if isinstance(error, ClientAuthenticationError) or isinstance(inner, ClientAuthenticationError):
-        return f"sign-in failed ({cause}). Run `az login`, or check the AZURE_* variables."
-    return f"{cause}. Check that the stack is deployed and can be reached."

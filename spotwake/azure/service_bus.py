@@ -1,31 +1,15 @@
-"""The Service Bus queue, and the message that claims a GPU for a run."""
+"""Connecting to Service Bus, and sending messages."""
 
 import os
 from collections.abc import Iterable
 
 from azure.core.credentials import TokenCredential
 from azure.servicebus import ServiceBusClient, ServiceBusMessage, TransportType
-from pydantic import BaseModel, field_validator
 
 from spotwake.model.connection import ServiceBusAddress
-from spotwake.model.request import is_run_id
+from spotwake.model.message import RunMessage
 
 TIMEOUT_SECONDS = 15
-
-
-class RunMessage(BaseModel, extra="forbid"):
-    """Points at a stored run, so that a request's size is not bound by the queue's limit."""
-
-    format: int = 1
-    run: str
-    round: int = 0
-
-    @field_validator("run")
-    @classmethod
-    def _names_a_run(cls, run: str) -> str:
-        if not is_run_id(run):
-            raise ValueError("not a run id")
-        return run
 
 
 def open_bus(address: ServiceBusAddress, credential: TokenCredential) -> ServiceBusClient:

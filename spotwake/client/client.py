@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from azure.core.credentials import TokenCredential
 
-from spotwake.azure.credentials import explained, sign_in, signed_in_as
+from spotwake.azure.credentials import sign_in, signed_in_as
+from spotwake.azure.errors import explained
 from spotwake.client import phases, submission
 from spotwake.client.phases import Phase
 from spotwake.client.report import Report, report
-from spotwake.cluster.state import Sight
+from spotwake.cluster.state import ClusterState
 from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
 from spotwake.model.connection import Connection
@@ -38,7 +39,7 @@ class Client:
         self.connection = connection
         self.credential = credential or sign_in()
         self._store = Store(open_container(connection, self.credential))
-        self._blind_until = 0.0
+        self._no_access_until = 0.0
 
     def submit(self, request: Request, run_id: str | None = None) -> Run:
         """Queue a run. Repeating the call with the same id and request is safe."""
@@ -63,7 +64,7 @@ class Client:
             return phases.recorded_phase(run)
         with explained("read the queue's runs"):
             unfinished = self._store.unfinished(run.request.queue)
-        return phases.waiting_phase(run, self.connection, unfinished, self._look())
+        return phases.waiting_phase(run, self.connection, unfinished, self._cluster_state())
 
     def watch(self, run_id: str, timeout: float | None = None) -> Iterator[Run]:
         """The run about once a second, until it has finished or `timeout` seconds have passed."""
@@ -163,13 +164,13 @@ class Client:
             self._cluster.set_paused(name, paused)
         return names
 
-    def _look(self) -> Sight | None:
-        if time.monotonic() < self._blind_until:
+    def _cluster_state(self) -> ClusterState | None:
+        if time.monotonic() < self._no_access_until:
             return None
         try:
-            return self._cluster.look()
+            return self._cluster.read_state()
         except SpotwakeError:
-            self._blind_until = time.monotonic() + _NO_ACCESS_SECONDS
+            self._no_access_until = time.monotonic() + _NO_ACCESS_SECONDS
             return None
 
     @cached_property

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from spotwake.cluster import state as cluster
-from spotwake.cluster.state import Json, Sight
+from spotwake.cluster import objects
+from spotwake.cluster.objects import Json
+from spotwake.cluster.state import ClusterState
 from spotwake.model.connection import Connection
 from spotwake.model.run import Run, now
 
@@ -56,7 +57,10 @@ def recorded_phase(run: Run) -> Phase:
 
 
 def waiting_phase(
-    run: Run, connection: Connection, unfinished: Mapping[str, str | None], sight: Sight | None
+    run: Run,
+    connection: Connection,
+    unfinished: Mapping[str, str | None],
+    cluster: ClusterState | None,
 ) -> Phase:
     """`unfinished` has the queue's runs, oldest first, each with the pod that trains it."""
     assert run.request and run.request.queue
@@ -65,63 +69,65 @@ def waiting_phase(
     ahead = order[: order.index(run.id)] if run.id in order else []
     behind = Phase("queued", f"queued behind {len(ahead)} run{'s' * (len(ahead) > 1)}", run.changed)
     phase = behind if ahead and run.state == "queued" else None
-    if sight and queue in connection.queues:
+    if cluster and queue in connection.queues:
         # No pod belongs to a run until it takes a message, and messages go out in order.
         place = sum(unfinished[other] is None for other in ahead)
         free = [
             pod
-            for pod in sight.pods_of(queue)
+            for pod in cluster.pods_of(queue)
             if pod["status"]["phase"] in ("Pending", "Running")
             and pod["metadata"]["name"] not in unfinished.values()
         ]
         if place < len(free):
-            phase = _pod_phase(free[place], connection, queue, sight)
-        elif sight.is_paused(queue):
+            phase = _pod_phase(free[place], connection, queue, cluster)
+        elif cluster.is_paused(queue):
             phase = Phase("paused", "the queue is paused; see `spotwake resume`", run.changed)
         elif not phase:
-            phase = _no_pod_phase(run, queue, sight)
+            phase = _no_pod_phase(run, queue, cluster)
     if phase is None:
         return recorded
     text = phase.text if recorded.name == "queued" else f"{recorded.text}; {phase.text}"
     return Phase(phase.name, text, max(phase.since, recorded.since))
 
 
-def _no_pod_phase(run: Run, queue: str, sight: Sight) -> Phase | None:
-    if not cluster.is_ready(sight.scaled_jobs.get(queue, {})):
+def _no_pod_phase(run: Run, queue: str, cluster: ClusterState) -> Phase | None:
+    if not objects.is_ready(cluster.scaled_jobs.get(queue, {})):
         return Phase("blocked", "KEDA is not ready; run `spotwake doctor`", run.changed)
-    newest = sight.pods_of(queue)[-1:]
+    newest = cluster.pods_of(queue)[-1:]
     for pod in (each for each in newest if each["status"]["phase"] == "Failed"):
-        if events := sight.worker_events(pod):
-            return Phase("blocked", events[-1]["message"].splitlines()[0], cluster.seen(events[-1]))
+        if events := cluster.worker_events(pod):
+            return Phase("blocked", events[-1]["message"].splitlines()[0], objects.seen(events[-1]))
     return None
 
 
-def _pod_phase(pod: Json, connection: Connection, queue: str, sight: Sight) -> Phase:
-    since = cluster.created(pod)
+def _pod_phase(pod: Json, connection: Connection, queue: str, cluster: ClusterState) -> Phase:
+    since = objects.created(pod)
     if not (node := pod["spec"].get("nodeName")):
-        return _node_phase(since, connection, connection.queues[queue].pools, sight)
-    if failure := cluster.pull_failure(pod):
+        return _node_phase(since, connection, connection.queues[queue].pools, cluster)
+    if failure := objects.pull_failure(pod):
         return Phase("blocked", f"the image cannot be pulled: {failure}", since)
     if pod["status"]["phase"] == "Pending":
-        for event in (each for each in sight.events_of(pod) if each["reason"] == "Pulling"):
-            return Phase("pulling", f"pulling the image on {node}", cluster.seen(event))
-    for event in sight.worker_events(pod)[-1:]:
+        for event in (each for each in cluster.events_of(pod) if each["reason"] == "Pulling"):
+            return Phase("pulling", f"pulling the image on {node}", objects.seen(event))
+    for event in cluster.worker_events(pod)[-1:]:
         if event["reason"] == "Installing":
-            return Phase("installing", "installing the worker's libraries", cluster.seen(event))
-        return Phase("blocked", event["message"].splitlines()[0], cluster.seen(event))
-    scheduled = cluster.condition(pod, "PodScheduled").get("lastTransitionTime")
+            return Phase("installing", "installing the worker's libraries", objects.seen(event))
+        return Phase("blocked", event["message"].splitlines()[0], objects.seen(event))
+    scheduled = objects.condition(pod, "PodScheduled").get("lastTransitionTime")
     since = datetime.fromisoformat(scheduled) if scheduled else since
     return Phase("starting", f"starting the worker on {node}", since)
 
 
-def _node_phase(since: datetime, connection: Connection, pools: list[str], sight: Sight) -> Phase:
-    nodes = {node["metadata"]["name"]: node for node in sight.nodes_of(pools)}
-    ready = {name: node for name, node in nodes.items() if cluster.is_ready(node)}
+def _node_phase(
+    since: datetime, connection: Connection, pools: list[str], cluster: ClusterState
+) -> Phase:
+    nodes = {node["metadata"]["name"]: node for node in cluster.nodes_of(pools)}
+    ready = {name: node for name, node in nodes.items() if objects.is_ready(node)}
     for name, node in ready.items():
-        if not cluster.gpus_offered(node) and not cluster.gpu_fault(node):
+        if not objects.gpus_offered(node) and not objects.gpu_fault(node):
             text = f"waiting for the GPU of {name} to be advertised"
-            return Phase("waiting-for-gpu", text, max(since, cluster.ready_since(node)))
-    causes = {pool: cause for pool, cause in sight.backoffs().items() if pool in pools}
+            return Phase("waiting-for-gpu", text, max(since, objects.ready_since(node)))
+    causes = {pool: cause for pool, cause in cluster.backoffs().items() if pool in pools}
     left = [pool for pool in pools if pool not in causes]
     if causes:
         named = "; ".join(f"{pool} ({cause})" for pool, cause in causes.items())
@@ -131,10 +137,10 @@ def _node_phase(since: datetime, connection: Connection, pools: list[str], sight
         kind = "Spot " * all(connection.pools[pool].spot for pool in causes)
         return Phase("no-capacity", f"no {kind}capacity in {named}; {then}", since)
     for name, node in ready.items():
-        if fault := cluster.gpu_fault(node):
+        if fault := objects.gpu_fault(node):
             text = f"the GPU of {name} is unusable ({fault}); run `spotwake doctor`"
             return Phase("blocked", text, since)
-    if any(sight.power.get(name) in ("deallocated", "starting", "running") for name in nodes):
+    if any(cluster.power.get(name) in ("deallocated", "starting", "running") for name in nodes):
         return Phase("starting-node", "starting a deallocated node", since)
     kind = "a Spot" if connection.pools[left[0]].spot else "an on-demand"
     return Phase("waiting-for-node", f"waiting for {kind} node", since)

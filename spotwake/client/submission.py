@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from azure.core.credentials import TokenCredential
 
 from spotwake.azure import prices, service_bus
-from spotwake.azure.credentials import explained, signed_in_as
+from spotwake.azure.credentials import signed_in_as
+from spotwake.azure.errors import explained
 from spotwake.azure.timeouts import within
+from spotwake.client import uploads
 from spotwake.errors import SpotwakeError
 from spotwake.model.connection import Connection
+from spotwake.model.message import RunMessage
 from spotwake.model.request import Request, check_run_id
 from spotwake.model.run import Run, now
 from spotwake.model.validation import suggestion
-from spotwake.storage import uploads
 from spotwake.storage.runs import Store, UnknownRunError
 from spotwake.storage.snapshots import in_parallel
 
@@ -101,9 +103,7 @@ def send(connection: Connection, credential: TokenCredential, runs: Sequence[Run
 
     def send_all(name: str) -> None:
         with service_bus.open_bus(connection.service_bus, credential) as bus:
-            service_bus.send(
-                bus, name, [service_bus.RunMessage(run=run.id, round=run.round) for run in runs]
-            )
+            service_bus.send(bus, name, [RunMessage(run=run.id, round=run.round) for run in runs])
 
     if runs and (request := runs[0].request):
         within(_SEND_SECONDS, lambda: send_all(choose_queue(connection, request.queue)))

@@ -17,9 +17,10 @@ from lightkube.resources.apps_v1 import DaemonSet
 from lightkube.resources.core_v1 import ConfigMap, Event, Node, Pod
 from lightkube.types import PatchType
 
-from spotwake.azure.credentials import explained
+from spotwake.azure.errors import explained
 from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
-from spotwake.cluster.state import Json, Sight, is_ready
+from spotwake.cluster.objects import Json, is_ready
+from spotwake.cluster.state import ClusterState
 from spotwake.errors import SpotwakeError
 from spotwake.labels import PAUSED, POOL_LABEL
 from spotwake.model.connection import Connection
@@ -46,13 +47,13 @@ class Cluster:
         self._credential = credential
         self._arm = ResourceManager(self._address.resource_manager, credential)
 
-    def look(self) -> Sight:
+    def read_state(self) -> ClusterState:
         pools: Any = {POOL_LABEL: list(self._connection.pools)}
         nodes = self._list(Node, labels=pools)
         unready = [node for node in nodes if not is_ready(node)]
         named = {"metadata.name": "cluster-autoscaler-status"}
         status = self._list(ConfigMap, namespace="kube-system", fields=named)
-        return Sight(
+        return ClusterState(
             pods=self._list(Pod),
             events=self._list(Event),
             nodes=nodes,

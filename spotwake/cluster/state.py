@@ -2,18 +2,19 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
 
 import yaml
 
-from spotwake.labels import BAD_GPU_TAINT, PAUSED, POOL_LABEL, WORKER_EVENTS
-
-Json = dict[str, Any]
+from spotwake.cluster.objects import (
+    Json,
+    created,
+    seen,
+)
+from spotwake.labels import PAUSED, POOL_LABEL, WORKER_EVENTS
 
 
 @dataclass(frozen=True)
-class Sight:
+class ClusterState:
     pods: list[Json]
     events: list[Json]
     nodes: list[Json]
@@ -64,45 +65,3 @@ class Sight:
                 cause = ": ".join(filter(None, [info.get("errorCode"), info.get("errorMessage")]))
                 causes[pool[1]] = cause or "no cause given"
         return causes
-
-
-def created(item: Json) -> datetime:
-    return datetime.fromisoformat(item["metadata"]["creationTimestamp"])
-
-
-def seen(event: Json) -> datetime:
-    stamp = event.get("lastTimestamp") or event.get("eventTime")
-    return datetime.fromisoformat(stamp) if stamp else created(event)
-
-
-def condition(item: Json, kind: str) -> Json:
-    conditions = item.get("status", {}).get("conditions", [])
-    return next((each for each in conditions if each["type"] == kind), {})
-
-
-def is_ready(item: Json) -> bool:
-    return condition(item, "Ready").get("status") == "True"
-
-
-def ready_since(node: Json) -> datetime:
-    stamp = condition(node, "Ready").get("lastTransitionTime")
-    return datetime.fromisoformat(stamp) if stamp else created(node)
-
-
-def gpus_offered(node: Json) -> int:
-    return int(node["status"].get("allocatable", {}).get("nvidia.com/gpu", 0))
-
-
-def gpu_fault(node: Json) -> str | None:
-    """What a worker found wrong with the node's GPU."""
-    taints = (each for each in node["spec"].get("taints", []) if each["key"] == BAD_GPU_TAINT)
-    return next((str(taint.get("value", "no cause")).replace("-", " ") for taint in taints), None)
-
-
-def pull_failure(pod: Json) -> str | None:
-    status = pod["status"]
-    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
-        waiting = container.get("state", {}).get("waiting", {})
-        if waiting.get("reason") in ("ErrImagePull", "ImagePullBackOff", "InvalidImageName"):
-            return str(waiting.get("message") or waiting["reason"])
-    return None

@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+from spotwake import pod_environment
 from spotwake_trainer import protocol
 
 
@@ -29,7 +30,7 @@ def main():
     parser.add_argument("--padding", type=int, default=0, help="bytes added to a checkpoint")
     parser.add_argument("--on-sigterm", default="75", help="an exit code, or `ignore`")
     arguments = parser.parse_args()
-    folder, stopping = Path(os.environ[protocol.CHECKPOINT_DIR]), []
+    folder, stopping = Path(os.environ[pod_environment.CHECKPOINT_DIR]), []
     if arguments.on_sigterm == "ignore":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     else:
@@ -57,10 +58,10 @@ def main():
             if arguments.save_every and step % arguments.save_every == 0:
                 save()
         progress = protocol.Progress(first, step, None, 1 / step if step else None)
-        protocol.write_note(Path(os.environ[protocol.PROGRESS_FILE]), progress)
+        protocol.write_note(Path(os.environ[pod_environment.PROGRESS_FILE]), progress)
         time.sleep(0.02)
     result = json.dumps({"steps": step, "correct": model == model_after(step)})
-    Path(os.environ[protocol.OUTPUT_DIR], "result.json").write_text(result)
+    Path(os.environ[pod_environment.OUTPUT_DIR], "result.json").write_text(result)
 
 
 if __name__ == "__main__":

@@ -23,11 +23,11 @@ from spotwake.cluster.api import vm_of
 from spotwake.labels import POOL_LABEL
 from spotwake.storage import snapshots
 from spotwake.storage.runs import Store, open_container
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.host import processes
 from spotwake_sandbox.kube import Kube
 from spotwake_sandbox.sandbox import Sandbox
 from spotwake_sandbox.simulated.cluster.containers import POD
-from spotwake_sandbox.site import Conditions
 
 ROOT = Path(__file__).parents[2]
 QUEUE = "training-requests"

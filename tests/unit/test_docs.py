@@ -5,7 +5,7 @@ import re
 import pytest
 
 from spotwake import Request
-from spotwake_sandbox.site import Conditions
+from spotwake_sandbox.conditions import Conditions
 from support.rig import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -7,14 +7,6 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-CHECKPOINT_DIR = "SPOTWAKE_CHECKPOINT_DIR"
-OUTPUT_DIR = "SPOTWAKE_OUTPUT_DIR"
-INPUT_DIR = "SPOTWAKE_INPUT_DIR"
-PROGRESS_FILE = "SPOTWAKE_PROGRESS_FILE"
-OUTLOOK_FILE = "SPOTWAKE_OUTLOOK_FILE"
-ALLOW_CPU = "SPOTWAKE_ALLOW_CPU"
-VM_SIZE = "SPOTWAKE_VM_SIZE"
-
 PARTIAL_SUFFIX = ".spotwake-partial"
 """Marks a file that is still being written, and is never published."""
 
@@ -46,17 +38,17 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class SaveHints:
     """From the worker to the helper, which chooses from it how often to save."""
 
     mean_life_seconds: float
     upload_seconds: float
 
 
-Note = TypeVar("Note", Progress, Outlook)
+Note = TypeVar("Note", Progress, SaveHints)
 
 
-def write_note(path: Path, note: Progress | Outlook) -> None:
+def write_note(path: Path, note: Progress | SaveHints) -> None:
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     partial.write_text(json.dumps(asdict(note)))
     partial.replace(path)

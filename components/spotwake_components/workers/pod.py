@@ -6,6 +6,7 @@ import pulumi
 from pulumi_kubernetes.core import v1 as core
 from pulumi_kubernetes.meta import v1 as meta
 
+from spotwake import pod_environment
 from spotwake_components.pools import placement
 from spotwake_components.pools.sizing import JobSize
 from spotwake_components.settings import PoolSettings
@@ -69,7 +70,7 @@ def worker_pod(
                 seccomp_profile=core.SeccompProfileArgs(type="RuntimeDefault"),
             ),
             containers=[
-                _container(image, size, {**environment, "SPOTWAKE_DISK_MIB": str(disk_mib)})
+                _container(image, size, {**environment, pod_environment.DISK_MIB: str(disk_mib)})
             ],
             volumes=[
                 core.VolumeArgs(
@@ -129,19 +130,19 @@ def _container(
             ),
         )
         for name, path in (
-            ("SPOTWAKE_NODE", "spec.nodeName"),
-            ("SPOTWAKE_NAMESPACE", "metadata.namespace"),
-            ("SPOTWAKE_POD", "metadata.name"),
-            ("SPOTWAKE_POD_UID", "metadata.uid"),
+            (pod_environment.NODE, "spec.nodeName"),
+            (pod_environment.NAMESPACE, "metadata.namespace"),
+            (pod_environment.POD, "metadata.name"),
+            (pod_environment.POD_UID, "metadata.uid"),
         )
     ]
     values = {
         **environment,
-        "SPOTWAKE_GRACE_SECONDS": str(_GRACE_SECONDS),
-        "SPOTWAKE_KUBERNETES_DIR": _MOUNTS["kubernetes"],
-        "SPOTWAKE_MEMORY_MIB": str(size.memory_mib),
-        "SPOTWAKE_SCRATCH": _MOUNTS["scratch"],
-        "SPOTWAKE_SECRETS_DIR": _MOUNTS["secrets"],
+        pod_environment.GRACE_SECONDS: str(_GRACE_SECONDS),
+        pod_environment.KUBERNETES_DIR: _MOUNTS["kubernetes"],
+        pod_environment.MEMORY_MIB: str(size.memory_mib),
+        pod_environment.SCRATCH: _MOUNTS["scratch"],
+        pod_environment.SECRETS_DIR: _MOUNTS["secrets"],
         "HOME": _MOUNTS["scratch"],
         "TMPDIR": _MOUNTS["tmp"],
         # PyTorch asks for the user's name, and the image may have no account with this id.

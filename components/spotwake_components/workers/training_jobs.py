@@ -7,6 +7,7 @@ import pulumi
 from pulumi_kubernetes.apiextensions import CustomResource
 from pulumi_kubernetes.meta import v1 as meta
 
+from spotwake import pod_environment
 from spotwake_components.pools import sizing
 from spotwake_components.pools.gpu_pools import GpuPools
 from spotwake_components.queues.request_queue import RequestQueue
@@ -90,11 +91,11 @@ class TrainingJobs(pulumi.ComponentResource):
 
 def _environment(args: TrainingJobsArgs) -> dict[str, pulumi.Input[str]]:
     environment: dict[str, pulumi.Input[str]] = {
-        "SPOTWAKE_PLATFORM": pulumi.Output.json_dumps(args.connection, sort_keys=True),
-        "SPOTWAKE_QUEUE": args.queue.name,
-        "SPOTWAKE_LOCK_SECONDS": str(args.queue.lock_seconds),
-        "SPOTWAKE_ALLOW_CPU": str(args.target.allow_cpu).lower(),
+        pod_environment.PLATFORM: pulumi.Output.json_dumps(args.connection, sort_keys=True),
+        pod_environment.QUEUE: args.queue.name,
+        pod_environment.LOCK_SECONDS: str(args.queue.lock_seconds),
+        pod_environment.ALLOW_CPU: str(args.target.allow_cpu).lower(),
     }
     if args.target.metadata_url:
-        environment["SPOTWAKE_METADATA_URL"] = args.target.metadata_url
+        environment[pod_environment.METADATA_URL] = args.target.metadata_url
     return environment

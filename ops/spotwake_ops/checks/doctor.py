@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 
-from spotwake.azure.credentials import explained
+from spotwake.azure.errors import explained
 from spotwake.client import Client
-from spotwake.cluster import state as cluster
+from spotwake.cluster import objects
 from spotwake.cluster.api import Cluster
-from spotwake.cluster.state import Json, Sight
+from spotwake.cluster.objects import Json
+from spotwake.cluster.state import ClusterState
 from spotwake.model.run import now
 from spotwake.storage.runs import Store, open_container
 from spotwake_ops.checks.findings import Finding
@@ -34,19 +35,19 @@ _ACCESS_FAULTS = (
 def examine(client: Client) -> Iterator[Finding]:
     connection = client.connection
     remote = Cluster(connection, client.credential)
-    sight = remote.look()
+    cluster = remote.read_state()
     store = Store(open_container(connection, client.credential))
     for queue in connection.queues:
         with explained("read the queue's runs"):
             training = set(store.unfinished(queue).values())
-        yield _keda(queue, sight)
-        pods = sight.pods_of(queue)
+        yield _keda(queue, cluster)
+        pods = cluster.pods_of(queue)
         for pod in pods:
             # A failed pod matters only until another has followed it.
             phase = pod["status"]["phase"]
             current = phase in ("Pending", "Running") or (phase == "Failed" and pod is pods[-1])
             if current and pod["metadata"]["name"] not in training:
-                yield from _worker(pod, sight)
+                yield from _worker(pod, cluster)
         if count := remote.dead_letters(queue):
             remedy = (
                 "`spotwake list --state failed` has each one's cause. Purge them with Service Bus "
@@ -55,9 +56,9 @@ def examine(client: Client) -> Iterator[Finding]:
             yield Finding("problem", "dead-letters", queue, f"{count} dead-lettered", remedy)
 
     daemon_sets, plugin_pods = remote.plugins()
-    slices, backoffs = remote.resource_slices(), sight.backoffs()
+    slices, backoffs = remote.resource_slices(), cluster.backoffs()
     for pool in connection.pools:
-        nodes = sight.nodes_of([pool])
+        nodes = cluster.nodes_of([pool])
         if pool in backoffs:
             remedy = (
                 "Run `spotwake preflight` to see how much quota to ask for."
@@ -68,25 +69,25 @@ def examine(client: Client) -> Iterator[Finding]:
         elif not nodes:
             yield Finding("ok", "pool-at-zero", pool, "no node; one starts when a run needs it")
         for node in nodes:
-            yield examine_node(node, sight, daemon_sets, plugin_pods, slices)
+            yield examine_node(node, cluster, daemon_sets, plugin_pods, slices)
 
 
-def _keda(queue: str, sight: Sight) -> Finding:
+def _keda(queue: str, cluster: ClusterState) -> Finding:
     subject = f"KEDA, for {queue}"
-    if not (job := sight.scaled_jobs.get(queue)):
+    if not (job := cluster.scaled_jobs.get(queue)):
         return Finding("problem", "keda-not-ready", subject, "no ScaledJob", "Run `pulumi up`.")
-    if sight.is_paused(queue):
+    if cluster.is_paused(queue):
         return Finding("note", "paused", queue, "no worker is started", "Run `spotwake resume`.")
     # The condition says only that a trigger fails. The cause is in the events.
-    warnings = [event for event in sight.events_of(job) if event.get("type") == "Warning"][-2:]
+    warnings = [event for event in cluster.events_of(job) if event.get("type") == "Warning"][-2:]
     said = [event["message"] for event in warnings]
-    if cluster.is_ready(job):
+    if objects.is_ready(job):
         # KEDA 2.16 can leave the condition true while every poll fails.
-        if warnings and now() - cluster.seen(warnings[-1]) < _RECENT:
+        if warnings and now() - objects.seen(warnings[-1]) < _RECENT:
             remedy = "If runs wait and this stays, it has not recovered."
             return Finding("note", "keda-ready", subject, f"it lately said: {said[-1]}", remedy)
         return Finding("ok", "keda-ready", subject, "watching the queue")
-    said.append(cluster.condition(job, "Ready").get("message") or "it has reported no status")
+    said.append(objects.condition(job, "Ready").get("message") or "it has reported no status")
     evidence = "; ".join(dict.fromkeys(said))
     if finding := _access_fault(subject, evidence):
         return finding
@@ -102,12 +103,12 @@ def _keda(queue: str, sight: Sight) -> Finding:
     )
 
 
-def _worker(pod: Json, sight: Sight) -> Iterator[Finding]:
+def _worker(pod: Json, cluster: ClusterState) -> Iterator[Finding]:
     name = pod["metadata"]["name"]
-    if failure := cluster.pull_failure(pod):
+    if failure := objects.pull_failure(pod):
         remedy = "Check the queue's `image`. For a private registry, set `registry` in the stack."
         yield Finding("problem", "image-pull-failing", name, failure, remedy)
-    warnings = [event for event in sight.worker_events(pod) if event["type"] == "Warning"]
+    warnings = [event for event in cluster.worker_events(pod) if event["type"] == "Warning"]
     if warnings:
         said = " ".join(warnings[-1]["message"].split())
         if warnings[-1]["reason"] == "InstallFailed":
@@ -117,8 +118,8 @@ def _worker(pod: Json, sight: Sight) -> Iterator[Finding]:
             logs = f"See `kubectl logs {name} --namespace {pod['metadata']['namespace']}`."
             yield _access_fault(name, said) or Finding("note", "worker-warning", name, said, logs)
     elif pod["status"]["phase"] == "Failed":
-        state = (pod["status"].get("containerStatuses") or [{}])[0].get("state", {})
-        ended = state.get("terminated", {})
+        container = (pod["status"].get("containerStatuses") or [{}])[0]
+        ended = container.get("state", {}).get("terminated", {})
         said = ended.get("message") or pod["status"].get("message") or ended.get("reason", "failed")
         remedy = "If this recurs, check that the image has `python3`, 3.11 or later."
         yield Finding("note", "worker-failed", name, " ".join(said.split())[-300:], remedy)

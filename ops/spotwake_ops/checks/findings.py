@@ -6,7 +6,7 @@ from typing import Literal
 
 import typer
 
-from spotwake_ops.commands.options import FAILED, print_json
+from spotwake_ops.output.console import FAILED, print_json
 from spotwake_ops.output.views import printable
 
 

@@ -10,8 +10,8 @@ from spotwake.client.submission import choose_queue
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import Request
 from spotwake.model.vm_sizes import VM_SIZES
-from spotwake_ops.commands.options import say
 from spotwake_ops.output import live
+from spotwake_ops.output.console import say
 
 # Compute capability, number format, and TFLOP/s for a whole card: about a sixth of its rated
 # tensor-core speed, and far above the CPUs beside it. A T4 has no TF32, and an A10's is modest.

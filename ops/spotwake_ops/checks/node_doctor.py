@@ -3,9 +3,10 @@
 import shlex
 from datetime import timedelta
 
-from spotwake.cluster import state as cluster
+from spotwake.cluster import objects
 from spotwake.cluster.api import vm_of
-from spotwake.cluster.state import Json, Sight
+from spotwake.cluster.objects import Json
+from spotwake.cluster.state import ClusterState
 from spotwake.model.run import now
 from spotwake_ops.checks.findings import Finding
 
@@ -14,7 +15,11 @@ _SETTLING = timedelta(minutes=5)
 
 
 def examine_node(
-    node: Json, sight: Sight, daemon_sets: list[Json], plugin_pods: list[Json], slices: list[Json]
+    node: Json,
+    cluster: ClusterState,
+    daemon_sets: list[Json],
+    plugin_pods: list[Json],
+    slices: list[Json],
 ) -> Finding:
     name, labels = node["metadata"]["name"], node["metadata"]["labels"]
     replace = f"Replace the VM: `{_delete_command(node)}`."
@@ -23,12 +28,12 @@ def examine_node(
     def problem(kind: str, evidence: str, remedy: str) -> Finding:
         return Finding("problem", kind, name, evidence, remedy)
 
-    if fault := cluster.gpu_fault(node):
+    if fault := objects.gpu_fault(node):
         kind = "mig-without-instances" if fault.startswith("MIG") else "gpu-unusable"
         return problem(kind, f"a worker found that {fault}, and tainted the node", replace)
-    if not cluster.is_ready(node):
-        return _unready(name, sight.power[name], replace)
-    if offered := cluster.gpus_offered(node):
+    if not objects.is_ready(node):
+        return _unready(name, cluster.power[name], replace)
+    if offered := objects.gpus_offered(node):
         return Finding("ok", "gpu-advertised", name, f"nvidia.com/gpu: {offered}")
     if labels.get("kubernetes.azure.com/accelerator") != "nvidia":
         size = labels.get("node.kubernetes.io/instance-type", "its size")
@@ -41,18 +46,18 @@ def examine_node(
     if not plugin and (obstacle := _obstacle(node, daemon_sets)):
         remedy = "Run `pulumi up`. A taint of your own belongs in the pool's `taints`."
         return problem("plugin-not-scheduled", obstacle, remedy)
-    if plugin and (failure := cluster.pull_failure(plugin)):
+    if plugin and (failure := objects.pull_failure(plugin)):
         return problem("image-pull-failing", failure, "Let the nodes reach the plugin's registry.")
     if plugin and "MIG is still on" in str(plugin["status"].get("initContainerStatuses")):
         return problem("mig-without-instances", "MIG stayed on through two restarts", replace)
 
-    age = now() - cluster.ready_since(node)
-    state = f"is {plugin['status']['phase']}" if plugin else "is not there yet"
+    age = now() - objects.ready_since(node)
+    standing = f"is {plugin['status']['phase']}" if plugin else "is not there yet"
     return Finding(
         "note" if age < _SETTLING else "problem",
-        "plugin-advertises-nothing" if state == "is Running" else "plugin-starting",
+        "plugin-advertises-nothing" if standing == "is Running" else "plugin-starting",
         name,
-        f"the plugin's pod {state}, and {age.total_seconds():.0f} s after the node became ready "
+        f"the plugin's pod {standing}, and {age.total_seconds():.0f} s after the node became ready "
         f"it offers no GPU{_last_words(plugin) if plugin else ''}",
         f"Normal for five minutes. After that, try `privilegedPlugin: true`, or else: {replace}",
     )

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from spotwake.azure.credentials import explained, sign_in, signed_in_as
+from spotwake.azure.credentials import sign_in, signed_in_as
+from spotwake.azure.errors import explained
 from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
 from spotwake.errors import SpotwakeError
 from spotwake_ops.checks.findings import Finding

@@ -1,7 +1,5 @@
-"""What all the commands share. Results go to stdout, and messages to stderr."""
+"""The arguments that several commands share."""
 
-import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,8 +7,6 @@ import typer
 
 if TYPE_CHECKING:
     from spotwake.client import Client
-
-FAILED, TIMED_OUT = 1, 3
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The id that `submit` printed.")]
 Stack = Annotated[
@@ -22,14 +18,6 @@ ConnectionFile = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Queue = Annotated[str | None, typer.Option(help="Needed if there are several.")]
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2), flush=True)
 
 
 def open_client(stack: str | None, connection: Path | None) -> "Client":

@@ -6,17 +6,8 @@ from typing import Annotated
 
 import typer
 
-from spotwake_ops.commands.options import (
-    FAILED,
-    AsJson,
-    ConnectionFile,
-    Queue,
-    RunId,
-    Stack,
-    open_client,
-    print_json,
-    say,
-)
+from spotwake_ops.commands.options import AsJson, ConnectionFile, Queue, RunId, Stack, open_client
+from spotwake_ops.output.console import FAILED, print_json, say
 
 app = typer.Typer()
 
@@ -112,7 +103,7 @@ def drill(
     client = open_client(stack, connection)
     cluster = Cluster(client.connection, client.credential)
     # Lack of access is found out now, and not once a GPU is being paid for.
-    cluster.look()
+    cluster.read_state()
     result = Drill(client, cluster.evict, say, queue, timeout).run(seconds)
     if as_json:
         print_json(asdict(result))

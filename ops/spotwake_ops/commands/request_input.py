@@ -10,7 +10,7 @@ from spotwake.client.request_file import read_request
 from spotwake.client.submission import Plan
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import Request
-from spotwake_ops.commands.options import print_json, say
+from spotwake_ops.output.console import print_json, say
 from spotwake_ops.output.views import printable
 
 

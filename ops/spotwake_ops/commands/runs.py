@@ -7,17 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from spotwake.errors import SpotwakeError
-from spotwake_ops.commands.options import (
-    FAILED,
-    TIMED_OUT,
-    AsJson,
-    ConnectionFile,
-    RunId,
-    Stack,
-    open_client,
-    print_json,
-    say,
-)
+from spotwake_ops.commands.options import AsJson, ConnectionFile, RunId, Stack, open_client
+from spotwake_ops.output.console import FAILED, TIMED_OUT, print_json, say
 
 if TYPE_CHECKING:
     from spotwake.client import Client

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from spotwake.client import Client
 from spotwake.model.run import Run
-from spotwake_ops.commands.options import say
 from spotwake_ops.output import views
+from spotwake_ops.output.console import say
 
 _REPEAT_SECONDS = 30
 _INTERRUPTED = 130

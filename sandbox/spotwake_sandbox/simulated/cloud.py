@@ -6,6 +6,7 @@ import time
 
 import requests
 
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Kube, KubeError
 from spotwake_sandbox.simulated.azure import amqp
 from spotwake_sandbox.simulated.azure.blobs import Blobs
@@ -18,7 +19,7 @@ from spotwake_sandbox.simulated.cluster.keda import Keda
 from spotwake_sandbox.simulated.cluster.kubelet import Kubelet
 from spotwake_sandbox.simulated.endpoints import Endpoints
 from spotwake_sandbox.simulated.servers import listen, serve_http
-from spotwake_sandbox.site import Conditions, Site
+from spotwake_sandbox.site import Site
 
 log = logging.getLogger(__name__)
 

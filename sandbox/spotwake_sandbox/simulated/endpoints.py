@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 from pydantic import ValidationError
 
 from spotwake.model.validation import describe
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json
 from spotwake_sandbox.simulated.azure import catalog
 from spotwake_sandbox.simulated.azure.blobs import Blobs
@@ -24,7 +25,7 @@ from spotwake_sandbox.simulated.azure.resources import Resources
 from spotwake_sandbox.simulated.cluster.fleet import Fleet, Vm
 from spotwake_sandbox.simulated.cluster.kubelet import Kubelet
 from spotwake_sandbox.simulated.servers import Call, Reply, Route, json_reply
-from spotwake_sandbox.site import Conditions, Site
+from spotwake_sandbox.site import Site
 
 _RESOURCE = r"(/subscriptions/[^?]+)"
 _VERSION = r"\?api-version=\d{4}-\d\d-\d\d"

@@ -9,7 +9,7 @@ import pytest
 from spotwake import SpotwakeError
 from spotwake.client import local_files
 from spotwake.client.request_file import read_request, sweep
-from spotwake.storage.uploads import files_for
+from spotwake.client.uploads import files_for
 
 CLEAN = """\
 name: café

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
+from spotwake import pod_environment
 from spotwake_ops.checks.gpu_check import expectation
 from spotwake_trainer import protocol
 from spotwake_trainer.resumable import Resumable
@@ -133,10 +134,10 @@ def test_a_save_holds_the_state_of_its_moment_while_training_goes_on(tmp_path):
 
 
 def test_saves_are_further_apart_when_they_cost_more_or_nodes_last_longer():
-    hour, hours = protocol.Outlook(3600, 0), protocol.Outlook(4 * 3600, 0)
+    hour, hours = protocol.SaveHints(3600, 0), protocol.SaveHints(4 * 3600, 0)
     assert best_interval(2, hour) == 120
     assert best_interval(8, hour) == best_interval(2, hours) == 240
-    assert best_interval(2, protocol.Outlook(3600, upload_seconds=200)) == 300
+    assert best_interval(2, protocol.SaveHints(3600, upload_seconds=200)) == 300
 
 
 def test_a_save_waits_for_every_optimizer_that_is_accumulating(tmp_path):
@@ -163,7 +164,7 @@ def test_a_second_loader_in_one_epoch_is_refused(tmp_path):
 
 
 def test_step_loss_and_time_left_reach_the_worker(tmp_path, monkeypatch):
-    monkeypatch.setenv(protocol.PROGRESS_FILE, str(tmp_path / "progress"))
+    monkeypatch.setenv(pod_environment.PROGRESS_FILE, str(tmp_path / "progress"))
     with pytest.raises(SystemExit):
         train(tmp_path, [], stop_at=8)
     progress = protocol.read_note(protocol.Progress, tmp_path / "progress")

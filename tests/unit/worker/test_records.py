@@ -14,7 +14,7 @@ from spotwake_trainer.worker.queue.dispatch import dispatch
 from support.memory_blobs import an_attempt, next_claim, store_with_a_run
 
 
-def deliver(store, own_death=lambda _: None):
+def deliver(store, cause_of_own_death=lambda _: None):
     """What the worker did with the run's message."""
     done = []
     delivery = SimpleNamespace(
@@ -28,7 +28,9 @@ def deliver(store, own_death=lambda _: None):
         release=lambda: done.append("released"),
         dead_letter=lambda _: done.append("dead-lettered"),
     )
-    dispatch(delivery, store, an_attempt("next"), own_death, lambda _: done.append("trained"))
+    dispatch(
+        delivery, store, an_attempt("next"), cause_of_own_death, lambda _: done.append("trained")
+    )
     return done
 
 

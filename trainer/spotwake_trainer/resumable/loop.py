@@ -13,16 +13,17 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
 
+from spotwake import pod_environment
 from spotwake_trainer import protocol
+from spotwake_trainer.resumable.data_position import length_of, make_replayable
 from spotwake_trainer.resumable.random_state import random_state, set_random_state
 from spotwake_trainer.resumable.ranks import Ranks
 from spotwake_trainer.resumable.saver import Saver, best_interval
@@ -35,7 +36,7 @@ _FORMAT = 1
 _PROGRESS_SECONDS = 0.5
 # An optimizer that has not stepped for this many batches is resting, and holds up no save.
 _LONGEST_ACCUMULATION = 1024
-_OFF_THE_PLATFORM = protocol.Outlook(mean_life_seconds=3600, upload_seconds=0)
+_OFF_THE_PLATFORM = protocol.SaveHints(mean_life_seconds=3600, upload_seconds=0)
 
 
 class Stateful(Protocol):
@@ -70,9 +71,9 @@ class Resumable:
         """Time spent on the batches."""
         self._objects = objects
         self._ranks = Ranks()
-        self._saver = Saver(Path(os.environ.get(protocol.CHECKPOINT_DIR) or folder))
+        self._saver = Saver(Path(os.environ.get(pod_environment.CHECKPOINT_DIR) or folder))
         self._save_every_seconds = save_every_seconds
-        self._outlook = _OFF_THE_PLATFORM
+        self._hints = _OFF_THE_PLATFORM
         self._epoch = 0
         self._random_at_epoch_start: dict[str, Any] | None = None
         self._random_to_resume: dict[str, Any] | None = None
@@ -124,7 +125,7 @@ class Resumable:
                 "Call run.batches once in each of run.epochs, for the training data. Loop over "
                 "any other loader directly."
             )
-        self._epoch_begun, length = True, _length(loader)
+        self._epoch_begun, length = True, length_of(loader)
         if self._epoch_count and length:
             self._total_steps = min(self._epoch_count * length, self._max_steps or sys.maxsize)
         batches = self._seek(loader)
@@ -157,7 +158,7 @@ class Resumable:
         """Replay the epoch's shuffle from the same random state, and pass what was trained."""
         source = getattr(loader, "iterable", loader)  # inside a progress bar
         if isinstance(source, DataLoader):
-            _prepare(source, self._epoch)
+            make_replayable(source, self._epoch)
         if self._random_at_epoch_start is None:
             self._random_at_epoch_start = random_state(source)
         else:
@@ -185,7 +186,7 @@ class Resumable:
         """False once a limit is reached. All ranks decide alike."""
         interval = self._save_every_seconds
         if interval is None:
-            interval = best_interval(self._saver.cost_seconds, self._outlook)
+            interval = best_interval(self._saver.cost_seconds, self._hints)
         overdue = time.monotonic() - self._saved_at >= interval and not self._saver.is_busy
         stop, due, accumulating, self.seconds = self._ranks.largest(
             self._stopping, overdue and self._ranks.own == 0, self._is_accumulating(), self.seconds
@@ -279,7 +280,7 @@ class Resumable:
 
     def _write_progress(self, done: bool = False) -> None:
         self._reported_at = time.monotonic()
-        if self._ranks.own != 0 or not (path := os.environ.get(protocol.PROGRESS_FILE)):
+        if self._ranks.own != 0 or not (path := os.environ.get(pod_environment.PROGRESS_FILE)):
             return
         left = [self._max_seconds - self.seconds]
         if self._total_steps and self.step:
@@ -296,31 +297,5 @@ class Resumable:
             done=done,
         )
         protocol.write_note(Path(path), progress)
-        outlook = Path(os.environ.get(protocol.OUTLOOK_FILE, ""))
-        self._outlook = protocol.read_note(protocol.Outlook, outlook) or self._outlook
-
-
-def _length(loader: object) -> int | None:
-    try:
-        return len(loader) if isinstance(loader, Sized) else None
-    except TypeError:  # a DataLoader over a dataset of unknown length
-        return None
-
-
-def _prepare(loader: DataLoader[Any], epoch: int) -> None:
-    if loader.persistent_workers:
-        # Kept workers draw no new seed, so a resumed epoch would get other random numbers.
-        # DataLoader refuses a plain assignment once it is built.
-        vars(loader)["persistent_workers"] = False
-    for sampler in (loader.sampler, loader.batch_sampler):
-        if set_epoch := getattr(sampler, "set_epoch", None):
-            set_epoch(epoch)
-    if getattr(loader.worker_init_fn, "func", None) is not _start_loader_worker:
-        loader.worker_init_fn = partial(_start_loader_worker, loader.worker_init_fn)
-
-
-def _start_loader_worker(users_own: Callable[[int], None] | None, worker: int) -> None:
-    # torchrun signals a rank's whole group, and PyTorch aborts if a loader's worker dies of it.
-    os.setpgid(0, 0)
-    if users_own:
-        users_own(worker)
+        save_hints = Path(os.environ.get(pod_environment.SAVE_HINTS_FILE, ""))
+        self._hints = protocol.read_note(protocol.SaveHints, save_hints) or self._hints

@@ -15,10 +15,10 @@ from spotwake_trainer import protocol
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 10, 900
 
 
-def best_interval(cost_seconds: float, outlook: protocol.Outlook) -> float:
+def best_interval(cost_seconds: float, save_hints: protocol.SaveHints) -> float:
     """Young and Daly's optimum, but never so short that uploads would queue up."""
-    optimum = math.sqrt(2 * cost_seconds * outlook.mean_life_seconds)
-    return max(min(optimum, _LONGEST_SECONDS), _SHORTEST_SECONDS, 1.5 * outlook.upload_seconds)
+    optimum = math.sqrt(2 * cost_seconds * save_hints.mean_life_seconds)
+    return max(min(optimum, _LONGEST_SECONDS), _SHORTEST_SECONDS, 1.5 * save_hints.upload_seconds)
 
 
 class Saver:

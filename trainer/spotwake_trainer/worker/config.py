@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from spotwake import pod_environment
 from spotwake.model import versions
 from spotwake.model.connection import Connection
 from spotwake.model.run import Machine
@@ -34,15 +35,15 @@ class WorkerConfig:
 
 
 def read_config() -> WorkerConfig:
-    connection = os.environ["SPOTWAKE_PLATFORM"]
+    connection = os.environ[pod_environment.PLATFORM]
     return WorkerConfig(
-        connection=versions.parse(Connection, connection, "SPOTWAKE_PLATFORM"),
-        queue=os.environ["SPOTWAKE_QUEUE"],
-        lock_seconds=float(os.environ["SPOTWAKE_LOCK_SECONDS"]),
-        node=os.environ["SPOTWAKE_NODE"],
-        pod=os.environ["SPOTWAKE_POD"],
-        scratch=Path(os.environ["SPOTWAKE_SCRATCH"]).resolve(),
-        secrets=Path(os.environ["SPOTWAKE_SECRETS_DIR"]),
-        memory_mib=int(os.environ["SPOTWAKE_MEMORY_MIB"]),
-        disk_mib=int(os.environ["SPOTWAKE_DISK_MIB"]),
+        connection=versions.parse(Connection, connection, pod_environment.PLATFORM),
+        queue=os.environ[pod_environment.QUEUE],
+        lock_seconds=float(os.environ[pod_environment.LOCK_SECONDS]),
+        node=os.environ[pod_environment.NODE],
+        pod=os.environ[pod_environment.POD],
+        scratch=Path(os.environ[pod_environment.SCRATCH]).resolve(),
+        secrets=Path(os.environ[pod_environment.SECRETS_DIR]),
+        memory_mib=int(os.environ[pod_environment.MEMORY_MIB]),
+        disk_mib=int(os.environ[pod_environment.DISK_MIB]),
     )

@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
-from spotwake_trainer.protocol import ALLOW_CPU
+from spotwake import pod_environment
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.node.gpu_probe import NoGpuError, find_gpu
 from spotwake_trainer.worker.node.kubernetes import EventHandler, Kubernetes
@@ -37,8 +37,8 @@ def _start() -> int:
     logging.getLogger("spotwake_trainer").setLevel(logging.INFO)
     logging.getLogger("spotwake_trainer").addHandler(EventHandler(kubernetes))
     # First of all, since Scheduled Events can take two minutes to answer its first request.
-    notices = Notices(grace_seconds=float(os.environ["SPOTWAKE_GRACE_SECONDS"]))
-    notices.listen(os.environ.get("SPOTWAKE_METADATA_URL"))
+    notices = Notices(grace_seconds=float(os.environ[pod_environment.GRACE_SECONDS]))
+    notices.listen(os.environ.get(pod_environment.METADATA_URL))
 
     gpu = ThreadPoolExecutor(1).submit(find_gpu)
     if not provide(pins_in("requirements.txt")):
@@ -50,7 +50,7 @@ def _start() -> int:
     try:
         device = gpu.result()
     except NoGpuError as fault:
-        if os.environ[ALLOW_CPU] != "true":
+        if os.environ[pod_environment.ALLOW_CPU] != "true":
             log.error("No usable GPU: %s. Taking no request.", fault, extra={"event": "NoGpu"})
             return 0 if kubernetes.keep_workers_off_this_node(fault) else 1
         log.info("Using the CPU, as the stack allows: %s", fault)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from spotwake_trainer import protocol
+from spotwake import pod_environment
 
 Json = dict[str, Any]
 
@@ -102,7 +102,7 @@ def _gate(passed: bool, finding: str, **figures: object) -> Json:
 
 
 def main(by_size: dict[str, Json]) -> None:
-    vm_size = os.environ.get(protocol.VM_SIZE, "")
+    vm_size = os.environ.get(pod_environment.VM_SIZE, "")
     if vm_size not in by_size:
         sys.exit(f"This node's size ({vm_size or 'unknown'}) is none of {', '.join(by_size)}.")
     gates: list[Json] = []
@@ -127,7 +127,7 @@ def main(by_size: dict[str, Json]) -> None:
         "cuda": torch.version.cuda,
         "gates": gates,
     }
-    output = Path(os.environ[protocol.OUTPUT_DIR], "evidence.json")
+    output = Path(os.environ[pod_environment.OUTPUT_DIR], "evidence.json")
     output.write_text(json.dumps(evidence, indent=2))
     sys.exit(0 if passed else 1)
 

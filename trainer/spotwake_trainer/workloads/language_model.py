@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.data import DataLoader, TensorDataset
 
-from spotwake_trainer import protocol
+from spotwake import pod_environment
 from spotwake_trainer.resumable import Resumable
 
 CONTEXT = 64
@@ -87,7 +87,7 @@ def main() -> None:
         "held_out_loss": loss_after,
         "weights_sha256": _fingerprint(weights),
     }
-    output = Path(os.environ.get(protocol.OUTPUT_DIR, "outputs"))
+    output = Path(os.environ.get(pod_environment.OUTPUT_DIR, "outputs"))
     output.mkdir(parents=True, exist_ok=True)
     torch.save(weights, output / "weights.pt")
     (output / "result.json").write_text(json.dumps(result, indent=2))
@@ -110,7 +110,7 @@ def _device() -> str:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
         return "cuda"
-    if os.environ.get(protocol.ALLOW_CPU) == "false":
+    if os.environ.get(pod_environment.ALLOW_CPU) == "false":
         sys.exit(
             f"PyTorch {torch.__version__} cannot use CUDA, and this stack forbids CPU training. "
             "Use an image whose CUDA build suits the node's driver."

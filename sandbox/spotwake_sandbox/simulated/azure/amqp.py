@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 import proton
 from proton import Delivery, Event, Message, symbol, timestamp
 
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.simulated.azure.entra import SERVICE_BUS, Entra
 from spotwake_sandbox.simulated.azure.queues import Queue, Queues
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
-from spotwake_sandbox.site import Conditions
 
 _MAX_MESSAGE_BYTES = 256 * 1024
 _OUTCOMES = {

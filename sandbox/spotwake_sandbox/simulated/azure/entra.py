@@ -7,10 +7,11 @@ import jwt
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
 from spotwake_sandbox.simulated.azure.resources import Resources
-from spotwake_sandbox.site import NO_ID, Conditions, Site
+from spotwake_sandbox.site import NO_ID, Site
 
 EXCHANGE = "api://AzureADTokenExchange"
 MANAGEMENT = "https://management.azure.com"

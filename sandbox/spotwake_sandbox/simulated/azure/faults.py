@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.simulated.servers import Call, Reply
-from spotwake_sandbox.site import Conditions
 
 _LONGEST_SILENCE_SECONDS = 600
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import yaml
 
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json, Kube
 from spotwake_sandbox.simulated.azure.resources import Resources, node_group
 from spotwake_sandbox.simulated.cluster import shapes
 from spotwake_sandbox.simulated.cluster.fleet import Fleet, Vm
-from spotwake_sandbox.site import Conditions
 
 _CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 _BACKOFF_MINUTES = 5

@@ -6,11 +6,12 @@ import re
 import subprocess
 from pathlib import Path
 
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.host import processes
 from spotwake_sandbox.kube import Json, Kube
 from spotwake_sandbox.simulated.azure.entra import EXCHANGE
 from spotwake_sandbox.simulated.cluster.image import image_environment
-from spotwake_sandbox.site import NO_ID, Conditions, Site
+from spotwake_sandbox.site import NO_ID, Site
 
 POD = "SPOTWAKE_SANDBOX_POD"
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json, Kube, timestamp
 from spotwake_sandbox.simulated.azure.resources import Resources
 from spotwake_sandbox.simulated.cluster import shapes
-from spotwake_sandbox.site import Conditions
 
 _HEARTBEAT_SECONDS = 5
 _DRAIN_AFTER_SECONDS = 3

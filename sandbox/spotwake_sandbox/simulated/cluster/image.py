@@ -5,7 +5,8 @@ import sys
 import venv
 from pathlib import Path
 
-from spotwake_sandbox.site import Conditions, Site, no_proxy
+from spotwake_sandbox.conditions import Conditions
+from spotwake_sandbox.site import Site, no_proxy
 
 # How this machine reaches package indexes and model hubs.
 _NETWORK = ("PIP_", "HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY")

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import yaml
 
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json, Kube, path_of
 from spotwake_sandbox.simulated.azure.entra import SERVICE_BUS, Entra
 from spotwake_sandbox.simulated.azure.queues import Queues
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
 from spotwake_sandbox.simulated.azure.resources import Resources
 from spotwake_sandbox.simulated.cluster.containers import service_account_token
-from spotwake_sandbox.site import Conditions
 
 _API = "/apis/keda.sh/v1alpha1"
 _LOOK_SECONDS = 0.9

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.host import processes
 from spotwake_sandbox.kube import Json, Kube, timestamp
 from spotwake_sandbox.simulated.azure.resources import Resources
 from spotwake_sandbox.simulated.cluster import containers
 from spotwake_sandbox.simulated.cluster.fleet import Fleet, Vm, pod_path
-from spotwake_sandbox.site import Conditions, Site
+from spotwake_sandbox.site import Site
 
 
 @dataclass

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from spotwake.model.run import Activity, Reading, Run, Snapshot, now
-from spotwake_trainer.protocol import Outlook, Progress
+from spotwake_trainer.protocol import Progress, SaveHints
 from spotwake_trainer.worker.attempt.claim import warn
 
 _KEPT_READINGS = 120
@@ -56,8 +56,8 @@ def _add(run: Run, reading: Reading) -> None:
         run.losses = run.losses[::2]
 
 
-def outlook(run: Run, upload_seconds: float) -> Outlook:
+def save_hints(run: Run, upload_seconds: float) -> SaveHints:
     """Any eviction might have come without notice, so they all count."""
     ends = 1 + sum(attempt.outcome in ("evicted", "lost") for attempt in run.attempts)
     life = sum(attempt.seconds for attempt in run.attempts) / ends
-    return Outlook(max(life, _LEAST_LIFE_SECONDS), upload_seconds)
+    return SaveHints(max(life, _LEAST_LIFE_SECONDS), upload_seconds)

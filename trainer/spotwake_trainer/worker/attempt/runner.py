@@ -10,15 +10,16 @@ from pathlib import Path
 
 from azure.core.exceptions import AzureError
 
+from spotwake import pod_environment
 from spotwake.azure.retry import persist
 from spotwake.model.run import Run, Snapshot
 from spotwake.storage import snapshots
 from spotwake.storage.logs import LogWriter
 from spotwake_trainer import protocol
 from spotwake_trainer.worker.attempt.claim import Claim, Ending, ReplacedError
-from spotwake_trainer.worker.attempt.heartbeat import Account, outlook
+from spotwake_trainer.worker.attempt.heartbeat import Account, save_hints
 from spotwake_trainer.worker.attempt.limits import Room, Watchdog, spent
-from spotwake_trainer.worker.attempt.stages import Step, steps_for
+from spotwake_trainer.worker.attempt.stages import Stage, stages_for
 from spotwake_trainer.worker.checkpoints.pruning import prune
 from spotwake_trainer.worker.checkpoints.publish import QUIET_SECONDS, Checkpoints, listing
 from spotwake_trainer.worker.config import WorkerConfig
@@ -91,7 +92,7 @@ class Training:
             self._account.restored = persist(
                 "restore the checkpoint", lambda: self._checkpoints.restore(self._unless_stopped)
             )
-            *preparations, command = steps_for(self._request, self._folder)
+            *preparations, command = stages_for(self._request, self._folder)
             for step in preparations:
                 if ending := self._run(step):
                     return ending
@@ -104,7 +105,7 @@ class Training:
             # A missing program, a full disk, a file name that is not text: these would recur.
             return Ending("failed", f"the command could not be run or its files stored: {error}")
 
-    def _run_command(self, step: Step) -> Ending:
+    def _run_command(self, step: Stage) -> Ending:
         with self._every(_PUBLISH_SECONDS, self._publish):
             try:
                 ending = self._run(step)
@@ -129,7 +130,7 @@ class Training:
             return ending or self._interruption() or Ending("lost")
         return ending or Ending("succeeded")
 
-    def _run(self, step: Step) -> Ending | None:
+    def _run(self, step: Stage) -> Ending | None:
         """None if it succeeded. One that was asked to stop never has, whatever its exit code."""
         if ending := self._interruption():
             return ending
@@ -242,14 +243,14 @@ class Training:
     def _environment(self) -> dict[str, str]:
         machine = self._config.machine
         return {
-            "SPOTWAKE_RUN_ID": self._claim.run.id,
-            "SPOTWAKE_ATTEMPT": str(self._claim.number),
-            protocol.VM_SIZE: machine.vm_size if machine else "",
-            protocol.INPUT_DIR: str(self._folder / "input"),
-            protocol.CHECKPOINT_DIR: str(self._folder / "checkpoint"),
-            protocol.OUTPUT_DIR: str(self._folder / "output"),
-            protocol.PROGRESS_FILE: str(self._folder / "progress.json"),
-            protocol.OUTLOOK_FILE: str(self._folder / "outlook.json"),
+            pod_environment.RUN_ID: self._claim.run.id,
+            pod_environment.ATTEMPT: str(self._claim.number),
+            pod_environment.VM_SIZE: machine.vm_size if machine else "",
+            pod_environment.INPUT_DIR: str(self._folder / "input"),
+            pod_environment.CHECKPOINT_DIR: str(self._folder / "checkpoint"),
+            pod_environment.OUTPUT_DIR: str(self._folder / "output"),
+            pod_environment.PROGRESS_FILE: str(self._folder / "progress.json"),
+            pod_environment.SAVE_HINTS_FILE: str(self._folder / "save_hints.json"),
         }
 
     def _progress(self) -> protocol.Progress | None:
@@ -262,8 +263,8 @@ class Training:
     def _report(self) -> None:
         self._claim.report(self._note)
         self._log_writer.flush()
-        note = outlook(self._claim.run, self._checkpoints.upload_seconds)
-        protocol.write_note(self._folder / "outlook.json", note)
+        note = save_hints(self._claim.run, self._checkpoints.upload_seconds)
+        protocol.write_note(self._folder / "save_hints.json", note)
 
     def _upload_outputs(self) -> Snapshot:
         folder, prefix = self._folder / "output", f"{self._claim.prefix}outputs/"

@@ -13,7 +13,7 @@ from spotwake_trainer.worker.prepare.install_requirements import packages_in
 
 
 @dataclass(frozen=True)
-class Step:
+class Stage:
     activity: Activity
     command: str | list[str]
     environment: dict[str, str]
@@ -21,7 +21,7 @@ class Step:
     """What to say ahead of its exit code."""
 
 
-def steps_for(request: Request, folder: Path) -> Iterator[Step]:
+def stages_for(request: Request, folder: Path) -> Iterator[Stage]:
     python = [sys.executable, "-P", "-m"]
     environment = dict(request.env)
     sources = {str(folder / "input" / name): source for name, source in request.inputs.items()}
@@ -31,7 +31,7 @@ def steps_for(request: Request, folder: Path) -> Iterator[Step]:
         # The request's variables and secrets can name another Azure identity.
         identity = {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
         (folder / "sources.json").write_text(json.dumps({"sources": sources, "identity": identity}))
-        yield Step(
+        yield Stage(
             "fetching",
             [*python, "spotwake_trainer.worker.prepare.fetch_inputs", str(folder / "sources.json")],
             {
@@ -43,7 +43,7 @@ def steps_for(request: Request, folder: Path) -> Iterator[Step]:
         )
     if wanted := request.requirements:
         venv = folder / "venv"
-        yield Step(
+        yield Stage(
             "installing",
             [
                 *(*python, "spotwake_trainer.worker.prepare.install_requirements", str(venv)),
@@ -60,7 +60,7 @@ def steps_for(request: Request, folder: Path) -> Iterator[Step]:
         }
     workload = "spotwake_trainer.workloads.language_model"
     command = request.command or [*python, workload, "--seconds", str(request.train_seconds)]
-    yield Step("training", command, environment, "the command failed:")
+    yield Stage("training", command, environment, "the command failed:")
 
 
 def _ahead_of(environment: dict[str, str], name: str, folder: Path) -> str:

@@ -12,6 +12,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
+from spotwake import pod_environment
 from spotwake.labels import BAD_GPU_TAINT, WORKER_EVENTS
 from spotwake_trainer.worker.node.gpu_probe import NoGpuError
 
@@ -29,10 +30,10 @@ class Kubernetes:
         host = os.environ["KUBERNETES_SERVICE_HOST"]
         port = os.environ["KUBERNETES_SERVICE_PORT"]
         self._url = f"https://{f'[{host}]' if ':' in host else host}:{port}/api/v1"
-        self._folder = Path(os.environ["SPOTWAKE_KUBERNETES_DIR"])
-        self._namespace = os.environ["SPOTWAKE_NAMESPACE"]
+        self._folder = Path(os.environ[pod_environment.KUBERNETES_DIR])
+        self._namespace = os.environ[pod_environment.NAMESPACE]
 
-    def own_death(self, pod_name: str) -> str | None:
+    def cause_of_own_death(self, pod_name: str) -> str | None:
         """Why the pod died, if it was not for the loss of its node."""
         pod = self._call("GET", f"/namespaces/{self._namespace}/pods/{pod_name}")
         return cause_of_death(pod) if pod else None
@@ -53,10 +54,10 @@ class Kubernetes:
 
     def tell(self, reason: str, message: str, *, warning: bool) -> None:
         """An event on this pod, for `spotwake status`, `doctor` and `kubectl describe`."""
-        pod = {"kind": "Pod", "namespace": self._namespace, "name": os.environ["SPOTWAKE_POD"]}
+        pod = {"kind": "Pod", "namespace": self._namespace, "name": os.environ[pod_environment.POD]}
         event = {
             "metadata": {"generateName": f"{pod['name']}."},
-            "involvedObject": {**pod, "uid": os.environ["SPOTWAKE_POD_UID"]},
+            "involvedObject": {**pod, "uid": os.environ[pod_environment.POD_UID]},
             "source": {"component": WORKER_EVENTS},
             "type": "Warning" if warning else "Normal",
             "reason": reason,

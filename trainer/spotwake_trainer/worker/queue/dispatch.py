@@ -17,7 +17,7 @@ def dispatch(
     delivery: Delivery,
     store: Store,
     attempt: Attempt,
-    own_death: Callable[[str], str | None],
+    cause_of_own_death: Callable[[str], str | None],
     train: Callable[[Claim], None],
 ) -> bool:
     """Deal with one message. True if it needed no training, and the next one may be taken."""
@@ -29,7 +29,7 @@ def dispatch(
 
     # The kubelet sends SIGTERM to a pod that takes too much, so that too can look like an eviction.
     in_doubt = (each for each in run.this_round[-1:] if each.outcome in ("running", "evicted"))
-    deaths = {each.number: cause for each in in_doubt if (cause := own_death(each.pod))}
+    deaths = {each.number: cause for each in in_doubt if (cause := cause_of_own_death(each.pod))}
     attempt = attempt.model_copy(update={"round": round_})
     # Without the lock, a claim would take the run away from the message's new holder.
     claimed = persist(

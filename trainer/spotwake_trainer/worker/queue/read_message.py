@@ -2,9 +2,9 @@
 
 import json
 
-from spotwake.azure.service_bus import RunMessage
 from spotwake.errors import SpotwakeError
 from spotwake.model import versions
+from spotwake.model.message import RunMessage
 from spotwake.model.request import Request, is_local
 from spotwake.model.run import Run
 from spotwake.storage.runs import Store, UnknownRunError

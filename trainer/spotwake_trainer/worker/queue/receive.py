@@ -100,7 +100,7 @@ def _serve(
                 delivery,
                 store,
                 attempt,
-                kubernetes.own_death,
+                kubernetes.cause_of_own_death,
                 lambda claim: Training(claim, delivery, notices, config).run(),
             ),
         )

@@ -1,0 +1,20 @@
+"""The queue's message, which claims a GPU for a run."""
+
+from pydantic import BaseModel, field_validator
+
+from spotwake.model.request import is_run_id
+
+
+class RunMessage(BaseModel, extra="forbid"):
+    """Points at a stored run, so that a request's size is not bound by the queue's limit."""
+
+    format: int = 1
+    run: str
+    round: int = 0
+
+    @field_validator("run")
+    @classmethod
+    def _names_a_run(cls, run: str) -> str:
+        if not is_run_id(run):
+            raise ValueError("not a run id")
+        return run
