@@ -12,6 +12,8 @@ _FIRST_DEPLOYER = "spotwakeFirstDeployer"
 
 @dataclass(frozen=True, kw_only=True)
 class HomeArgs:
+    """The region and the tags of everything in the stack."""
+
     location: str
     tags: Mapping[str, str] = field(default_factory=dict)
 

@@ -14,12 +14,16 @@ _CONTAINER = "runs"
 
 @dataclass(frozen=True, kw_only=True)
 class RunStoreArgs:
+    """Where the account goes, and whether it outlives `destroy`."""
+
     home: Home
     retain: bool = False
     """Leave the account and all in it behind on `destroy`."""
 
 
 class RunStore(pulumi.ComponentResource):
+    """A storage account with the one container that holds all runs."""
+
     def __init__(
         self, name: str, args: RunStoreArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:

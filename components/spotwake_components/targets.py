@@ -25,7 +25,7 @@ _SANDBOX_VARIABLES = ("SPOTWAKE_SANDBOX_URL", "SPOTWAKE_SANDBOX_METADATA_URL")
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """The defaults describe Azure's public cloud."""
+    """Where a stack is deployed. The defaults describe Azure's public cloud."""
 
     resource_manager: str = "https://management.azure.com"
     metadata_url: str | None = "http://169.254.169.254"
@@ -61,6 +61,8 @@ class Target:
 
 @dataclass(frozen=True, kw_only=True)
 class _Sandbox(Target):
+    """The offline sandbox, whose endpoints are on loopback."""
+
     def service_bus(self, endpoint: str) -> ServiceBusAddress:
         # Not every system resolves names under .localhost.
         address = super().service_bus(endpoint)
@@ -70,7 +72,10 @@ class _Sandbox(Target):
 
 
 def target_for(settings: Settings, provider: Mapping[str, str] | None = None) -> Target:
-    """`provider` stands in for the stack's azure-native settings outside a Pulumi program."""
+    """Return the stack's target.
+
+    Outside a Pulumi program, `provider` gives its azure-native settings.
+    """
     target = Target()
     if settings.target == "localstack":
         host = (provider or pulumi.Config("azure-native")).get("metadataHost")

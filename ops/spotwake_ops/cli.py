@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from spotwake.errors import SpotwakeError
+from spotwake.errors import SpotwakeError, UnreachableError
 from spotwake_ops.commands import platform, runs
-from spotwake_ops.output.console import FAILED, say
+from spotwake_ops.output.console import FAILED, UNREACHABLE, say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(runs.app)
@@ -29,7 +29,7 @@ def main() -> None:
         from spotwake_ops.output.views import printable
 
         say(f"Error: {printable(str(error))}")
-        sys.exit(FAILED)
+        sys.exit(UNREACHABLE if isinstance(error, UnreachableError) else FAILED)
 
 
 def _print_version(asked: bool) -> None:

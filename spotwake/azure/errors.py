@@ -1,15 +1,39 @@
-"""Explaining Azure's failures to users."""
+"""Telling Azure's failures apart, and explaining them to users."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError
 from azure.servicebus.exceptions import (
+    MessageSizeExceededError,
+    MessagingEntityDisabledError,
+    MessagingEntityNotFoundError,
     ServiceBusAuthenticationError,
     ServiceBusAuthorizationError,
 )
 
 from spotwake.errors import SpotwakeError
+
+_TIMED_OUT, _THROTTLED = 408, 429
+_PERMANENT_IN_SERVICE_BUS = (
+    MessageSizeExceededError,
+    MessagingEntityDisabledError,
+    MessagingEntityNotFoundError,
+)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the service was out of reach, busy or broken, rather than saying no."""
+    if not isinstance(error, AzureError) or isinstance(error, _PERMANENT_IN_SERVICE_BUS):
+        return False
+    status = _status_of(error)
+    said_no = 400 <= status < 500 and status not in (_TIMED_OUT, _THROTTLED)
+    return not (said_no or _lacks_a_role(error) or _cannot_sign_in(error))
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same call may work later: new roles and federations take minutes to apply."""
+    return is_outage(error) or _lacks_a_role(error) or _cannot_sign_in(error)
 
 
 @contextmanager
@@ -22,15 +46,30 @@ def explained(action: str) -> Iterator[None]:
 
 
 def explain(error: AzureError) -> str:
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-    inner = error.inner_exception
-    if isinstance(error, ServiceBusAuthenticationError | ServiceBusAuthorizationError) or (
-        isinstance(error, HttpResponseError) and error.status_code == 403
-    ):
+    cause = first_line(error).rstrip(".")
+    if _lacks_a_role(error):
         return (
             f"access was refused ({cause}). The stack's `operators` setting says who has access, "
             "and a new role takes up to ten minutes to apply."
         )
-    if isinstance(error, ClientAuthenticationError) or isinstance(inner, ClientAuthenticationError):
+    if _cannot_sign_in(error):
         return f"sign-in failed ({cause}). Run `az login`, or check the AZURE_* variables."
     return f"{cause}. Check that the stack is deployed and can be reached."
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def _lacks_a_role(error: BaseException) -> bool:
+    refusals = (ServiceBusAuthenticationError, ServiceBusAuthorizationError)
+    return isinstance(error, refusals) or _status_of(error) == 403
+
+
+def _cannot_sign_in(error: BaseException) -> bool:
+    causes = (error, getattr(error, "inner_exception", None))
+    return any(isinstance(cause, ClientAuthenticationError) for cause in causes)
+
+
+def _status_of(error: BaseException) -> int:
+    return (error.status_code or 0) if isinstance(error, HttpResponseError) else 0

@@ -19,7 +19,7 @@ _MAX_PAGES = 20
 
 
 def hourly(connection: Connection, pool: str, vm_size: str, *, spot: bool) -> float | None:
-    """US dollars, or None if it is not known."""
+    """Return a node's price in US dollars an hour, or None if it is not known."""
     offer = connection.pools.get(pool)
     if offer and offer.vm_size == vm_size:
         own = offer.price_per_hour if offer.spot == spot else None

@@ -13,6 +13,8 @@ COMPUTE_API = "2024-11-01"
 
 
 class ResourceManager:
+    """A signed-in client of Resource Manager's REST API."""
+
     def __init__(self, url: str, credential: TokenCredential) -> None:
         self._url = url
         self._client: PipelineClient[HttpRequest, HttpResponse] = PipelineClient(

@@ -1,34 +1,67 @@
-"""Riding out an outage, or a role that has not taken effect yet."""
+"""Repeating one call to Azure through an outage, or until a new role has taken effect."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
-from azure.core.exceptions import AzureError
+import tenacity
 
-from spotwake.azure.timeouts import GaveUpError
+from spotwake.azure.errors import first_line, is_transient
+from spotwake.azure.timeouts import NoAnswerError
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-# Azure can take ten minutes to apply a new role.
-_PATIENCE_SECONDS = 600
-_LONGEST_PAUSE_SECONDS = 15
+# Short, since a longer pause could use up an eviction notice.
+_LONGEST_PAUSE_SECONDS = 5
 
 
-def persist(action: str, call: Callable[[], Result]) -> Result:
-    """Repeat `call` while Azure fails it, for ten minutes at most."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    pause = 1
-    while True:
-        try:
-            return call()
-        except AzureError as error:
+@dataclass(frozen=True)
+class Retry:
+    """How long a failing call is repeated, and for which errors. Others are raised at once.
+
+    Give it one request at a time, and never a whole transfer: the time counts for each call.
+    """
+
+    seconds: float = 600
+    """Azure can take ten minutes to apply a new role."""
+    when: Callable[[BaseException], bool] = is_transient
+    check: Callable[[], None] = lambda: None
+    """Called during each pause. It ends the retrying by raising."""
+
+    def __call__(self, action: str, call: Callable[[], Result]) -> Result:
+        logged = set()
+
+        def log_a_new_cause(state: tenacity.RetryCallState) -> None:
+            error = state.outcome.exception() if state.outcome else None
+            if error and first_line(error) not in logged:
+                logged.add(first_line(error))
+                # Without any URL's query, which can be a signature.
+                cause = re.sub(r"\?\S+", "", " ".join(str(error).split()))
+                log.warning("Cannot %s, and will try again: %s", action, cause)
+
+        retrying = tenacity.Retrying(
             # A call that hangs still holds its connection, so it cannot be repeated.
-            if isinstance(error, GaveUpError) or time.monotonic() + pause > deadline:
-                raise
-            log.warning("Cannot %s, and will try again: %s", action, error)
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            retry=tenacity.retry_if_exception(self.when)
+            & tenacity.retry_if_not_exception_type(NoAnswerError),
+            stop=tenacity.stop_after_delay(self.seconds),
+            wait=tenacity.wait_exponential(max=_LONGEST_PAUSE_SECONDS),
+            sleep=self._pause,
+            before_sleep=log_a_new_cause,
+            reraise=True,
+        )
+        return retrying(call)
+
+    def _pause(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self.check()
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 0.2))
+            self.check()
+
+
+NO_RETRY = Retry(seconds=0)

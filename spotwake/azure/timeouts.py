@@ -11,12 +11,12 @@ from azure.core.exceptions import AzureError
 Result = TypeVar("Result")
 
 
-class GaveUpError(AzureError):
-    pass
+class NoAnswerError(AzureError):
+    """The caller stopped waiting. The call itself may still be running."""
 
 
-def unless(give_up: Callable[[], object], call: Callable[[], Result]) -> Result:
-    """The call's result. If `give_up` turns true first, the call is left running behind."""
+def call_unless(give_up: Callable[[], object], call: Callable[[], Result]) -> Result:
+    """Return the call's result. If `give_up` turns true first, the call is left running."""
     result: Future[Result] = Future()
 
     def run() -> None:
@@ -30,10 +30,10 @@ def unless(give_up: Callable[[], object], call: Callable[[], Result]) -> Result:
     while thread.is_alive():
         thread.join(0.2)
         if not result.done() and give_up():
-            raise GaveUpError("No answer came in time")
+            raise NoAnswerError("No answer came in time")
     return result.result()
 
 
-def within(seconds: float, call: Callable[[], Result]) -> Result:
+def call_with_timeout(seconds: float, call: Callable[[], Result]) -> Result:
     deadline = time.monotonic() + seconds
-    return unless(lambda: time.monotonic() > deadline, call)
+    return call_unless(lambda: time.monotonic() > deadline, call)

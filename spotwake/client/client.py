@@ -1,34 +1,43 @@
-"""Submitting and following runs from Python."""
+"""`Client`, through which Python programs and the `spotwake` command use a platform."""
 
 import builtins
+import logging
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from azure.core.credentials import TokenCredential
+from azure.core.exceptions import AzureError
 
 from spotwake.azure.credentials import sign_in, signed_in_as
 from spotwake.azure.errors import explained
-from spotwake.client import phases, submission
+from spotwake.client import following, phases, submission
 from spotwake.client.phases import Phase
 from spotwake.client.report import Report, report
 from spotwake.cluster.state import ClusterState
 from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
 from spotwake.model.connection import Connection
+from spotwake.model.message import RunMessage
 from spotwake.model.request import Request
 from spotwake.model.run import Run, State
-from spotwake.storage import snapshots
-from spotwake.storage.logs import read_log
-from spotwake.storage.runs import Store, Summary, open_container
+from spotwake.model.summary import Summary
+from spotwake.parallel import in_parallel
+from spotwake.storage import indexes, snapshots
+from spotwake.storage.blobs import open_container
+from spotwake.storage.runs import Runs
 
 if TYPE_CHECKING:
     from spotwake.cluster.api import Cluster
 
-_POLL_SECONDS = 1
+log = logging.getLogger(__name__)
+
 _NO_ACCESS_SECONDS = 60
 
 
@@ -38,7 +47,8 @@ class Client:
     def __init__(self, connection: Connection, credential: TokenCredential | None = None) -> None:
         self.connection = connection
         self.credential = credential or sign_in()
-        self._store = Store(open_container(connection, self.credential))
+        self._blobs = open_container(connection.container_url, self.credential)
+        self._runs = Runs(self._blobs)
         self._no_access_until = 0.0
 
     def submit(self, request: Request, run_id: str | None = None) -> Run:
@@ -52,52 +62,42 @@ class Client:
         if not requests:
             return []
         plan = submission.plan(self.connection, requests)
-        return submission.submit(self.connection, self.credential, self._store, plan, run_id)
+        return submission.submit(self.connection, self.credential, self._runs, plan, run_id)
 
     def status(self, run_id: str) -> Run:
         with explained(f"read the run {run_id}"):
-            return self._store.read(run_id)
+            return self._runs.read(run_id)
 
     def phase(self, run: Run) -> Phase:
-        """What the run is doing. Without access to the cluster, all that the records tell."""
-        if not (phases.is_waiting(run) and run.request and run.request.queue):
-            return phases.recorded_phase(run)
-        with explained("read the queue's runs"):
-            unfinished = self._store.unfinished(run.request.queue)
-        return phases.waiting_phase(run, self.connection, unfinished, self._cluster_state())
+        """Say what the run is doing. Without access to the cluster, go by the records alone."""
+        clock = self._blobs.clock
+        at = clock.now()
+        phase = phases.recorded_phase(run, at)
+        if phases.is_waiting(run, at) and run.request and run.request.queue:
+            # The recorded phase is still true, and a view must not end for lack of the detail.
+            with suppress(AzureError):
+                unfinished = indexes.unfinished(self._blobs, run.request.queue)
+                cluster = self._cluster_state()
+                phase = phases.waiting_phase(run, phase, self.connection, unfinished, cluster)
+        return replace(phase, since=phase.since - clock.ahead_of_ours)
 
     def watch(self, run_id: str, timeout: float | None = None) -> Iterator[Run]:
-        """The run about once a second, until it has finished or `timeout` seconds have passed."""
-        started = time.monotonic()
-        while True:
-            run = self.status(run_id)
-            yield run
-            if run.finished or (timeout is not None and time.monotonic() - started >= timeout):
-                return
-            time.sleep(_POLL_SECONDS)
+        """Yield the run about once a second, until it has finished or `timeout` has passed."""
+        return following.watch(self._blobs, run_id, timeout)
 
     def wait(self, run_id: str, timeout: float | None = None) -> Run:
-        """The run once it has finished, or as it is when `timeout` seconds have passed."""
-        return next((run for run in self.watch(run_id, timeout) if run.finished), None) or (
-            self.status(run_id)
-        )
+        """Return the run once it has finished, or as last seen when `timeout` has passed."""
+        return deque(self.watch(run_id, timeout), maxlen=1).pop()
 
     def logs(self, run_id: str, follow: bool = False) -> Iterator[bytes]:
-        """The output of every attempt, in order; with `follow`, until the run has finished."""
-        number, offset = 1, 0
-        for run in self.watch(run_id, None if follow else 0):
-            for attempt in run.attempts[number - 1 :]:
-                if attempt.number > number:
-                    number, offset = attempt.number, 0
-                with explained(f"read the log of {run_id}"):
-                    for chunk in read_log(self._store, run_id, number, offset):
-                        offset += len(chunk)
-                        yield chunk
+        """Yield every attempt's output, in order; with `follow`, until the run has finished."""
+        return following.logs(self._blobs, run_id, follow)
 
     def cancel(self, run_id: str) -> Run:
-        """A queued run is cancelled at once, and a running one as soon as it has saved."""
+        """Cancel a queued run at once, and a running one as soon as it has saved."""
         with explained(f"cancel the run {run_id}"):
-            run = self._store.update(run_id, transitions.cancel)
+            clock = self._blobs.clock
+            run = self._runs.update(run_id, lambda run: transitions.cancel(run, clock.now()))
         if run.state in ("succeeded", "failed"):
             raise SpotwakeError(f"The run {run_id} has already {run.state}; nothing to cancel.")
         return run
@@ -110,10 +110,10 @@ class Client:
         if run.state not in ("failed", "cancelled"):
             state = "has succeeded" if run.finished else f"is {run.state}"
             raise SpotwakeError(f"The run {run_id} {state}. Retry a failed or cancelled one.")
-        run.round += 1
+        message, at = RunMessage(run=run.id, round=run.round + 1), self._blobs.clock.now()
         with explained(f"queue the run {run_id} again"):
-            submission.send(self.connection, self.credential, [run])
-            return self._store.update(run_id, lambda stored: transitions.reopen(stored, run.round))
+            submission.send(self.connection, self.credential, run.request.queue, [message])
+            return self._runs.update(run_id, lambda run: transitions.reopen(run, message.round, at))
 
     def fetch(self, run_id: str, folder: str | Path) -> builtins.list[Path]:
         """Download a run's outputs into `folder`."""
@@ -125,7 +125,8 @@ class Client:
             )
         try:
             with explained(f"fetch the outputs of {run_id}"):
-                return snapshots.download(self._store, run.outputs, Path(folder))
+                blobs = self._blobs.with_retry(submission.TRANSFER_RETRY)
+                return snapshots.download(blobs, run.outputs, Path(folder))
         except snapshots.DamagedSnapshotError as error:
             raise SpotwakeError(f"The stored outputs of {run_id} are damaged: {error}.") from None
         except OSError as error:
@@ -134,12 +135,14 @@ class Client:
             ) from None
 
     def report(self, run_id: str | None = None, *, since: datetime | None = None) -> Report:
-        """Time and cost of one run, or of all that were submitted since a moment."""
+        """Add up the time and cost of one run, or of all that were submitted since a moment."""
         if run_id is not None:
             return report([self.status(run_id)], self.connection)
         start = since and since.astimezone()
         ids = [each.id for each in self.list(limit=None) if not start or each.submitted >= start]
-        return report(snapshots.in_parallel(self.status, ids[::-1]), self.connection)
+        with explained("read the runs"):
+            runs = in_parallel(self._read_for_a_report, ids[::-1])
+        return report(list(filter(None, runs)), self.connection)
 
     def pause(self, queue: str | None = None) -> builtins.list[str]:
         """Start no more workers for this queue, or for any. Those that are running go on."""
@@ -149,12 +152,19 @@ class Client:
         return self._set_paused(queue, False)
 
     def evict(self, run_id: str, *, notice: bool = True) -> str:
-        """Have Azure evict the run's node, or delete it outright. Gives the node's name."""
+        """Have Azure evict the run's node, or delete it outright. Return its name."""
         run = self.status(run_id)
         if run.state != "running":
             raise SpotwakeError(f"The run {run_id} is {run.state}. Only a running one has a node.")
         self._cluster.evict(run.attempts[-1], notice=notice)
         return run.attempts[-1].node
+
+    def _read_for_a_report(self, run_id: str) -> Run | None:
+        try:
+            return self._runs.read(run_id)
+        except SpotwakeError:
+            log.warning("The report leaves out the run %r, whose record cannot be read.", run_id)
+            return None
 
     def _set_paused(self, queue: str | None, paused: bool) -> builtins.list[str]:
         names = list(self.connection.queues)
@@ -188,14 +198,14 @@ class Client:
         name: str | None = None,
         limit: int | None = 20,
     ) -> builtins.list[Summary]:
-        """Newest first. `owner` (or "me") and `name` match any part, in any case."""
+        """List runs, newest first. `owner` (or "me") and `name` match any part, in any case."""
         with explained("list the runs"):
             if limit and not (state or owner or name):
-                return self._store.newest(limit)
+                return indexes.newest(self._blobs, limit)
             owner = signed_in_as(self.credential) if owner == "me" else owner
             found = [
                 each
-                for each in self._store.summaries()
+                for each in indexes.all_runs(self._blobs)
                 if state in (None, each.state) and _has(each.owner, owner) and _has(each.name, name)
             ]
         return found[:limit]

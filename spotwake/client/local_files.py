@@ -65,7 +65,10 @@ def _within(
 
 
 def _walk(folder: Path, rules: Rules | None, root: Path) -> Iterator[Path]:
-    """Without rules, every file. Links are followed, but for code only within the root."""
+    """Yield the files that the rules leave in, or without rules all of them.
+
+    Links are followed, but for code only within the root.
+    """
     if rules is not None:
         rules = [*rules, *_rules_in(folder)]
     for path in sorted(folder.iterdir()):
@@ -93,7 +96,8 @@ def _is_left_out(path: Path, rules: Rules) -> bool:
     if is_folder and ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
         return True
     for base, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(base).as_posix() + "/" * is_folder).include
+        name = path.relative_to(base).as_posix()
+        verdict = spec.check_file(f"{name}/" if is_folder else name).include
         if verdict is not None:
             return verdict
     return False
@@ -101,7 +105,9 @@ def _is_left_out(path: Path, rules: Rules) -> bool:
 
 def _rules_in(folder: Path) -> Rules:
     rules = []
-    for file in (folder / name for name in _IGNORE_FILES if (folder / name).is_file()):
+    for name in _IGNORE_FILES:
+        if not (file := folder / name).is_file():
+            continue
         data = file.read_bytes()
         lines = data.decode(json.detect_encoding(data), "replace").splitlines()
         try:
@@ -112,7 +118,7 @@ def _rules_in(folder: Path) -> Rules:
 
 
 def _inherited_rules(folder: Path) -> Rules:
-    """Those of the enclosing repository, unless they ignore the very folder that was named."""
+    """Return the enclosing repository's rules, unless they ignore the named folder itself."""
     above: Rules = []
     for parent in [folder, *folder.parents]:
         if parent != folder:

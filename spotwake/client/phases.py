@@ -23,6 +23,8 @@ _ACTIVITIES = {
 
 @dataclass(frozen=True)
 class Phase:
+    """What a run is doing or waiting for."""
+
     name: str
     """One of the names in docs/running.md, for programs."""
     text: str
@@ -33,13 +35,13 @@ class Phase:
         return max(0, (now() - self.since).total_seconds())
 
 
-def is_waiting(run: Run) -> bool:
+def is_waiting(run: Run, at: datetime) -> bool:
     """Whether the cluster, and not the record, knows what happens next."""
-    silent = run.state == "running" and now() - run.attempts[-1].heartbeat > _SILENCE
+    silent = run.state == "running" and at - run.attempts[-1].heartbeat > _SILENCE
     return run.state == "queued" or silent
 
 
-def recorded_phase(run: Run) -> Phase:
+def recorded_phase(run: Run, at: datetime) -> Phase:
     if run.finished:
         return Phase(run.state, run.state, run.changed)
     last = run.this_round[-1] if run.this_round else None
@@ -48,26 +50,32 @@ def recorded_phase(run: Run) -> Phase:
     if run.state == "queued":
         name = "retrying" if last.outcome == "failed" else "evicted"
         return Phase(name, (last.reason or name).splitlines()[0], run.changed)
-    if is_waiting(run):
+    if is_waiting(run, at):
         return Phase("evicted", f"no sign of life from {last.node}", last.heartbeat)
     activity, since = next(reversed(last.activities.items()), ("restoring", last.started))
     if activity == "restoring" and not run.checkpoints:
         return Phase("starting", f"starting the attempt on {last.node}", since)
-    return Phase(activity, ("cancelling: " * run.cancelling) + _ACTIVITIES[activity], since)
+    text = _ACTIVITIES[activity]
+    return Phase(activity, f"cancelling: {text}" if run.cancelling else text, since)
 
 
 def waiting_phase(
     run: Run,
+    recorded: Phase,
     connection: Connection,
     unfinished: Mapping[str, str | None],
     cluster: ClusterState | None,
 ) -> Phase:
-    """`unfinished` has the queue's runs, oldest first, each with the pod that trains it."""
+    """Add to the recorded phase what the queue and the cluster show of a waiting run.
+
+    `unfinished` has the queue's runs, oldest first, each with the pod that trains it.
+    """
     assert run.request and run.request.queue
-    queue, recorded = run.request.queue, recorded_phase(run)
+    queue = run.request.queue
     order = list(unfinished)
     ahead = order[: order.index(run.id)] if run.id in order else []
-    behind = Phase("queued", f"queued behind {len(ahead)} run{'s' * (len(ahead) > 1)}", run.changed)
+    count = "1 run" if len(ahead) == 1 else f"{len(ahead)} runs"
+    behind = Phase("queued", f"queued behind {count}", run.changed)
     phase = behind if ahead and run.state == "queued" else None
     if cluster and queue in connection.queues:
         # No pod belongs to a run until it takes a message, and messages go out in order.
@@ -93,10 +101,10 @@ def waiting_phase(
 def _no_pod_phase(run: Run, queue: str, cluster: ClusterState) -> Phase | None:
     if not objects.is_ready(cluster.scaled_jobs.get(queue, {})):
         return Phase("blocked", "KEDA is not ready; run `spotwake doctor`", run.changed)
-    newest = cluster.pods_of(queue)[-1:]
-    for pod in (each for each in newest if each["status"]["phase"] == "Failed"):
-        if events := cluster.worker_events(pod):
-            return Phase("blocked", events[-1]["message"].splitlines()[0], objects.seen(events[-1]))
+    pods = cluster.pods_of(queue)
+    failed = pods and pods[-1]["status"]["phase"] == "Failed"
+    if failed and (events := cluster.worker_events(pods[-1])):
+        return Phase("blocked", events[-1]["message"].splitlines()[0], objects.seen(events[-1]))
     return None
 
 
@@ -107,9 +115,11 @@ def _pod_phase(pod: Json, connection: Connection, queue: str, cluster: ClusterSt
     if failure := objects.pull_failure(pod):
         return Phase("blocked", f"the image cannot be pulled: {failure}", since)
     if pod["status"]["phase"] == "Pending":
-        for event in (each for each in cluster.events_of(pod) if each["reason"] == "Pulling"):
-            return Phase("pulling", f"pulling the image on {node}", objects.seen(event))
-    for event in cluster.worker_events(pod)[-1:]:
+        for event in cluster.events_of(pod):
+            if event["reason"] == "Pulling":
+                return Phase("pulling", f"pulling the image on {node}", objects.seen(event))
+    if events := cluster.worker_events(pod):
+        event = events[-1]
         if event["reason"] == "Installing":
             return Phase("installing", "installing the worker's libraries", objects.seen(event))
         return Phase("blocked", event["message"].splitlines()[0], objects.seen(event))
@@ -134,7 +144,7 @@ def _node_phase(
         then = f"trying {left[0]}" if left else "the autoscaler will try again"
         if any("quota" in cause.lower() for cause in causes.values()):
             return Phase("quota-exceeded", f"quota exceeded in {named}; {then}", since)
-        kind = "Spot " * all(connection.pools[pool].spot for pool in causes)
+        kind = "Spot " if all(connection.pools[pool].spot for pool in causes) else ""
         return Phase("no-capacity", f"no {kind}capacity in {named}; {then}", since)
     for name, node in ready.items():
         if fault := objects.gpu_fault(node):

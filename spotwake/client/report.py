@@ -15,6 +15,8 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 @dataclass(frozen=True)
 class Stretch:
+    """A part of a run's time that was spent on one thing."""
+
     kind: Kind
     start: datetime
     end: datetime
@@ -27,6 +29,8 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Report:
+    """The time and cost of some runs."""
+
     runs: list[Run]
     wall_seconds: float
     seconds: dict[Kind, float]
@@ -44,7 +48,7 @@ class Report:
 
 
 def timeline(run: Run) -> list[Stretch]:
-    """From submission to the end, without gap or overlap even where clocks disagree."""
+    """Split a run's time into stretches, with no gap or overlap even where clocks disagree."""
     stretches: list[Stretch] = []
 
     def extend(kind: Kind, end: datetime, attempt: Attempt | None = None) -> None:
@@ -91,7 +95,7 @@ def report(runs: Sequence[Run], connection: Connection) -> Report:
             own = _split(attempt, stretches)
             for kind, amount in own.items():
                 seconds[kind] += amount
-            needed = own["useful"] + own["starting"] * (attempt.number == 1)
+            needed = own["useful"] + (own["starting"] if attempt.number == 1 else 0)
             paid.append(_cost(connection, attempt, sum(own.values()), as_it_ran=True))
             on_demand.append(_cost(connection, attempt, needed, as_it_ran=False))
     return Report(list(runs), wall, seconds, _total(paid), _total(on_demand))
@@ -99,8 +103,9 @@ def report(runs: Sequence[Run], connection: Connection) -> Report:
 
 def _split(attempt: Attempt, stretches: list[Stretch]) -> dict[Kind, float]:
     own = dict.fromkeys(KINDS, 0.0)
-    for stretch in (each for each in stretches if each.attempt is attempt):
-        own[stretch.kind] += stretch.seconds
+    for stretch in stretches:
+        if stretch.attempt is attempt:
+            own[stretch.kind] += stretch.seconds
     stalled = min(attempt.stalled_seconds, own["useful"])
     own["useful"] -= stalled
     own["saving"] += stalled

@@ -20,7 +20,10 @@ MAX_SWEEP_RUNS = 2000
 def read_request(
     file: BinaryIO, name: str, folder: Path = Path(), changes: Sequence[str] = ()
 ) -> Request:
-    """Its paths are relative to `folder`. Each change is KEY=VALUE, such as env.LR=0.1."""
+    """Read a request whose paths are relative to `folder`.
+
+    Each change is KEY=VALUE, such as env.LR=0.1.
+    """
     what = f"The request in {name}" + (", with --set," if changes else "")
     data = file.read(MAX_REQUEST_BYTES + 1)
     if len(data) > MAX_REQUEST_BYTES:
@@ -104,6 +107,10 @@ def _unrepeated(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class _TextLoader(yaml.BaseLoader):
+    """Keeps every value as text, and bounds what aliases can make of a small file."""
+
+    _repeated_characters = 0
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         return _unrepeated(self.construct_pairs(node, deep))
 
@@ -113,9 +120,13 @@ class _TextLoader(yaml.BaseLoader):
         return node.value
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        # An alias of a collection can blow a small file up to gigabytes.
+        # Aliases can blow a small file up to gigabytes.
         alias = self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)
-        if alias and not isinstance(node, yaml.ScalarNode):
-            raise ValueError("an alias may stand only for a single value; write the list out")
+        if alias:
+            if not isinstance(node, yaml.ScalarNode):
+                raise ValueError("an alias may stand only for a single value; write the list out")
+            self._repeated_characters += len(node.value)
+            if self._repeated_characters > MAX_REQUEST_BYTES:
+                raise ValueError("its aliases make it larger than 1 MiB; move the bulk to a file")
         return node

@@ -8,28 +8,31 @@ from azure.core.credentials import TokenCredential
 
 from spotwake.azure import prices, service_bus
 from spotwake.azure.credentials import signed_in_as
-from spotwake.azure.errors import explained
-from spotwake.azure.timeouts import within
-from spotwake.client import uploads
+from spotwake.azure.errors import explained, is_outage
+from spotwake.azure.retry import Retry
+from spotwake.azure.timeouts import call_with_timeout
+from spotwake.client.uploads import LocalFiles, files_for, upload_files
 from spotwake.errors import SpotwakeError
 from spotwake.model.connection import Connection
 from spotwake.model.message import RunMessage
 from spotwake.model.request import Request, check_run_id
 from spotwake.model.run import Run, now
 from spotwake.model.validation import suggestion
-from spotwake.storage.runs import Store, UnknownRunError
-from spotwake.storage.snapshots import in_parallel
+from spotwake.parallel import in_parallel
+from spotwake.storage.runs import Runs
 
 _SEND_SECONDS = 60
 _BATCH = 50
+TRANSFER_RETRY = Retry(seconds=120, when=is_outage)
+"""For each piece that a user uploads or fetches."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What submitting would send. Making one sends nothing."""
+    """What submitting would send. Making a plan sends nothing."""
 
     requests: list[Request]
-    files: uploads.LocalFiles
+    files: LocalFiles
     prices: dict[str, float]
 
 
@@ -39,12 +42,13 @@ def plan(connection: Connection, requests: Sequence[Request]) -> Plan:
     if any(fields != shared[0] for fields in shared):
         raise SpotwakeError("The runs of a sweep may differ only in name, env and command.")
     name = choose_queue(connection, first.queue)
-    for secret in (each for each in first.secrets if each not in connection.secrets):
-        hint = suggestion(secret, connection.secrets)
-        raise SpotwakeError(f"secrets: the stack has no secret {secret}; {hint}")
+    for secret in first.secrets:
+        if secret not in connection.secrets:
+            hint = suggestion(secret, connection.secrets)
+            raise SpotwakeError(f"secrets: the stack has no secret {secret}; {hint}")
     return Plan(
         [request.model_copy(update={"queue": name}) for request in requests],
-        uploads.files_for(first),
+        files_for(first),
         _prices(connection, name) if first.max_cost else {},
     )
 
@@ -59,11 +63,7 @@ def choose_queue(connection: Connection, name: str | None) -> str:
 
 
 def submit(
-    connection: Connection,
-    credential: TokenCredential,
-    store: Store,
-    plan: Plan,
-    run_id: str | None,
+    connection: Connection, credential: TokenCredential, runs: Runs, plan: Plan, run_id: str | None
 ) -> list[Run]:
     count = len(plan.requests)
     base = f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}" if run_id is None else run_id
@@ -71,42 +71,51 @@ def submit(
     check_run_id(base)
     check_run_id(ids[-1])
     with explained("store the request"):
-        owner = signed_in_as(credential)
-        stored = uploads.upload(store, plan.requests[0], plan.files)
-        wanted = [
-            Run(id=each, request=request.model_copy(update=stored), owner=owner, prices=plan.prices)
-            for each, request in zip(ids, plan.requests, strict=True)
-        ]
-        accepted = in_parallel(store.accept, wanted)
-    for run in (a for a, w in zip(accepted, wanted, strict=True) if a.request != w.request):
-        raise SpotwakeError(f"The id {run.id} belongs to a different request. Choose another id.")
-
-    def is_new(run: Run) -> bool:
-        try:
-            return not store.read(run.id)
-        except UnknownRunError:
-            return True
-
-    runs = []
+        accepted = _accept(runs, plan, ids, signed_in_as(credential))
+    opened = []
     with explained(f"queue the run (to try again, submit with --id {base})"):
-        for batch in (accepted[at : at + _BATCH] for at in range(0, count, _BATCH)):
-            new = [
-                run for run, lacks in zip(batch, in_parallel(is_new, batch), strict=True) if lacks
-            ]
-            send(connection, credential, new)
-            runs += in_parallel(store.open, batch)
-    return runs
+        for start in range(0, count, _BATCH):
+            batch = ids[start : start + _BATCH]
+            were_sent = in_parallel(runs.has_record, batch)
+            unsent = [each for each, sent in zip(batch, were_sent, strict=True) if not sent]
+            messages = [RunMessage(run=each) for each in unsent]
+            send(connection, credential, plan.requests[0].queue, messages)
+            opened += in_parallel(runs.open, accepted[start : start + _BATCH])
+    return opened
 
 
-def send(connection: Connection, credential: TokenCredential, runs: Sequence[Run]) -> None:
-    """A message for each run, for the round that it is in. They share one queue."""
-
-    def send_all(name: str) -> None:
+def send(
+    connection: Connection,
+    credential: TokenCredential,
+    queue: str | None,
+    messages: Sequence[RunMessage],
+) -> None:
+    def send_all() -> None:
         with service_bus.open_bus(connection.service_bus, credential) as bus:
-            service_bus.send(bus, name, [RunMessage(run=run.id, round=run.round) for run in runs])
+            service_bus.send(bus, choose_queue(connection, queue), messages)
 
-    if runs and (request := runs[0].request):
-        within(_SEND_SECONDS, lambda: send_all(choose_queue(connection, request.queue)))
+    if messages:
+        call_with_timeout(_SEND_SECONDS, send_all)
+
+
+def _accept(runs: Runs, plan: Plan, ids: list[str], owner: str) -> list[Run]:
+    """Upload the plan's files, and reserve an id for each of its requests."""
+    # Fails quickly if storage is out of reach, and its reply tells the time by Azure's clock.
+    runs.has_record(ids[0])
+    stored = upload_files(runs.blobs.with_retry(TRANSFER_RETRY), plan.requests[0], plan.files)
+    wanted = []
+    for run_id, request in zip(ids, plan.requests, strict=True):
+        run = Run(id=run_id, request=request.model_copy(update=stored), prices=plan.prices)
+        run.owner, run.submitted = owner, runs.blobs.clock.now()
+        run.changed = run.submitted
+        wanted.append(run)
+    accepted = in_parallel(runs.accept, wanted)
+    for run, ours in zip(accepted, wanted, strict=True):
+        if run.request != ours.request or run.unknown_fields:
+            raise SpotwakeError(
+                f"The id {run.id} belongs to a different request. Choose another id."
+            )
+    return accepted
 
 
 def _prices(connection: Connection, name: str) -> dict[str, float]:

@@ -1,15 +1,14 @@
-"""A request's local code and inputs: stored once for each content, and then named by its hash."""
+"""The files that a request needs from this machine: finding them, and uploading them."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from spotwake.client import local_files
 from spotwake.errors import SpotwakeError
-from spotwake.model.request import STORED, Request, is_local
-from spotwake.storage import snapshots
-from spotwake.storage.runs import Store
+from spotwake.model.request import Request, is_local
+from spotwake.storage import uploads
+from spotwake.storage.blobs import Blobs
 
 
 @dataclass(frozen=True)
@@ -41,28 +40,14 @@ def files_for(request: Request) -> LocalFiles:
     return LocalFiles(code, requirements, inputs)
 
 
-def upload(store: Store, request: Request, files: LocalFiles) -> dict[str, object]:
-    """The request's fields as they are once its files are stored."""
+def upload_files(blobs: Blobs, request: Request, files: LocalFiles) -> dict[str, object]:
+    """Store the files, and return the request's fields that change because of it."""
     try:
-        inputs = {name: _upload(store, found) for name, found in files.inputs.items()}
+        inputs = {name: uploads.upload(blobs, found) for name, found in files.inputs.items()}
         return {
-            "code": _upload(store, files.code) if files.code else request.code,
+            "code": uploads.upload(blobs, files.code) if files.code else request.code,
             "requirements": files.requirements,
             "inputs": {**request.inputs, **inputs},
         }
     except OSError as error:
         raise SpotwakeError(f"Cannot read {error.filename}: {error.strerror}.") from None
-
-
-def _upload(store: Store, files: Mapping[str, Path]) -> str:
-    def place(name: str, data: bytes) -> str:
-        blob = store.container.get_blob_client(f"uploads/{name}")
-        if not blob.exists():
-            blob.upload_blob(data, overwrite=True)
-        return f"uploads/{name}"
-
-    manifest = snapshots.store_pieces(files, lambda sha256, data: place(f"pieces/{sha256}", data))
-    encoded = manifest.model_dump_json().encode()
-    sha256 = hashlib.sha256(encoded).hexdigest()
-    place(f"{sha256}/{snapshots.MANIFEST}", encoded)
-    return f"{STORED}{sha256}"

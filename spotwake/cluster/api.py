@@ -25,7 +25,7 @@ from spotwake.errors import SpotwakeError
 from spotwake.labels import PAUSED, POOL_LABEL
 from spotwake.model.connection import Connection
 from spotwake.model.run import Attempt
-from spotwake.storage.snapshots import in_parallel
+from spotwake.parallel import in_parallel
 
 _AKS_API = "2025-09-01"
 _SERVICE_BUS_API = "2024-01-01"
@@ -41,6 +41,8 @@ _RESOURCE_SLICES = [
 
 
 class Cluster:
+    """Reads the cluster, pauses queues and evicts nodes, with the caller's own rights."""
+
     def __init__(self, connection: Connection, credential: TokenCredential) -> None:
         self._connection = connection
         self._address = connection.cluster
@@ -100,7 +102,7 @@ class Cluster:
                 self._arm.call("DELETE", vm, COMPUTE_API, forceDeletion="true")
 
     def _power(self, node: Json) -> tuple[str, str]:
-        """Kubernetes shows a parked node and a dead one alike."""
+        """Ask Azure for a node's power state. Kubernetes shows parked and dead nodes alike."""
         name, vm = node["metadata"]["name"], vm_of(node)
         with explained(f"ask Azure about {name}"):
             try:
@@ -121,7 +123,7 @@ class Cluster:
 
     @cached_property
     def _kubernetes(self) -> lightkube.Client:
-        """Signed in through Azure, so that nobody's own kubeconfig is read or changed."""
+        """A client that signs in through Azure, and so leaves the user's kubeconfig alone."""
         with explained("get access to the cluster"):
             path = f"{self._address.id}/listClusterUserCredential"
             encoded = self._arm.call("POST", path, _AKS_API)["kubeconfigs"][0]["value"]

@@ -15,6 +15,8 @@ from spotwake.labels import PAUSED, POOL_LABEL, WORKER_EVENTS
 
 @dataclass(frozen=True)
 class ClusterState:
+    """The objects that explain why a run waits, all read at one moment."""
+
     pods: list[Json]
     events: list[Json]
     nodes: list[Json]
@@ -25,7 +27,7 @@ class ClusterState:
     autoscaler_status: str
 
     def pods_of(self, queue: str) -> list[Json]:
-        """Oldest first."""
+        """Return the queue's pods that are not being deleted, oldest first."""
         found = [
             pod
             for pod in self.pods
@@ -38,7 +40,7 @@ class ClusterState:
         return [node for node in self.nodes if node["metadata"]["labels"][POOL_LABEL] in pools]
 
     def events_of(self, item: Json) -> list[Json]:
-        """Oldest first."""
+        """Return an object's events, oldest first."""
         uid = item["metadata"]["uid"]
         return sorted((e for e in self.events if e["involvedObject"].get("uid") == uid), key=seen)
 

@@ -10,12 +10,16 @@ from spotwake.model import versions
 
 
 class ServiceBusAddress(BaseModel, frozen=True):
+    """How to reach the Service Bus namespace."""
+
     host: str
     custom_endpoint: str | None = None
     websockets: bool = False
 
 
 class ClusterAddress(BaseModel, frozen=True):
+    """How to find the cluster, and the stack's namespaces in it."""
+
     resource_manager: str
     id: str
     namespace: str
@@ -24,6 +28,8 @@ class ClusterAddress(BaseModel, frozen=True):
 
 
 class PoolOffer(BaseModel, frozen=True):
+    """A pool's hardware, and its prices if the stack states them."""
+
     vm_size: str
     spot: bool
     gpus: int
@@ -32,6 +38,8 @@ class PoolOffer(BaseModel, frozen=True):
 
 
 class QueueOffer(BaseModel, frozen=True):
+    """The pools that a queue's runs may go to, and the GPUs that each run gets."""
+
     pools: list[str]
     gpus: int
 

@@ -5,7 +5,7 @@ from pydantic import BaseModel, field_validator
 from spotwake.model.request import is_run_id
 
 
-class RunMessage(BaseModel, extra="forbid"):
+class RunMessage(BaseModel):
     """Points at a stored run, so that a request's size is not bound by the queue's limit."""
 
     format: int = 1

@@ -70,7 +70,7 @@ def _command(value: Any) -> Any:
 
 
 def as_seconds(text: str) -> float:
-    """It needs a unit, since 12 could be hours as well as seconds."""
+    """Read a duration. It needs a unit, since 12 could be hours as well as seconds."""
     text = text.strip().lower()
     if len(text) > 100 or not re.fullmatch(rf"({_DURATION_PART}\s*)+", text):
         raise ValueError("give a number and a unit, such as 90m, 1.5h or 2d")

@@ -1,10 +1,10 @@
-"""The run record: the one true account of a run."""
+"""A run: its request, its state and its attempts. `transitions` changes the state."""
 
 from datetime import UTC, datetime
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from spotwake.model.request import Request
 
@@ -33,6 +33,8 @@ class Snapshot(_Stored):
 
 
 class Machine(_Stored):
+    """The node that an attempt ran on, as far as its price depends on it."""
+
     pool: str
     vm_size: str
     spot: bool
@@ -41,6 +43,8 @@ class Machine(_Stored):
 
 
 class Attempt(_Stored):
+    """One worker's turn at a run."""
+
     number: int
     round: int = 0
     worker: str
@@ -72,6 +76,8 @@ class Attempt(_Stored):
 
 
 class Reading(_Stored):
+    """The loss at one step."""
+
     at: datetime
     attempt: int
     step: int
@@ -79,15 +85,21 @@ class Reading(_Stored):
 
 
 class Run(_Stored):
+    """One request, and all that has happened to it."""
+
     format: int = 1
     id: str
     request: Request | None
     """None if the message could not be read."""
+    unknown_fields: list[str] = []
+    """The fields of the stored request that this release does not understand."""
+    full_request: dict[str, Any] | None = None
+    """The request as it is stored, if it has such fields. `request` then has only the others."""
     owner: str | None = None
     state: State = "queued"
     reason: str | None = None
-    submitted: datetime = Field(default_factory=now)
-    changed: datetime = Field(default_factory=now)
+    submitted: AwareDatetime = Field(default_factory=now)
+    changed: AwareDatetime = Field(default_factory=now)
     """When the state last changed."""
     round: int = 0
     """How often `spotwake retry` has reopened the run. Retries and limits count within one."""

@@ -1,30 +1,157 @@
-"""Changes of a run's state."""
+"""Every change of a run's state. docs/architecture.md draws them.
 
-from datetime import timedelta
+Each function changes the run in place, inside a conditional write of its record, and so may be
+called again on its own result. `at` is the time by Azure's clock.
+"""
 
-from spotwake.model.run import Run, State, now
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
 
+from spotwake.model.record import NEEDS_A_NEWER_WORKER, REFUSAL_RETRIES
+from spotwake.model.run import Attempt, Outcome, Run, Snapshot, State
+
+KEPT_CHECKPOINTS = 2
+CANCELLED = "cancelled on request"
+
+_KEPT_WARNINGS = 20
 _DEAD_AFTER = timedelta(minutes=1)
 
 
-def become(run: Run, state: State, reason: str | None) -> None:
-    run.state, run.reason, run.changed = state, reason, now()
+@dataclass(frozen=True)
+class Ending:
+    """How an attempt ended."""
+
+    outcome: Outcome
+    reason: str | None = None
+    final: bool = False
+    """Another attempt would end the same way, so the run fails without one."""
 
 
-def reopen(run: Run, to_round: int) -> None:
-    """Done by `retry` or by the worker that gets its message, whichever comes first."""
-    if run.round < to_round and run.state in ("failed", "cancelled"):
-        run.round, run.cancelling = to_round, False
-        become(run, "queued", None)
+def begin_attempt(
+    run: Run, attempt: Attempt, lock_seconds: float, deaths: Mapping[int, str], at: datetime
+) -> None:
+    """Give the run to the attempt's worker, unless its message is not needed to finish the run.
+
+    `deaths` has the cause for earlier attempts whose pods are known to have died by themselves.
+    """
+    reopen(run, attempt.round, at)
+    last = run.attempts[-1] if run.attempts else None
+    if run.finished or attempt.message in run.spare_messages:
+        return
+    if last and last.worker == attempt.worker:
+        return
+    if last and last.outcome == "running":
+        # Being handed the same message proves that its last holder lost the lock. A second
+        # message proves nothing, and is a spare for as long as that worker shows signs of life.
+        alive = at - last.heartbeat < timedelta(seconds=lock_seconds)
+        if alive and last.message != attempt.message:
+            run.spare_messages.append(attempt.message)
+            return
+        if last.number not in deaths:
+            end_attempt(run, Ending("lost", "the worker stopped without notice"), at)
+    if last and last.number in deaths and last.round == run.round:
+        end_attempt(run, Ending("failed", deaths[last.number]), at)
+    if not run.finished:
+        place = {"number": len(run.attempts) + 1, "round": run.round}
+        run.attempts.append(attempt.model_copy(update=place))
+        _become(run, "running", None, at)
 
 
-def cancel(run: Run) -> None:
+def end_attempt(run: Run, ending: Ending, at: datetime) -> None:
+    """Close the newest attempt, and finish the run or queue it again."""
+    attempt = run.attempts[-1]
+    attempt.outcome, attempt.reason = ending.outcome, ending.reason and _storable(ending.reason)
+    attempt.ended, run.seconds_left = attempt.heartbeat, None
+    if ending.outcome == "succeeded":
+        _become(run, "succeeded", None, at)
+    elif run.cancelling:
+        _become(run, "cancelled", CANCELLED, at)
+    elif ending.final or _is_out_of_retries(run):
+        _become(run, "failed", attempt.reason, at)
+    else:
+        _become(run, "queued", attempt.reason, at)
+
+
+def cancel(run: Run, at: datetime) -> None:
+    """Cancel a queued run, or ask the worker of a running one to save and stop."""
     if run.state == "running":
         last = run.attempts[-1]
-        if now() - last.heartbeat < _DEAD_AFTER:
+        if at - last.heartbeat < _DEAD_AFTER:
             run.cancelling = True
             return
         # No worker may ever come to close it, and this one can write nothing if it comes back.
         last.outcome, last.ended = "lost", last.heartbeat
     if not run.finished:
-        become(run, "cancelled", "cancelled on request")
+        _become(run, "cancelled", CANCELLED, at)
+
+
+def reopen(run: Run, to_round: int, at: datetime) -> None:
+    """Queue a finished run again. `retry` does this, or the worker that gets its message first."""
+    if run.round < to_round and run.state in ("failed", "cancelled"):
+        run.round, run.cancelling = to_round, False
+        _become(run, "queued", None, at)
+
+
+def reject(run: Run, reason: str, at: datetime) -> None:
+    """Fail the run that stands for a message which is no request."""
+    _become(run, "failed", _storable(reason), at)
+
+
+def fail_unreadable(document: Any, message: int, reason: str) -> bool:
+    """Fail a record that cannot be parsed, if it waits for this message. Return whether it did.
+
+    This uses only fields that every format has.
+    """
+    match document:
+        case {"state": "queued"}:
+            pass
+        case {"state": "running", "attempts": [*_, {"message": held}]} if held == message:
+            pass
+        case _:
+            return False
+    document |= {"state": "failed", "reason": _storable(reason)}
+    return True
+
+
+def commit_checkpoint(run: Run, checkpoint: Snapshot) -> None:
+    """Make an uploaded checkpoint the newest, and drop the oldest."""
+    if checkpoint not in run.checkpoints:
+        run.checkpoints = [*run.checkpoints, checkpoint][-KEPT_CHECKPOINTS:]
+
+
+def discard_checkpoint(run: Run, checkpoint: Snapshot, warning: str) -> None:
+    """Stop counting a bad checkpoint, so that it cannot push out a good one."""
+    if checkpoint in run.checkpoints:
+        run.checkpoints.remove(checkpoint)
+        warn(run, warning)
+
+
+def warn(run: Run, warning: str) -> None:
+    if (warning := _storable(warning)) not in run.warnings:
+        run.warnings = [*run.warnings, warning][-_KEPT_WARNINGS:]
+
+
+def is_refusal(attempt: Attempt) -> bool:
+    """Whether the attempt's worker was too old for the request, and so trained nothing."""
+    return attempt.outcome == "failed" and NEEDS_A_NEWER_WORKER in (attempt.reason or "")
+
+
+def _is_out_of_retries(run: Run) -> bool:
+    """Only the run's own failures spend a retry. Refusals are counted apart."""
+    if not run.request:
+        return True
+    refusals = sum(map(is_refusal, run.this_round))
+    failures = sum(attempt.outcome == "failed" for attempt in run.this_round) - refusals
+    refused_too_often = refusals > REFUSAL_RETRIES and is_refusal(run.attempts[-1])
+    return failures > run.request.retries or refused_too_often
+
+
+def _become(run: Run, state: State, reason: str | None, at: datetime) -> None:
+    run.state, run.reason, run.changed = state, reason, at
+
+
+def _storable(text: str) -> str:
+    """Spell out what JSON cannot hold: the bytes of a file name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

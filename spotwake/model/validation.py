@@ -18,8 +18,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def mistake(key: str, value: object, remedy: str) -> str:
-    shown = json.dumps(value, default=str)
-    return f"{key} = {shown if len(shown) <= 80 else shown[:77] + '...'}: {remedy}"
+    return f"{key} = {shortened(json.dumps(value, default=str))}: {remedy}"
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def describe(error: ValidationError, model: type[BaseModel]) -> list[str]:

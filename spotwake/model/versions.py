@@ -1,31 +1,36 @@
 """Reading the versioned JSON documents that spotwake stores."""
 
 import json
-from typing import TypeVar
+import re
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from spotwake.errors import SpotwakeError
-from spotwake.model.validation import describe
+from spotwake.model.validation import describe, shortened
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
 def parse(model: type[Model], text: str | bytes, what: str) -> Model:
     """Read a document whose `format` field says which release can understand it."""
+    return validate(model, load(text, what), what)
+
+
+def load(text: str | bytes, what: str) -> Any:
     try:
-        document = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise SpotwakeError(f"{what} is not JSON: {error}") from None
-    return validate(model, document, what)
 
 
 def validate(model: type[Model], document: object, what: str) -> Model:
     known = model.model_fields["format"].default
-    found = document.get("format") if isinstance(document, dict) else None
-    if str(found).isdecimal() and int(str(found)) > known:
+    found = str(document.get("format")) if isinstance(document, dict) else ""
+    # As a float, since Python refuses to make an int of thousands of digits.
+    if re.fullmatch(r"\s*\+?\d+(\.\d*)?\s*", found) and float(found) > known:
         raise SpotwakeError(
-            f"{what} has format {found}, and this release reads up to format {known}. "
+            f"{what} has format {shortened(found)}, and this release reads up to format {known}. "
             "Upgrade spotwake."
         )
     try:

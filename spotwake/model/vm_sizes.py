@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class VmSize:
+    """The hardware of one VM size."""
+
     name: str
     vcpus: int
     memory_gib: int

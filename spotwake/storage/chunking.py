@@ -5,18 +5,16 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from spotwake.storage.runs import BLOCK_BYTES
+from spotwake.model.manifest import Span
+from spotwake.storage.blobs import BLOCK_BYTES
 
 # Anything smaller is packed together with its like, to save requests.
 _LARGE_BYTES = 512 * 1024
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 
-Span = tuple[int, int, int]
-"""A file's index, an offset in that file, and a length."""
-
 
 def cut(files: Sequence[tuple[Path, int]]) -> list[list[Span]]:
-    """Pieces of at most one block that cover each of these (path, size) exactly once."""
+    """Return pieces of at most one block that cover each of these (path, size) exactly once."""
     pieces: list[list[Span]] = []
     small: list[Span] = []
     for index, (path, size) in enumerate(files):
@@ -41,14 +39,18 @@ def _blocks(index: int, start: int, end: int) -> Iterator[Span]:
 
 
 def _large_regions(path: Path, size: int) -> list[tuple[int, int]]:
-    """`torch.save` writes a zip with a member for each tensor, at offsets that can shift."""
+    """Find the start and length of each part of the file that gets pieces of its own.
+
+    `torch.save` writes a zip with a member for each tensor, at offsets that can shift.
+    """
     if size < _LARGE_BYTES:
         return []
     regions, end = [], 0
     try:
         with path.open("rb") as file:
             members = zipfile.ZipFile(file).infolist() if file.read(2) == b"PK" else []
-            for member in (each for each in members if each.compress_size >= _LARGE_BYTES):
+            large = [member for member in members if member.compress_size >= _LARGE_BYTES]
+            for member in large:
                 file.seek(member.header_offset)
                 _, name, extra = _ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))
                 start = member.header_offset + _ZIP_HEADER.size + name + extra

@@ -3,57 +3,52 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from spotwake.storage.runs import Store
+from spotwake.storage import paths
+from spotwake.storage.blobs import BLOCK_BYTES, Blobs
 
 # An append blob holds 50,000 blocks of up to 4 MiB, so a long run needs several blobs.
 _BLOCKS_PER_BLOB = 40_000
-_BLOCK_BYTES = 4 * 1024 * 1024
-
-
-def _prefix(run_id: str, attempt: int) -> str:
-    return f"logs/{run_id}/{attempt:06}/"
+_APPEND_BYTES = 4 * 1024 * 1024
 
 
 class LogWriter:
-    """Copies a growing local file to the store."""
+    """Copies a growing local file to Blob Storage."""
 
-    def __init__(self, store: Store, run_id: str, attempt: int, source: Path) -> None:
-        self._store = store
-        self._prefix = _prefix(run_id, attempt)
+    def __init__(self, run_id: str, attempt: int, source: Path) -> None:
+        self._run_id = run_id
+        self._attempt = attempt
         self._source = source
         self._start = 0  # where in the source the current blob begins
         self._blocks = 0
         self._sent: int | None = 0
 
-    def flush(self) -> None:
+    def flush(self, blobs: Blobs) -> None:
         """Send what is new. After a failure, the next call carries on without gap or repeat."""
         end = self._source.stat().st_size
         while True:
-            blob = self._store.container.get_blob_client(f"{self._prefix}{self._start:016}")
+            name = paths.log_part(self._run_id, self._attempt, self._start)
             if self._sent is None:
                 # The last append failed, but may have arrived all the same.
-                self._sent = self._start + blob.get_blob_properties().size
+                self._sent = self._start + blobs.describe(name).size
             if self._sent >= end:
                 return
             if self._blocks >= _BLOCKS_PER_BLOB:
                 self._start, self._blocks = self._sent, 0
                 continue
             if self._blocks == 0:
-                blob.create_append_blob()
+                blobs.create_for_appending(name)
             with self._source.open("rb") as source:
                 source.seek(self._sent)
-                block = source.read(_BLOCK_BYTES)
+                block = source.read(_APPEND_BYTES)
             position, self._sent = self._sent, None
             self._blocks += 1
-            blob.append_block(block, appendpos_condition=position - self._start)
-            self._sent = position + len(block)
+            if blobs.append(name, block, position - self._start):
+                self._sent = position + len(block)
 
 
-def read_log(store: Store, run_id: str, attempt: int, offset: int = 0) -> Iterator[bytes]:
-    """The attempt's log from byte `offset` on. Each blob is named for its first byte."""
-    prefix = _prefix(run_id, attempt)
-    for blob in store.container.list_blobs(name_starts_with=prefix):
-        skip = max(0, offset - int(blob.name.removeprefix(prefix)))
-        if skip < blob.size:
-            download = store.container.download_blob(blob.name, skip, blob.size - skip)
-            yield from download.chunks()
+def read_log(blobs: Blobs, run_id: str, attempt: int, offset: int = 0) -> Iterator[bytes]:
+    """Yield the attempt's log from byte `offset` on."""
+    for part in blobs.listing(paths.log(run_id, attempt)):
+        skip = max(0, offset - paths.first_byte_of(part.name))
+        for at in range(skip, part.size, BLOCK_BYTES):
+            yield blobs.read_range(part.name, at, min(BLOCK_BYTES, part.size - at))

@@ -1,17 +1,34 @@
-"""The part of a Blob container that the store uses, in memory."""
+"""The part of the Blob client that spotwake uses, in memory."""
 
 import itertools
+import threading
+from email.utils import formatdate
+from functools import partial
 from types import SimpleNamespace
 
-from azure.core.exceptions import ResourceExistsError, ResourceModifiedError, ResourceNotFoundError
+from azure.core.exceptions import (
+    HttpResponseError,
+    ResourceExistsError,
+    ResourceModifiedError,
+    ResourceNotFoundError,
+)
 
 from spotwake import Request, Run
-from spotwake.model.run import Attempt
-from spotwake.storage.runs import Store
-from spotwake_trainer.worker.attempt.claim import claim
+from spotwake.model.run import Attempt, now
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.runs import Runs
+from spotwake_trainer.worker.claim import claim
+
+
+def http_error(status, code="", kind=HttpResponseError):
+    error = kind(f"{status} {code}")
+    error.status_code, error.error_code = status, code
+    return error
 
 
 class MemoryContainer:
+    """Holds the blobs. `Wire` is the way to it."""
+
     def __init__(self):
         self.blobs = {}
         self.bytes_uploaded = 0
@@ -19,36 +36,91 @@ class MemoryContainer:
 
     def upload_blob(self, name, data, overwrite=False, metadata=None, etag=None, **_):
         if name in self.blobs and not overwrite:
-            raise ResourceExistsError(name)
-        if etag and self._find(name).etag != etag:
-            raise ResourceModifiedError(name)
+            raise http_error(409, "BlobAlreadyExists", ResourceExistsError)
+        self._require_unchanged(name, etag)
         self.bytes_uploaded += len(data)
         self.blobs[name] = SimpleNamespace(
-            name=name, data=bytes(data), metadata=metadata, etag=next(self._etags)
+            name=name,
+            data=bytes(data),
+            size=len(data),
+            metadata=metadata,
+            etag=f'"{next(self._etags)}"',
+            last_modified=now(),
         )
 
-    def download_blob(self, name):
-        blob = self._find(name)
-        return SimpleNamespace(readall=lambda: blob.data, properties=blob)
+    def download_blob(self, name, offset=0, length=None, etag=None, raw_response_hook=None, **_):
+        self._send_the_date(raw_response_hook)
+        self._require_unchanged(name, etag)
+        blob = self.get_blob_properties(name)
+        return SimpleNamespace(readall=lambda: blob.data[offset:][:length], properties=blob)
 
-    def delete_blob(self, name):
-        del self.blobs[self._find(name).name]
+    def exists(self, name, raw_response_hook=None):
+        self._send_the_date(raw_response_hook)
+        return name in self.blobs
 
-    def list_blob_names(self, name_starts_with, **_):
-        return sorted(name for name in list(self.blobs) if name.startswith(name_starts_with))
-
-    def _find(self, name):
+    def get_blob_properties(self, name):
         if name not in self.blobs:
-            error = ResourceNotFoundError(name)
-            error.error_code = "BlobNotFound"
-            raise error
+            raise http_error(404, "BlobNotFound", ResourceNotFoundError)
         return self.blobs[name]
 
+    def create_append_blob(self, name):
+        self.upload_blob(name, b"", overwrite=True)
 
-def store_with_a_run(**request):
-    store = Store(MemoryContainer())
-    store.open(Run(id="run", request=Request(command="train", queue="queue", **request)))
-    return store
+    def append_block(self, name, data, appendpos_condition):
+        blob = self.get_blob_properties(name)
+        if blob.size != appendpos_condition:
+            raise http_error(412, "AppendPositionConditionNotMet")
+        self.upload_blob(name, blob.data + data, overwrite=True)
+
+    def delete_blob(self, name):
+        del self.blobs[self.get_blob_properties(name).name]
+
+    def list_blob_names(self, name_starts_with, **_):
+        return sorted(name for name in self.blobs if name.startswith(name_starts_with))
+
+    def list_blobs(self, prefix, **_):
+        return [self.blobs[name] for name in self.list_blob_names(prefix or "")]
+
+    def _require_unchanged(self, name, etag):
+        if etag and self.get_blob_properties(name).etag != etag:
+            raise http_error(412, "ConditionNotMet", ResourceModifiedError)
+
+    def _send_the_date(self, hook):
+        if hook:
+            headers = {"Date": formatdate(usegmt=True)}
+            hook(SimpleNamespace(http_response=SimpleNamespace(headers=headers)))
+
+
+class Wire:
+    """A client of the container. `before` and `after` see each request, and may wait or raise."""
+
+    _one_at_a_time = threading.Lock()
+
+    def __init__(self, container=None):
+        self.container = container or MemoryContainer()
+        self.before = self.after = lambda call, name: None
+
+    def get_blob_client(self, name):
+        calls = ("exists", "get_blob_properties", "create_append_blob", "append_block")
+        return SimpleNamespace(**{call: partial(self._send, call, name) for call in calls})
+
+    def __getattr__(self, call):
+        return partial(self._send, call)
+
+    def _send(self, call, *arguments, **options):
+        name = arguments[0] if arguments else options["name_starts_with"]
+        self.before(call, name)
+        with self._one_at_a_time:
+            result = getattr(self.container, call)(*arguments, **options)
+        self.after(call, name)
+        return result
+
+
+def runs_with_one(wire=None, **request):
+    """Records that hold one queued run, whose id is "run"."""
+    runs = Runs(Blobs(wire or Wire()))
+    runs.open(Run(id="run", request=Request(**{"command": "train", "queue": "queue", **request})))
+    return runs
 
 
 def an_attempt(worker="worker", message=1, **fields):
@@ -56,5 +128,5 @@ def an_attempt(worker="worker", message=1, **fields):
     return Attempt(worker=worker, message=message, **(place | fields))
 
 
-def next_claim(store):
-    return claim(store, "run", an_attempt(f"worker-{len(store.read('run').attempts)}"), 60, {})
+def next_claim(runs):
+    return claim(runs, "run", an_attempt(f"worker-{len(runs.read('run').attempts)}"), 60, {})

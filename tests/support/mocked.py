@@ -13,7 +13,7 @@ import pulumi
 import yaml
 from pulumi.runtime import mocks, rpc
 
-from support.rig import ROOT
+from support import ROOT
 
 SUBSCRIPTION = "/subscriptions/11111111-2222-3333-4444-555555555555"
 DEPLOYER = "dddddddd-0000-0000-0000-000000000000"

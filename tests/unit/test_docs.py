@@ -6,7 +6,7 @@ import pytest
 
 from spotwake import Request
 from spotwake_sandbox.conditions import Conditions
-from support.rig import ROOT
+from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -12,7 +12,7 @@ PARTIAL_SUFFIX = ".spotwake-partial"
 
 
 def checkpoint_name(step: int) -> str:
-    """A file of this name appears by a rename, so it is whole as soon as it can be seen."""
+    """Name the helper's checkpoint. It appears by a rename, so it is whole once it can be seen."""
     return f"spotwake-step-{step}.pt"
 
 
@@ -23,7 +23,7 @@ def checkpoint_step(name: str) -> int | None:
 
 @dataclass(frozen=True)
 class Progress:
-    """From the helper to the worker."""
+    """How far training has got. The helper writes this for the worker."""
 
     first_step: int
     step: int
@@ -39,7 +39,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class SaveHints:
-    """From the worker to the helper, which chooses from it how often to save."""
+    """What the helper chooses its interval from. The worker writes this for it."""
 
     mean_life_seconds: float
     upload_seconds: float
@@ -55,7 +55,7 @@ def write_note(path: Path, note: Progress | SaveHints) -> None:
 
 
 def read_note(kind: type[Note], path: Path) -> Note | None:
-    """The two sides can be of different releases, so unknown fields are passed over."""
+    """Read a note, or return None. The other side may be of another release, with other fields."""
     try:
         found = json.loads(path.read_text())
         known = {field.name: found[field.name] for field in fields(kind) if field.name in found}

@@ -12,6 +12,8 @@ from spotwake_components.home import Home
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadIdentityArgs:
+    """The Kubernetes service account that the identity trusts, and its cluster."""
+
     home: Home
     cluster: Aks
     namespace: str
@@ -19,7 +21,7 @@ class WorkloadIdentityArgs:
 
 
 class WorkloadIdentity(pulumi.ComponentResource):
-    """It has a single federated credential, since Azure refuses two writes to one at once."""
+    """A managed identity with one federated credential: Azure refuses two writes to one at once."""
 
     def __init__(
         self, name: str, args: WorkloadIdentityArgs, opts: pulumi.ResourceOptions | None = None

@@ -8,6 +8,8 @@ from pulumi_azure_native import authorization
 
 
 class Role(Enum):
+    """The ids of the built-in roles that a stack grants."""
+
     SERVICE_BUS_DATA_OWNER = "090c5cfd-751d-490a-894a-3ce6f1109419"
     SERVICE_BUS_DATA_RECEIVER = "4f6d3b9b-027b-4f4c-9142-0e5a2a2247e0"
     SERVICE_BUS_DATA_SENDER = "69a216fc-b8fb-44d8-bc22-1f3c2cd27a39"
@@ -20,6 +22,8 @@ class Role(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Principal:
+    """A person, group or identity that can be given a role."""
+
     name: str
     """Part of the name of each of its role assignments."""
     id: pulumi.Input[str]

@@ -14,6 +14,8 @@ from spotwake_components.settings import ResourceReference
 
 
 class Aks(pulumi.ComponentResource, ABC):
+    """An AKS cluster, with the Kubernetes provider that reaches it."""
+
     name: str
     id: pulumi.Output[str]
     cluster_name: pulumi.Output[str]
@@ -75,7 +77,10 @@ class Aks(pulumi.ComponentResource, ABC):
 
 
 def _unattended(encoded: str) -> str:
-    """On an Entra cluster AKS hands out a device-code sign-in, which Pulumi cannot answer."""
+    """Make a kubeconfig sign in by the Azure CLI.
+
+    On an Entra cluster AKS hands out a device-code sign-in, which Pulumi cannot answer.
+    """
     kubeconfig = yaml.safe_load(base64.b64decode(encoded))
     for user in kubeconfig["users"]:
         if plugin := user["user"].get("exec"):

@@ -38,11 +38,15 @@ _NAMESPACE_RULES = [
 
 @dataclass(frozen=True, kw_only=True)
 class ExistingClusterArgs:
+    """Where the cluster is."""
+
     name: str
     resource_group: str
 
 
 class ExistingCluster(Aks):
+    """A cluster that the stack looks up, checks for what it needs, and never alters."""
+
     def __init__(
         self, name: str, args: ExistingClusterArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:
@@ -98,7 +102,10 @@ class ExistingCluster(Aks):
         return []
 
     def grant_operate(self, operator: Principal, **namespaces: pulumi.Input[str]) -> None:
-        """Azure roles on the cluster stay its owner's to give: they reach beyond this stack."""
+        """Grant rights in Kubernetes only.
+
+        Azure roles on the cluster reach beyond this stack, so they stay its owner's to give.
+        """
         if not self._found.aad_profile:
             return
         options = pulumi.ResourceOptions(parent=self, provider=self.provider)

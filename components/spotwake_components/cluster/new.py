@@ -17,6 +17,8 @@ from spotwake_components.settings import SystemPoolSettings
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterArgs:
+    """The system pool, and what the autoscaler's profile depends on."""
+
     home: Home
     max_gpu_nodes: int = 1
     """The sum of the GPU pools' `maxNodes`."""
@@ -26,6 +28,8 @@ class ClusterArgs:
 
 
 class Cluster(Aks):
+    """A cluster that the stack creates and owns."""
+
     def __init__(
         self, name: str, args: ClusterArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:

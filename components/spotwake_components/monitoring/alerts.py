@@ -10,11 +10,15 @@ from spotwake_components.queues.service_bus import ServiceBus
 
 @dataclass(frozen=True, kw_only=True)
 class DeadLetterAlertArgs:
+    """The namespace to watch, and whom to tell."""
+
     bus: ServiceBus
     emails: Sequence[str]
 
 
 class DeadLetterAlert(pulumi.ComponentResource):
+    """An alert on the count of dead letters, with its action group."""
+
     def __init__(
         self, name: str, args: DeadLetterAlertArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:

@@ -13,12 +13,16 @@ from spotwake_components.settings import STACK_TAG, BudgetSettings
 
 @dataclass(frozen=True, kw_only=True)
 class BudgetArgs:
+    """The amount, and whom to tell."""
+
     home: Home
     """Its tags must include `spotwake-stack`."""
     settings: BudgetSettings
 
 
 class Budget(pulumi.ComponentResource):
+    """A monthly budget over the resources that carry the stack's tag."""
+
     def __init__(
         self, name: str, args: BudgetArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:

@@ -16,7 +16,10 @@ _SOCKETS = "/var/lib/kubelet/device-plugins"
 def plugin_pod(
     pools: Mapping[str, PoolSettings], *, prepare_mig: bool, privileged: bool, real_gpus: bool
 ) -> core.PodSpecArgs:
-    """`pools` goes by AKS's names. The pod selects them all, and tolerates all their taints."""
+    """Return a pod that selects all the pools and tolerates all their taints.
+
+    The keys of `pools` are their names in AKS.
+    """
     mounts = {"device-plugins": _SOCKETS, **({"dev": "/dev"} if privileged else {})}
     host_paths = {**mounts, **({"host": "/"} if prepare_mig else {})}
     plugin = core.ContainerArgs(

@@ -35,6 +35,8 @@ _FIXED_AT_CREATION = [
 
 @dataclass(frozen=True, kw_only=True)
 class GpuPoolsArgs:
+    """The pools, and the order in which queues prefer them."""
+
     home: Home
     cluster: Aks
     namespace: str
@@ -59,6 +61,8 @@ class GpuPoolsArgs:
 
 
 class GpuPools(pulumi.ComponentResource):
+    """The stack's GPU pools, and the device plugin that runs on all of them."""
+
     def __init__(
         self, name: str, args: GpuPoolsArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:

@@ -42,7 +42,10 @@ def tolerations(pools: Iterable[PoolSettings]) -> list[core.TolerationArgs]:
 
 
 def affinity(names: Sequence[str], *, ranked: bool = False) -> core.AffinityArgs:
-    """Only these pools. Ranking picks among running nodes; it does not steer a scale-up."""
+    """Confine a pod to these pools.
+
+    Ranking picks among running nodes, and does not steer a scale-up.
+    """
 
     def among(pools: Sequence[str]) -> core.NodeSelectorTermArgs:
         match = core.NodeSelectorRequirementArgs(key=POOL_LABEL, operator="In", values=list(pools))

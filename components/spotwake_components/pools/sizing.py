@@ -9,6 +9,8 @@ from spotwake_components.settings import PoolSettings, QueueSettings
 
 @dataclass(frozen=True)
 class JobSize:
+    """The GPUs, CPU and memory that one run gets."""
+
     gpus: int
     millicores: int
     memory_mib: int
@@ -38,7 +40,10 @@ def job_size(queue: QueueSettings, pools: Sequence[PoolSettings]) -> JobSize:
 
 
 def usable_disk_mib(pool: PoolSettings) -> int:
-    """The kubelet evicts pods when 15% is left, and the system and the images take about 40 GB."""
+    """Return the disk that is left for runs.
+
+    The kubelet evicts pods when 15% is free, and the system and the images take about 40 GB.
+    """
     return max(pool.os_disk_size_gb * 85 // 100 - 40, 2) * 1024
 
 

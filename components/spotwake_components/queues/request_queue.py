@@ -14,12 +14,14 @@ _MAX_DELIVERIES = 2000
 
 @dataclass(frozen=True, kw_only=True)
 class RequestQueueArgs:
+    """The queue's namespace, and how long a worker's lock lasts."""
+
     bus: ServiceBus
     lock_seconds: int = 60
 
 
 class RequestQueue(pulumi.ComponentResource):
-    """`name` is also the queue's name in Service Bus."""
+    """A Service Bus queue. The component's name is also the queue's."""
 
     def __init__(
         self, name: str, args: RequestQueueArgs, opts: pulumi.ResourceOptions | None = None
@@ -50,6 +52,6 @@ class RequestQueue(pulumi.ComponentResource):
 
 
 def _duration(total_seconds: int) -> str:
-    """Spelled as Azure returns it. PT60S would differ from PT1M after every refresh."""
+    """Spell a duration as Azure returns it. PT60S would differ from PT1M after every refresh."""
     minutes, seconds = divmod(total_seconds, 60)
     return "PT" + (f"{minutes}M" if minutes else "") + (f"{seconds}S" if seconds else "")

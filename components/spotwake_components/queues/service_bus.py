@@ -12,11 +12,15 @@ from spotwake_components.targets import Target
 
 @dataclass(frozen=True, kw_only=True)
 class ServiceBusArgs:
+    """Where the namespace goes."""
+
     home: Home
     target: Target = field(default_factory=Target)
 
 
 class ServiceBus(pulumi.ComponentResource):
+    """A Service Bus namespace, and the addresses at which clients and KEDA reach it."""
+
     def __init__(
         self, name: str, args: ServiceBusArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:

@@ -64,7 +64,10 @@ def queue_mistakes(
     pools: Mapping[str, PoolSettings],
     unreadable: Iterable[str] = (),
 ) -> Iterator[str]:
-    """`unreadable` names pools that exist, but whose settings have mistakes of their own."""
+    """Check a queue against its pools.
+
+    `unreadable` names pools that exist, but whose settings have mistakes of their own.
+    """
     key = f"queues.{name}"
     known = [*pools, *unreadable]
     if len(set(queue.pools)) < len(queue.pools):

@@ -30,7 +30,7 @@ def _choose(value: object, choices: tuple[str, ...]) -> str:
 
 
 def one_of(*choices: str) -> BeforeValidator:
-    """Whatever its case and spacing."""
+    """Accept one of these words, whatever its case and spacing."""
     return BeforeValidator(lambda value: _choose(value, choices))
 
 

@@ -71,7 +71,7 @@ def _structured(text: str) -> Any:
 
 
 def _without_blanks(value: Any, depth: int = 0) -> Any:
-    """A key with nothing after it means the same as no key."""
+    """Drop keys with nothing after them, which mean the same as no key."""
     if not isinstance(value, dict):
         return value
     if depth == 1:  # here the keys are names, and a name alone is a mistake worth reporting
@@ -92,7 +92,7 @@ def _default_namespace(stack: str) -> str:
 
 
 def _stray_keys(config: Mapping[str, str]) -> Iterator[str]:
-    """Pulumi and the provider both accept a misspelled key in silence."""
+    """Find misspelled keys, which Pulumi and the provider both accept in silence."""
     arguments = inspect.signature(pulumi_azure_native.ProviderArgs).parameters
     known = [*map(to_camel, arguments), "version"]
     for key in section(config, "azure-native"):
@@ -109,7 +109,7 @@ def _stray_keys(config: Mapping[str, str]) -> Iterator[str]:
 
 
 def _secret_mistakes(given: dict[str, Any], is_secret: Callable[[str], bool]) -> Iterator[str]:
-    """Checked ahead of the models, whose messages would show the values."""
+    """Check the secrets ahead of the models, whose messages would show the values."""
     remedy = "set each with `pulumi config set --secret --path spotwake:secrets.NAME`"
     secrets = given.get("secrets", {})
     if not isinstance(secrets, dict) or not all(
@@ -142,7 +142,7 @@ def _entries(value: Any) -> dict[str, Any]:
 
 
 def _readable(model: type[Model], entries: Any) -> dict[str, Model]:
-    """Each entry without its faulty keys, so that one mistake does not hide the others."""
+    """Return each entry without its faulty keys, so that one mistake does not hide the others."""
     readable = {}
     for name, entry in _entries(entries).items():
         while isinstance(entry, dict):

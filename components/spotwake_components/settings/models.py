@@ -14,6 +14,8 @@ STACK_TAG = "spotwake-stack"
 
 
 class _Model(BaseModel):
+    """A group of settings, with keys as the stack file spells them."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -25,6 +27,8 @@ class _Model(BaseModel):
 
 
 class Hardware(_Model):
+    """What a VM size has, for a size that spotwake does not list."""
+
     vcpus: int = Field(ge=2)
     """Virtual CPUs."""
     memory_gib: int = Field(ge=8)
@@ -36,6 +40,8 @@ class Hardware(_Model):
 
 
 class PoolSettings(_Model):
+    """One pool of GPU nodes."""
+
     vm_size: field_types.VmSizeName
     """A listed size, or any other NVIDIA size together with `hardware`. Replaces the pool."""
     hardware: Hardware | None = None
@@ -83,6 +89,8 @@ class PoolSettings(_Model):
 
 
 class QueueSettings(_Model):
+    """One queue, and what each of its runs gets."""
+
     pools: Annotated[list[field_types.Text], OneOrMany] = Field(min_length=1)
     """The pools that may serve the queue, best first."""
     gpus: int = Field(default=1, ge=1)
@@ -102,6 +110,8 @@ class QueueSettings(_Model):
 
 
 class PersonSettings(_Model):
+    """A user, group or service principal in Entra ID."""
+
     id: field_types.Guid
     """The Entra object id."""
     principal_type: Annotated[str, one_of("User", "Group", "ServicePrincipal")]
@@ -109,6 +119,8 @@ class PersonSettings(_Model):
 
 
 class ResourceReference(_Model):
+    """An Azure resource that already exists."""
+
     name: field_types.Name
     """Its name."""
     resource_group: field_types.Name
@@ -116,6 +128,8 @@ class ResourceReference(_Model):
 
 
 class SystemPoolSettings(_Model):
+    """The nodes that run the cluster's own pods."""
+
     vm_size: field_types.VmSizeName = "Standard_D4s_v5"
     """AKS asks for at least 4 vCPUs, and no B-series size."""
     nodes: int = Field(default=2, ge=1, le=10)
@@ -123,6 +137,8 @@ class SystemPoolSettings(_Model):
 
 
 class BudgetSettings(_Model):
+    """A monthly budget, and whom to tell about it."""
+
     monthly: float = Field(gt=0)
     """In the billing currency. A budget only warns: it stops nothing."""
     emails: Annotated[list[field_types.Email], OneOrMany] = Field(min_length=1, max_length=50)
@@ -130,6 +146,8 @@ class BudgetSettings(_Model):
 
 
 class Settings(_Model):
+    """All of a stack's `spotwake:` settings."""
+
     target: Annotated[str, one_of("azure", "localstack", "sandbox")]
     """`azure`, `localstack` or `sandbox`."""
     location: field_types.Location

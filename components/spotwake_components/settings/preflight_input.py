@@ -23,7 +23,7 @@ def needs(listed: dict[str, dict[str, Any]]) -> dict[str, Any]:
     if not existing:
         system = settings.system_pool
         pools.append(_pool("system", system.vm_size, system.nodes + 1, False, []))
-    providers = _PROVIDERS + ["Insights"] * bool(settings.dead_letter_emails)
+    providers = [*_PROVIDERS, "Insights"] if settings.dead_letter_emails else _PROVIDERS
     return {
         "resource_manager": target_for(settings, provider).resource_manager,
         "subscription": provider.get("subscriptionId"),

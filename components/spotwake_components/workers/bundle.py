@@ -5,20 +5,22 @@ import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
-_PACKAGES = ("spotwake", "spotwake_trainer")
-_MAIN = "from spotwake_trainer.worker.main import main\n\nmain()\n"
+# Each package, and the folder of the bundle that it goes into. The root is on the command's path
+# too. tenacity travels along because an image with the other libraries need reach no package index.
+_PACKAGES = {"spotwake": "", "spotwake_trainer": "", "tenacity": "libraries/"}
+_MAIN = "from spotwake_trainer.worker.entry import start\n\nstart()\n"
 
 
 def worker_bundle() -> bytes:
-    """The same bytes for the same code on any machine, so that an idle `up` changes nothing."""
+    """Return the zip file. The same code gives the same bytes, so an idle `up` changes nothing."""
     files = {"__main__.py": _MAIN}
-    for package in _PACKAGES:
+    for package, place in _PACKAGES.items():
         spec = find_spec(package)
         assert spec and spec.origin
         folder = Path(spec.origin).parent
         for path in folder.rglob("*"):
             if path.suffix in (".py", ".txt"):
-                files[path.relative_to(folder.parent).as_posix()] = path.read_text("utf-8")
+                files[place + path.relative_to(folder.parent).as_posix()] = path.read_text("utf-8")
     bundle = io.BytesIO()
     # Stored, since compressed bytes differ between builds of zlib.
     with zipfile.ZipFile(bundle, "w", zipfile.ZIP_STORED) as archive:

@@ -20,10 +20,12 @@ _MOUNTS = {
     "bundle": "/opt/spotwake",
     "secrets": "/etc/spotwake/secrets",
     "kubernetes": "/etc/spotwake/kubernetes",
-    "scratch": "/scratch",
-    "tmp": "/tmp",
+    # One mount for /tmp, the home folder and the run's folders: no rename can cross two.
+    "scratch": "/tmp",
     "shm": "/dev/shm",
 }
+# Stored requests may name this path, as in HF_HOME=/scratch/hf.
+_SECOND_SCRATCH_MOUNT = ("scratch", "/scratch")
 
 
 def worker_pod(
@@ -35,7 +37,7 @@ def worker_pod(
     bundle_name: pulumi.Input[str],
     environment: Mapping[str, pulumi.Input[str]],
 ) -> core.PodTemplateSpecArgs:
-    """`pools` goes by AKS's names, best first."""
+    """Return the worker's pod. The keys of `pools` are their names in AKS, best first."""
     # By default a pod stays bound to a dead node for five minutes before its Job replaces it.
     leave_dead_nodes = [
         core.TolerationArgs(
@@ -81,7 +83,6 @@ def worker_pod(
                 ),
                 core.VolumeArgs(name="kubernetes", projected=_kubernetes_access()),
                 core.VolumeArgs(name="scratch", empty_dir=on_disk),
-                core.VolumeArgs(name="tmp", empty_dir=on_disk),
                 # The default 64 MB kills PyTorch's loader workers. It counts towards the limit.
                 core.VolumeArgs(
                     name="shm",
@@ -106,7 +107,7 @@ def _cores(millicores: int) -> str:
 
 
 def _kubernetes_access() -> core.ProjectedVolumeSourceArgs:
-    """Not at the usual path, where a training framework might find it and use it."""
+    """Mount the pod's token away from the usual path, where a framework might find and use it."""
     token = core.ServiceAccountTokenProjectionArgs(path="token", expiration_seconds=3600)
     return core.ProjectedVolumeSourceArgs(
         sources=[
@@ -143,12 +144,14 @@ def _container(
         pod_environment.MEMORY_MIB: str(size.memory_mib),
         pod_environment.SCRATCH: _MOUNTS["scratch"],
         pod_environment.SECRETS_DIR: _MOUNTS["secrets"],
+        pod_environment.SHARED_MEMORY_DIR: _MOUNTS["shm"],
         "HOME": _MOUNTS["scratch"],
-        "TMPDIR": _MOUNTS["tmp"],
+        "TMPDIR": _MOUNTS["scratch"],
         # PyTorch asks for the user's name, and the image may have no account with this id.
         "USER": "spotwake",
-        # Otherwise it follows the node, and CPU results differ between thread counts.
-        "OMP_NUM_THREADS": str(max(1, size.millicores // 1000)),
+        # A share for each GPU, since there is usually a rank for each. If it were not set, it would
+        # follow the node, and CPU results differ between thread counts.
+        "OMP_NUM_THREADS": str(max(1, size.millicores // 1000 // size.gpus)),
     }
     limits = {"nvidia.com/gpu": str(size.gpus), "memory": _bytes(size.memory_mib)}
     return core.ContainerArgs(
@@ -167,6 +170,6 @@ def _container(
         termination_message_policy="FallbackToLogsOnError",
         volume_mounts=[
             core.VolumeMountArgs(name=name, mount_path=path, read_only=name in _READ_ONLY or None)
-            for name, path in _MOUNTS.items()
+            for name, path in [*_MOUNTS.items(), _SECOND_SCRATCH_MOUNT]
         ],
     )

@@ -36,7 +36,7 @@ def grant_worker_rights(
     namespace: pulumi.Resource,
     options: pulumi.ResourceOptions,
 ) -> None:
-    """To see how an earlier pod ended, report trouble, and taint a node that has a bad GPU."""
+    """Let a worker see how an earlier pod ended, report trouble, and taint its own node."""
     subjects = [rbac.SubjectArgs(kind="ServiceAccount", name=account, namespace=namespace_name)]
     inside = meta.ObjectMetaArgs(name=account, namespace=namespace_name)
     shared_name = f"{namespace_name}-{account}"

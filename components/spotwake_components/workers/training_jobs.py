@@ -19,6 +19,8 @@ from spotwake_components.workers.workspace import TRIGGER_AUTHENTICATION, Worksp
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingJobsArgs:
+    """The queue to watch, and all that its workers use."""
+
     settings: QueueSettings
     queue: RequestQueue
     pools: GpuPools
@@ -28,7 +30,10 @@ class TrainingJobsArgs:
 
 
 class TrainingJobs(pulumi.ComponentResource):
-    """Its `depends_on` should name the grants that KEDA and the worker need."""
+    """A queue's ScaledJob.
+
+    Its `depends_on` should name the grants that KEDA and the worker need.
+    """
 
     def __init__(
         self, name: str, args: TrainingJobsArgs, opts: pulumi.ResourceOptions | None = None

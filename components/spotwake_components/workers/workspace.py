@@ -26,6 +26,8 @@ BUNDLE_FILE = "worker.zip"
 
 @dataclass(frozen=True, kw_only=True)
 class WorkspaceArgs:
+    """The namespace's name and cluster, and the secrets that runs may ask for."""
+
     home: Home
     cluster: Aks
     namespace: str
@@ -38,10 +40,10 @@ class WorkspaceArgs:
 
 
 class Workspace(pulumi.ComponentResource):
-    """`worker` and `scaler` are the two identities to grant roles to.
+    """The workers' namespace, with the identities `worker` and `scaler` to grant roles to.
 
-    Its `depends_on` should name the pools. KEDA's definitions may lag behind a new cluster, and
-    the minutes that a pool takes give them time.
+    Its `depends_on` should name the pools. KEDA's definitions may lag behind a new cluster, and the
+    minutes that a pool takes give them time.
     """
 
     def __init__(

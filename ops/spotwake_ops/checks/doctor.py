@@ -11,7 +11,8 @@ from spotwake.cluster.api import Cluster
 from spotwake.cluster.objects import Json
 from spotwake.cluster.state import ClusterState
 from spotwake.model.run import now
-from spotwake.storage.runs import Store, open_container
+from spotwake.storage import indexes
+from spotwake.storage.blobs import open_container
 from spotwake_ops.checks.findings import Finding
 from spotwake_ops.checks.node_doctor import examine_node
 
@@ -36,10 +37,10 @@ def examine(client: Client) -> Iterator[Finding]:
     connection = client.connection
     remote = Cluster(connection, client.credential)
     cluster = remote.read_state()
-    store = Store(open_container(connection, client.credential))
+    blobs = open_container(connection.container_url, client.credential)
     for queue in connection.queues:
         with explained("read the queue's runs"):
-            training = set(store.unfinished(queue).values())
+            training = set(indexes.unfinished(blobs, queue).values())
         yield _keda(queue, cluster)
         pods = cluster.pods_of(queue)
         for pod in pods:
@@ -114,6 +115,9 @@ def _worker(pod: Json, cluster: ClusterState) -> Iterator[Finding]:
         if warnings[-1]["reason"] == "InstallFailed":
             remedy = "Open egress to a package index, or build the image from trainer/Dockerfile."
             yield Finding("problem", "worker-cannot-install", name, said, remedy)
+        elif warnings[-1]["reason"] == "PythonTooOld":
+            remedy = "Set the queue's `image` to one whose `python3` is 3.11 or later."
+            yield Finding("problem", "python-too-old", name, said, remedy)
         else:
             logs = f"See `kubectl logs {name} --namespace {pod['metadata']['namespace']}`."
             yield _access_fault(name, said) or Finding("note", "worker-warning", name, said, logs)

@@ -18,6 +18,8 @@ _WORKLOAD = ["python3", "-m", "spotwake_trainer.workloads.language_model"]
 
 @dataclass(frozen=True)
 class DrillResult:
+    """What a drill found, as `--json` prints it."""
+
     identical: bool
     steps_redone: int
     nodes: list[str]
@@ -29,6 +31,8 @@ class DrillResult:
 
 @dataclass(frozen=True)
 class Drill:
+    """Runs the built-in workload twice, once with an eviction, and compares the two."""
+
     client: Client
     evict: Callable[[Attempt], None]
     say: Callable[[str], None]
@@ -75,7 +79,7 @@ class Drill:
         return run, interrupted
 
     def _follow(self, request: Request, label: str) -> Iterator[Run]:
-        """Ends only with a run that has succeeded."""
+        """Submit the request, and yield the run as it goes on. Raise unless it succeeds."""
         run_id = self.client.submit(request).id
         self.say(f"Submitted the {label}, {run_id}")
         shown = None
@@ -96,7 +100,7 @@ class Drill:
 
 
 def check_recovery(run: Run, interrupted: Attempt) -> int:
-    """The step at which training went on, if the run really moved in mid-training."""
+    """Return the step at which training went on. Raise unless the run moved in mid-training."""
     evicted, last = run.attempts[interrupted.number - 1], run.attempts[-1]
     if evicted.outcome not in ("evicted", "lost") or not _has_trained(last):
         raise SpotwakeError(

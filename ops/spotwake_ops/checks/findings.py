@@ -12,6 +12,8 @@ from spotwake_ops.output.views import printable
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that a check has seen, with the remedy if it is a problem."""
+
     level: Literal["ok", "note", "problem"]
     name: str
     """For programs; docs/troubleshooting.md lists them."""
@@ -21,7 +23,7 @@ class Finding:
 
 
 def show(findings: Iterable[Finding], as_json: bool) -> None:
-    """Exits 1 if any is a problem."""
+    """Print the findings, and exit 1 if any is a problem."""
     found = list(dict.fromkeys(findings))
     healthy = all(finding.level != "problem" for finding in found)
     if as_json:

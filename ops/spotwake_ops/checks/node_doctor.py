@@ -64,7 +64,10 @@ def examine_node(
 
 
 def _last_words(plugin: Json) -> str:
-    """A pod whose container keeps crashing still counts as Running."""
+    """Quote the plugin's last error.
+
+    A pod whose container keeps crashing still counts as Running.
+    """
     container = (plugin["status"].get("containerStatuses") or [{}])[0]
     said = container.get("lastState", {}).get("terminated", {}).get("message", "")
     return said and f"; it last ended with: {' '.join(said.split())[-300:]}"

@@ -97,7 +97,8 @@ def _size(pool: Json, sku: Json | None, region: str) -> Finding:
         return problem(f"not offered in zone {', '.join(missing)} of {region}", remedy)
     if pool["spot"] and _capabilities(sku).get("LowPriorityCapable") != "True":
         return problem("not allowed as Spot", "Choose another size, or set `priority: Regular`.")
-    return Finding("ok", "size", subject, f"offered in {region}" + ", also as Spot" * pool["spot"])
+    as_spot = ", also as Spot" if pool["spot"] else ""
+    return Finding("ok", "size", subject, f"offered in {region}{as_spot}")
 
 
 def _quota(name: str, vcpus: int, usage: Json, region: str) -> Finding:
@@ -117,7 +118,7 @@ def _capabilities(sku: Json) -> dict[str, str]:
 
 
 def _folded(name: str) -> str:
-    """Azure spells a family differently from one list to the next."""
+    """Normalise a quota family's name, which Azure spells differently from one list to the next."""
     return name.replace(" ", "").lower()
 
 

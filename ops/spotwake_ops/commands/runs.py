@@ -77,7 +77,7 @@ def wait(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Wait for a run. Exits 0 if it succeeded, 1 if it did not, and 3 if time ran out."""
+    """Wait for a run. Exits 0 if it succeeded, 1 if not, 3 on --timeout, 4 if out of reach."""
     from spotwake_ops.output import live
 
     client = open_client(stack, connection)
@@ -108,6 +108,9 @@ def list_runs(
         print_json([run.model_dump(mode="json") for run in runs])
     elif runs:
         print(views.table(runs))
+    for run in runs:
+        if run.problem:
+            say(views.printable(f"Warning: {run.problem}"))
     if not runs:
         say("No run matches." if state or owner or name else "There are no runs yet.")
     elif len(runs) == limit:

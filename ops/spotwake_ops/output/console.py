@@ -5,6 +5,7 @@ import sys
 
 FAILED = 1
 TIMED_OUT = 3
+UNREACHABLE = 4
 
 
 def say(message: str) -> None:

@@ -55,14 +55,17 @@ def as_text(report: Report) -> str:
         ("saved", _dollars(saved), f"{saved / on_demand:.0%}" if saved and on_demand else ""),
     ]
     heading = "Runs: {runs}, attempts: {attempts}, evictions: {evictions}".format(**as_json(report))
-    remedy = "\nTo know a price, set the pool's pricePerHour and onDemandPerHour." * (saved is None)
-    return f"{heading}\n{columns(rows)}{remedy}"
+    lines = [heading, columns(rows)]
+    if saved is None:
+        lines.append("To know a price, set the pool's pricePerHour and onDemandPerHour.")
+    return "\n".join(lines)
 
 
 def _dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"
-    return f"{'-' * (amount < 0)}${abs(amount):,.{4 if 0 < abs(amount) < 0.1 else 2}f}"
+    sign = "-" if amount < 0 else ""
+    return f"{sign}${abs(amount):,.{4 if 0 < abs(amount) < 0.1 else 2}f}"
 
 
 def plot(report: Report, file: Path) -> None:

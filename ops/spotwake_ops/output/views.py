@@ -8,13 +8,13 @@ from rich.cells import cell_len
 
 from spotwake.client.phases import Phase
 from spotwake.model.run import Run
-from spotwake.storage.runs import Summary
+from spotwake.model.summary import Summary
 
 _CONTROL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 
 
 def printable(text: str, also: str = "") -> str:
-    """Users' text with its control characters shown, so that it cannot drive the terminal."""
+    """Spell out the control characters in users' text, so that it cannot drive the terminal."""
     return re.sub(f"[{_CONTROL}{also}]", lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -78,7 +78,7 @@ def table(runs: Sequence[Summary]) -> str:
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
-    """Not rich's Table, which takes seconds for ten thousand rows."""
+    """Align the cells in columns. rich's Table takes seconds for ten thousand rows."""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(

@@ -62,6 +62,10 @@ def test_a_file_as_people_save_it_gives_the_same_request(saved):
         ("command: x\ninputs: {a: 'https://me:pw@localhost/x'}", "leave credentials out"),
         ("command: x\nformat: 2", "Upgrade spotwake"),
         ("a: &a [x, x]\nb: [*a, *a]", "an alias may stand only"),
+        (f"command: [&a {'x' * 80_000}{', *a' * 20_000}]", "aliases make it larger than 1 MiB"),
+        (f"command: x\nformat: {'9' * 5000}", "has format 999"),
+        (f'{{"command": "x", "format": {"9" * 5000}}}', "has format 999"),
+        (f"command: x\nretries: {'9' * 5000}", 'retries = "999'),
         ("[" * 5000, "cannot be read"),
         ("command: " + "x" * 2**20, "larger than 1 MiB"),
         (b"command: caf\xe9", "Save it as UTF-8"),
@@ -73,6 +77,7 @@ def test_a_faulty_file_is_refused_with_the_cause(text, said):
     with pytest.raises(SpotwakeError) as refusal:
         read(text)
     assert said in str(refusal.value)
+    assert len(str(refusal.value)) < 1000
 
 
 def test_set_overrides_a_field_or_one_entry_and_its_value_stays_text():

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support.rig import ROOT
+from support import ROOT
 
 NVIDIA_SMI = """
 read -r mode < "${STATE_DIR%/*}/mode"

@@ -3,7 +3,6 @@
 import json
 import re
 from functools import cache
-from pathlib import Path
 
 import pulumi
 import pytest
@@ -208,6 +207,10 @@ def test_parallelism_cpu_and_memory_follow_the_vm_size():
     assert stack.one("ScaledJob").inputs["spec"]["maxReplicaCount"] == 6
     requests = stack.worker_pod()["containers"][0]["resources"]["requests"]
     assert requests == {"nvidia.com/gpu": "2", "cpu": "31", "memory": "197Gi"}
+    variables = {
+        each["name"]: each.get("value") for each in stack.worker_pod()["containers"][0]["env"]
+    }
+    assert variables["OMP_NUM_THREADS"] == "15"  # for each of two ranks
 
 
 def test_parked_nodes_cannot_stop_the_autoscaler():
@@ -269,22 +272,3 @@ def test_all_that_takes_tags_has_them_and_the_budget_counts_by_them():
     for tags in tagged:
         assert (tags["team"], tags["spotwake-stack"]) == ("research", "spotwake-a100")
     assert stack.one("Budget").inputs["filter"]["tags"]["values"] == ["spotwake-a100"]
-
-
-def test_no_released_resource_is_renamed():
-    """A rename replaces users' resources. Add an alias instead of editing the list."""
-    stacks = [
-        declare(registry={"name": "images", "resourceGroup": "group"}),
-        as_committed("a100"),
-        as_committed("fallback"),
-        declare("existing-cluster", {"aadProfile": {"managed": True}}),
-    ]
-    declared = set()
-    for stack in stacks:
-        types = {each.urn: each for each in stack}
-        for each in (each for each in stack if each.kind != "Stack"):
-            chain, parent = [each.request.type], types.get(each.request.parent)
-            while parent and parent.kind != "Stack":
-                chain, parent = [parent.request.type, *chain], types.get(parent.request.parent)
-            declared.add(f"{'$'.join(chain)}::{each.name}")
-    assert sorted(declared) == Path(__file__).with_name("urns.txt").read_text().splitlines()

@@ -4,8 +4,8 @@ import pulumi
 import pytest
 
 from spotwake_components.settings.load import parse_settings
+from support import ROOT
 from support.mocked import SANDBOX, stack_config
-from support.rig import ROOT
 
 T4 = "Standard_NC4as_T4_v3"
 

@@ -10,7 +10,7 @@ import pytest
 
 from spotwake import Run, SpotwakeError
 from spotwake.model.run import now
-from spotwake.storage.runs import Summary
+from spotwake.model.summary import Summary
 from spotwake_ops.checks.drill import check_recovery
 from spotwake_ops.output import views
 from support.memory_blobs import an_attempt

@@ -1,127 +1,139 @@
-"""Storing a folder, and choosing when a checkpoint folder is whole."""
+"""Choosing when a checkpoint folder is whole, and what is kept of earlier ones."""
 
-import hashlib
 import random
 import subprocess
 import zipfile
 
 import pytest
+from azure.core.exceptions import ServiceResponseError
 
+from spotwake.azure.retry import NO_RETRY, Retry
 from spotwake.model.run import now
+from spotwake.model.transitions import Ending
 from spotwake.storage import snapshots
-from spotwake.storage.runs import BLOCK_BYTES
-from spotwake_trainer.worker.attempt.claim import Ending
-from spotwake_trainer.worker.checkpoints import publish as module
-from spotwake_trainer.worker.checkpoints.pruning import prune
-from spotwake_trainer.worker.checkpoints.publish import Checkpoints
-from support.memory_blobs import next_claim, store_with_a_run
-from support.rig import until
+from spotwake.storage.blobs import BLOCK_BYTES
+from spotwake.storage.pruning import prune
+from spotwake_trainer.worker.checkpoints import completeness
+from spotwake_trainer.worker.checkpoints.publish import Publisher
+from spotwake_trainer.worker.checkpoints.restore import restore
+from support.memory_blobs import Wire, next_claim, runs_with_one
+from support.waiting import until
 
 MIB = 1024**2
 
 
-def go_on():
-    pass
+class Attempt:
+    """The next attempt at the run, with its checkpoint folder restored."""
 
+    def __init__(self, runs, scratch):
+        self.claim = next_claim(runs)
+        self.folder = scratch / f"attempt-{self.claim.number}"
+        self.folder.mkdir()
+        restore(self.claim, self.folder, NO_RETRY)
+        self.saves = completeness.SaveDetector(self.folder)
+        self.saves.mark_published(completeness.listing(self.folder))
+        self.publisher = Publisher(self.claim, self.saves, scratch / "staging")
 
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    def publish(self, retry=NO_RETRY):
+        files = self.saves.whole_save()
+        return files and self.publisher.publish(files, retry)
+
+    @property
+    def files(self):
+        return {path.name: path.read_bytes() for path in self.folder.iterdir()}
 
 
 @pytest.fixture
-def store():
-    return store_with_a_run(retries=5)
+def wire():
+    return Wire()
 
 
 @pytest.fixture
-def attempt(store, tmp_path, monkeypatch):
-    """Begins the next attempt, and gives its claim, its restored folder and its publisher."""
-    monkeypatch.setattr(module, "QUIET_SECONDS", 0)
-
-    def begin():
-        claim = next_claim(store)
-        folder = tmp_path / f"attempt-{claim.number}"
-        folder.mkdir()
-        checkpoints = Checkpoints(claim, folder, tmp_path / "staging")
-        checkpoints.restore(go_on)
-        return claim, folder, checkpoints
-
-    return begin
+def attempt(wire, tmp_path, monkeypatch):
+    monkeypatch.setattr(completeness, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(completeness, "_PAUSE_PER_LOOK", 0)
+    runs = runs_with_one(wire, retries=5)
+    return lambda: Attempt(runs, tmp_path)
 
 
-def test_a_folder_comes_back_with_every_name_byte_and_mode(store, tmp_path):
-    source = tmp_path / "source"
-    (source / "a b/ü%2F?#").mkdir(parents=True)
-    (source / "a b/ü%2F?#/large").write_bytes(random.Random(0).randbytes(BLOCK_BYTES + 5))
-    (source / "empty").touch()
-    (source / "not a zip").write_bytes(b"PK" * MIB)
-    (source / "run.sh").touch(0o755)
-    files = {name: source / name for name in contents(source)}
-    snapshots.download(store, snapshots.upload(store, "x/", files), tmp_path / "copy")
-    assert contents(tmp_path / "copy") == contents(source)
-    assert (tmp_path / "copy/run.sh").stat().st_mode & 0o100
-
-
-@pytest.mark.parametrize("name", ["../outside", "a/../../outside", "{}/outside"])
-def test_a_manifest_cannot_write_outside_its_folder(store, tmp_path, name):
-    manifest = snapshots.Manifest(files=[{"path": name.format(tmp_path), "size": 0}], pieces=[])
-    encoded = manifest.model_dump_json().encode()
-    store.container.upload_blob("x/manifest.json", encoded)
-    stored = snapshots.Snapshot(
-        prefix="x/", manifest_sha256=hashlib.sha256(encoded).hexdigest(), size=0
-    )
-    with pytest.raises(snapshots.DamagedSnapshotError, match="outside its folder"):
-        snapshots.download(store, stored, tmp_path / "inside")
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_unchanged_tensors_are_not_sent_again_and_storage_stays_bounded(store, attempt):
-    claim, folder, checkpoints = attempt()
-    frozen, sent = random.Random(0).randbytes(4 * MIB), []
+def test_unchanged_tensors_are_not_sent_again_and_storage_stays_bounded(wire, attempt):
+    first, frozen, sent = attempt(), random.Random(0).randbytes(4 * MIB), []
     for number in range(6):
-        with zipfile.ZipFile(folder / "model.pt", "w") as archive:
+        with zipfile.ZipFile(first.folder / "model.pt", "w") as archive:
             archive.writestr("data.pkl", b"shifts what follows" * number)
             archive.writestr("frozen", frozen)
-        before = store.container.bytes_uploaded
-        assert checkpoints.publish_if_whole(go_on)
-        prune(claim)
-        sent.append((store.container.bytes_uploaded - before) // MIB)
+        before = wire.container.bytes_uploaded
+        assert first.publish()
+        first.publisher.prune_if_due()
+        sent.append((wire.container.bytes_uploaded - before) // MIB)
     assert sent == [4, 4, 0, 0, 0, 0]
-    assert sum(len(blob.data) for blob in store.container.blobs.values()) // MIB == 8
-    assert contents(attempt()[1]) == contents(folder)
+    assert sum(blob.size for blob in wire.container.blobs.values()) // MIB == 8
+    assert attempt().files == first.files
 
 
-def test_one_damaged_blob_cannot_spoil_both_checkpoints(store, attempt):
-    claim, folder, checkpoints = attempt()
-    (folder / "frozen").write_bytes(bytes(MIB))
+def test_one_damaged_blob_cannot_spoil_both_checkpoints(attempt):
+    first = attempt()
+    (first.folder / "frozen").write_bytes(bytes(MIB))
     for number in range(1, 5):
-        (folder / "step").write_text("x" * number)
-        checkpoints.publish_if_whole(go_on)
-    frozen = snapshots.read_manifest(store, claim.run.checkpoints[-1]).pieces[0]
-    store.container.delete_blob(frozen.blob)
-    claim, restored, _ = attempt()
-    assert (restored / "step").read_text() == "xxx"
-    assert "damaged" in claim.run.warnings[0]
+        (first.folder / "step").write_text("x" * number)
+        first.publish()
+    blobs = first.claim.blobs
+    blobs.delete(snapshots.read_manifest(blobs, first.claim.run.checkpoints[-1]).pieces[0].blob)
+    second = attempt()
+    assert second.files["step"] == b"xxx"
+    assert "damaged" in second.claim.run.warnings[0]
+
+
+def test_pruning_spares_a_checkpoint_whose_commit_was_not_confirmed(wire, attempt):
+    def lose_the_reply(call, name):
+        if (call, name) == ("upload_blob", "records/run.json"):
+            wire.after = lambda *_: None
+            raise ServiceResponseError("lost")
+
+    first = attempt()
+    (first.folder / "model").write_text("old")
+    first.publish()
+    (first.folder / "model").write_text("newest")
+    wire.after = lose_the_reply
+    with pytest.raises(ServiceResponseError):
+        first.publish()
+    first.publisher.prune_if_due()
+    second = attempt()
+    assert (second.files, second.claim.run.warnings) == ({"model": b"newest"}, [])
+
+
+def test_a_replaced_worker_that_prunes_late_spares_the_pieces_that_its_successor_reuses(attempt):
+    def save_twice(attempt):
+        (attempt.folder / "frozen").write_bytes(bytes(MIB))
+        for _ in range(2):
+            with (attempt.folder / "step").open("a") as step:
+                step.write("x")
+            attempt.publish()
+            attempt.publisher.prune_if_due()
+
+    save_twice(first := attempt())
+    save_twice(second := attempt())
+    prune(first.claim.blobs, first.claim.run, first.claim.number)
+    assert attempt().files == second.files
 
 
 def test_a_folder_is_published_only_when_quiet_and_with_no_file_open(attempt, monkeypatch):
-    claim, folder, checkpoints = attempt()
+    first = attempt()
     script = 'exec 3> "$0"; echo half >&3; read _; echo whole >&3'
-    writer = subprocess.Popen(["sh", "-c", script, folder / "model"], stdin=subprocess.PIPE)
-    until(lambda: contents(folder).get("model"))
-    assert not checkpoints.publish_if_whole(go_on)
+    writer = subprocess.Popen(["sh", "-c", script, first.folder / "model"], stdin=subprocess.PIPE)
+    until(lambda: first.files.get("model"))
+    assert not first.publish()
     writer.communicate(b"\n")
-    monkeypatch.setattr(module, "QUIET_SECONDS", 3600)
-    assert not checkpoints.publish_if_whole(go_on)
-    assert claim.run.checkpoints == []
-    monkeypatch.setattr(module, "QUIET_SECONDS", 0)
-    assert checkpoints.publish_if_whole(go_on)
-    assert contents(attempt()[1]) == {"model": b"half\nwhole\n"}
+    monkeypatch.setattr(completeness, "QUIET_SECONDS", 3600)
+    assert not first.publish()
+    assert first.claim.run.checkpoints == []
+    monkeypatch.setattr(completeness, "QUIET_SECONDS", 0)
+    assert first.publish()
+    assert attempt().files == {"model": b"half\nwhole\n"}
 
 
 @pytest.mark.parametrize(
-    ("exit_code", "saves", "was_writing", "published"),
+    ("exit_code", "saves", "was_writing", "whole"),
     [
         (0, False, False, True),
         (143, True, False, True),
@@ -131,46 +143,44 @@ def test_a_folder_is_published_only_when_quiet_and_with_no_file_open(attempt, mo
         (1, True, False, False),
     ],
 )
-def test_a_commands_last_files_are_published_only_if_it_left_in_order(
-    attempt, monkeypatch, exit_code, saves, was_writing, published
+def test_a_commands_last_files_count_only_if_it_left_in_order(
+    attempt, monkeypatch, exit_code, saves, was_writing, whole
 ):
-    claim, folder, checkpoints = attempt()
-    (folder / "model").write_text("earlier")
-    monkeypatch.setattr(module, "is_writing_in", lambda _: was_writing)
-    checkpoints.ask_for_a_save(go_on)
+    first = attempt()
+    (first.folder / "model").write_text("earlier")
+    monkeypatch.setattr(completeness, "is_writing_in", lambda _: was_writing)
+    first.saves.ask_for_a_save(lambda: None)
     if saves:
-        (folder / "model").write_text("saved on SIGTERM")
-    checkpoints.publish_last(exit_code, go_on)
-    assert bool(claim.run.checkpoints) == published
+        (first.folder / "model").write_text("saved on SIGTERM")
+    assert bool(first.saves.last_save(exit_code)) == whole
 
 
 def test_a_checkpoint_that_is_deleted_during_its_upload_is_still_stored_whole(attempt):
-    _, folder, checkpoints = attempt()
-    (folder / "old").write_bytes(data := random.Random(0).randbytes(7 * BLOCK_BYTES))
-    assert checkpoints.publish_if_whole(lambda: (folder / "old").unlink(missing_ok=True))
-    assert contents(attempt()[1]) == {"old": data}
+    first = attempt()
+    (first.folder / "old").write_bytes(data := random.Random(0).randbytes(7 * BLOCK_BYTES))
+    assert first.publish(Retry(check=lambda: (first.folder / "old").unlink(missing_ok=True)))
+    assert attempt().files == {"old": data}
 
 
 def test_a_file_that_is_rewritten_during_its_upload_is_not_committed(attempt):
-    claim, folder, checkpoints = attempt()
-    (folder / "model").write_text("first")
-    assert not checkpoints.publish_if_whole(lambda: (folder / "model").write_text("second"))
-    assert claim.run.checkpoints == []
+    first = attempt()
+    (first.folder / "model").write_text("first")
+    assert not first.publish(Retry(check=lambda: (first.folder / "model").write_text("second")))
+    assert first.claim.run.checkpoints == []
 
 
 def test_a_checkpoint_that_the_command_cannot_start_from_is_passed_over(attempt):
-    claim, folder, checkpoints = attempt()
-    for text in ("good", "unloadable"):
-        (folder / "model").write_text(text)
-        checkpoints.publish_if_whole(go_on)
-    claim, folder, _ = attempt()
-    assert contents(folder) == {"model": b"unloadable"}
-
     def crashed_at_once(run):
         run.attempts[-1].restored = run.checkpoints[-1]
         run.attempts[-1].activities = {"training": now()}
 
-    claim.end(Ending("failed", "exit code 1"), note=crashed_at_once)
-    claim, folder, _ = attempt()
-    assert contents(folder) == {"model": b"good"}
-    assert "failed after restoring it" in claim.run.warnings[0]
+    first = attempt()
+    for text in ("good", "unloadable"):
+        (first.folder / "model").write_text(text)
+        first.publish()
+    second = attempt()
+    assert second.files == {"model": b"unloadable"}
+    second.claim.end(Ending("failed", "exit code 1"), change=crashed_at_once)
+    third = attempt()
+    assert third.files == {"model": b"good"}
+    assert "failed after restoring it" in third.claim.run.warnings[0]

@@ -1,6 +1,7 @@
 """Claim, commit and settle, with several workers stopped or killed between any two calls.
 
-The workers run the product's own code, each in a thread that moves only when it is told to.
+The workers run the product's own dispatch and runner, each in a thread that moves only when it is
+told to. The command is played by `Script`, and the background tasks take turns with its steps.
 """
 
 import itertools
@@ -8,6 +9,7 @@ import json
 import shutil
 import tempfile
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,31 +25,80 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from spotwake import Run
-from spotwake.azure import retry
-from spotwake.azure.retry import persist
-from spotwake.model import transitions
+from spotwake import pod_environment
+from spotwake.model import record, transitions
 from spotwake.model.run import now
-from spotwake.storage import snapshots
-from spotwake.storage.runs import Store
-from spotwake_trainer.protocol import checkpoint_name
-from spotwake_trainer.worker.attempt.claim import Ending
-from spotwake_trainer.worker.checkpoints.pruning import prune
-from spotwake_trainer.worker.checkpoints.publish import Checkpoints
+from spotwake.storage import pruning, snapshots
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.runs import Runs
+from spotwake_trainer.worker.attempt import background, supervisor
+from spotwake_trainer.worker.attempt.runner import Runner
+from spotwake_trainer.worker.checkpoints import completeness
+from spotwake_trainer.worker.node.eviction_notices import Notices
+from spotwake_trainer.worker.prepare import overlay
 from spotwake_trainer.worker.queue.dispatch import dispatch
-from support.memory_blobs import an_attempt, store_with_a_run
+from support.memory_blobs import Wire, an_attempt, runs_with_one
+from support.offline import worker_config
 
 STEPS = 4
 RECORD = "records/run.json"
 ANY = st.integers(0, 2)
+
+this_thread = threading.local()
 
 
 class Killed(BaseException):
     pass
 
 
+class Script:
+    """Makes a step and saves each time that the runner looks at it, and exits 0 on SIGTERM."""
+
+    output_bytes = 0
+
+    def __init__(self, command, environment, secrets, folder):
+        self.saved = Path(environment[pod_environment.CHECKPOINT_DIR], "model")
+        self.output = Path(environment[pod_environment.OUTPUT_DIR], "model")
+        self.model = json.loads(self.saved.read_text()) if self.saved.exists() else []
+        self.stopping = False
+
+    def has_ended(self, wait_seconds):
+        if len(self.model) == STEPS:
+            self.output.write_text(json.dumps(self.model))
+        if self.stopping or len(self.model) == STEPS:
+            return True
+        self.model.append(len(self.model))
+        self.saved.write_text(json.dumps(self.model))
+        worker = this_thread.worker
+        if worker.evicted:
+            worker.notices.give("Preempt event", 3600)
+        else:
+            for task in [each for each in worker.tasks if each.name in ("heartbeat", "publishing")]:
+                task.run()
+        return False
+
+    def ask_to_stop(self):
+        self.stopping = True
+
+    def has_survivors(self):
+        return False
+
+    def kill(self):
+        return 0
+
+    def copy_output(self, log):
+        log.write_text("trained")
+
+
+@contextmanager
+def in_turn_with_the_script(task, pause_seconds, join=True):
+    this_thread.worker.tasks.append(task)
+    yield
+    this_thread.worker.tasks.remove(task)
+
+
 class Worker:
-    """It is also its own Blob container and its own delivery, so that each call can wait."""
+    """It is also its own delivery, so that settling can wait as each call to storage does."""
 
     queue, enqueued = "queue", now()
 
@@ -59,6 +110,7 @@ class Worker:
         self.lock_seconds = 3600 if patient else 0
         self.calls_left, self.killed, self.loses_a_reply, self.done = 0, False, False, False
         self.about_to_write = False
+        self.notices, self.tasks = Notices(3600), []
         self._go, self._stopped = threading.Semaphore(0), threading.Semaphore(0)
         threading.Thread(target=self._live, daemon=True).start()
         self._stopped.acquire()
@@ -74,7 +126,7 @@ class Worker:
         self.advance(1)
 
     def _wait(self):
-        if self.calls_left == 0:
+        if self.calls_left == 0 and not self.killed:
             self._stopped.release()
             self._go.acquire()
         self.calls_left -= 1
@@ -82,9 +134,11 @@ class Worker:
             raise Killed
 
     def _live(self):
+        this_thread.worker, wire = self, Wire(self.world.container)
+        wire.before, wire.after = self._before_a_call, self._after_a_call
         try:
             attempt = an_attempt(self.name, self.sequence_number)
-            dispatch(self, Store(self), attempt, lambda _: None, self._train)
+            dispatch(self, Runs(Blobs(wire)), attempt, lambda _: None, self._train)
         except Killed:
             pass
         except Exception as error:
@@ -93,38 +147,19 @@ class Worker:
         self._stopped.release()
 
     def _train(self, claim):
-        folder = self.world.folder / self.name
-        folder.mkdir()
-        checkpoints = Checkpoints(claim, folder, self.world.folder / f"{self.name}-staging")
-        persist("restore", lambda: checkpoints.restore(lambda: None))
-        model = next((json.loads(file.read_text()) for file in folder.iterdir()), [])
-        while len(model) < STEPS:
-            model.append(len(model))
-            for older in folder.iterdir():
-                older.unlink()
-            (folder / checkpoint_name(len(model))).write_text(json.dumps(model))
-            persist("publish", lambda: checkpoints.publish_last(0, lambda: None))
-            persist("prune", lambda: prune(claim))
-            if self.evicted or claim.run.cancelling:
-                return persist("end", lambda: claim.end(Ending("evicted")))
-        files = {"model": next(folder.iterdir())}
-        outputs = persist("store", lambda: snapshots.upload(claim.store, claim.prefix, files))
-        return persist("end", lambda: claim.end(Ending("succeeded"), outputs))
+        Runner(claim, lambda: self.lock_lost, self.notices, worker_config(self.world.folder)).run()
 
-    def __getattr__(self, call):
-        def wait_and_call(*arguments, **options):
-            self.about_to_write = writes = call == "upload_blob" and arguments[0] == RECORD
-            self._wait()
-            before = self.world.container.blobs[RECORD]
-            result = getattr(self.world.container, call)(*arguments, **options)
-            if writes:
-                self.world.check_write(self.name, Run.model_validate_json(before.data))
-            if self.loses_a_reply:
-                self.loses_a_reply = False
-                raise ServiceResponseError("lost")
-            return result
+    def _before_a_call(self, call, name):
+        self.about_to_write = (call, name) == ("upload_blob", RECORD)
+        self._wait()
+        self._record_before = self.world.container.blobs[RECORD].data
 
-        return wait_and_call
+    def _after_a_call(self, call, name):
+        if self.about_to_write:
+            self.world.check_write(self.name, record.decode(self._record_before, "run"))
+        if self.loses_a_reply:
+            self.loses_a_reply = False
+            raise ServiceResponseError("lost")
 
     @property
     def lock_lost(self):
@@ -144,8 +179,8 @@ class Worker:
 class World(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.store = store_with_a_run(retries=0)
-        self.container = self.store.container
+        self.runs = runs_with_one(wire := Wire(), retries=0)
+        self.container = wire.container
         self.folder = Path(tempfile.mkdtemp())
         self.numbers = itertools.count(1)
         self.messages, self.workers, self.violations = [], [], []
@@ -153,7 +188,7 @@ class World(RuleBasedStateMachine):
 
     @property
     def run(self):
-        return Run.model_validate_json(self.container.blobs[RECORD].data)
+        return record.decode(self.container.blobs[RECORD].data, "run")
 
     def send(self, round_=0):
         body = json.dumps({"run": "run", "round": round_}).encode()
@@ -174,7 +209,7 @@ class World(RuleBasedStateMachine):
         alive = [worker for worker in self.workers if not worker.done]
         return alive[which % len(alive) :][:1] if alive else []
 
-    @initialize(calls=st.integers(0, 40))
+    @initialize(calls=st.integers(0, 60))
     def the_first_worker_starts(self, calls):
         self.a_worker_starts(calls, patient=True, evicted=False)
 
@@ -217,9 +252,10 @@ class World(RuleBasedStateMachine):
 
     @rule(retried=st.booleans())
     def the_run_is_cancelled(self, retried):
-        if self.store.update("run", transitions.cancel).state == "cancelled" and retried:
+        run = self.runs.update("run", lambda run: transitions.cancel(run, now()))
+        if run.state == "cancelled" and retried:
             self.send(round_ := self.run.round + 1)
-            self.store.update("run", lambda run: transitions.reopen(run, round_))
+            self.runs.update("run", lambda run: transitions.reopen(run, round_, now()))
 
     @invariant()
     def only_the_newest_attempt_writes(self):
@@ -233,7 +269,7 @@ class World(RuleBasedStateMachine):
     @invariant()
     def all_that_the_record_names_is_stored(self):
         for snapshot in filter(None, [*self.run.checkpoints, self.run.outputs]):
-            pieces = snapshots.read_manifest(self.store, snapshot).pieces
+            pieces = snapshots.read_manifest(self.runs.blobs, snapshot).pieces
             assert all(piece.blob in self.container.blobs for piece in pieces)
 
     def teardown(self):
@@ -249,7 +285,7 @@ class World(RuleBasedStateMachine):
             succeeded = [each.outcome for each in run.attempts].count("succeeded")
             assert (run.state, succeeded) in [("succeeded", 1), ("cancelled", 0)]
             if succeeded:
-                (model,) = snapshots.download(self.store, run.outputs, self.folder / "fetched")
+                (model,) = snapshots.download(self.runs.blobs, run.outputs, self.folder / "fetched")
                 assert json.loads(model.read_text()) == list(range(STEPS))
         finally:
             shutil.rmtree(self.folder)
@@ -260,8 +296,15 @@ def explore(monkeypatch):
     def in_turn(task, items):
         return list(map(task, items))
 
-    monkeypatch.setattr(snapshots, "in_parallel", in_turn)
-    monkeypatch.setattr(retry, "time", SimpleNamespace(monotonic=lambda: 0, sleep=int))
+    for module in (snapshots, pruning):
+        monkeypatch.setattr(module, "in_parallel", in_turn)
+    monkeypatch.setattr(background, "repeating", in_turn_with_the_script)
+    monkeypatch.setattr(supervisor, "Command", Script)
+    monkeypatch.setattr(supervisor, "_SIGNAL_SECONDS", 0)
+    monkeypatch.setattr(overlay, "suits", lambda _: False)
+    monkeypatch.setattr(completeness, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(completeness, "_PAUSE_PER_LOOK", 0)
+    monkeypatch.setattr(completeness, "is_writing_in", lambda _: False)
     limits = settings(
         max_examples=150,
         stateful_step_count=25,
@@ -279,9 +322,10 @@ def test_no_run_is_lost_or_written_by_two_workers(explore):
 
 
 def test_the_search_finds_the_bug_when_the_write_is_not_conditional(explore, monkeypatch):
-    def unconditional(store, run, etag):
-        store.container.upload_blob(RECORD, run.model_dump_json().encode(), overwrite=bool(etag))
+    def unconditional(blobs, name, data, etag, metadata):
+        blobs.write(name, data, metadata)
+        return True
 
-    monkeypatch.setattr(Store, "_write", unconditional)
+    monkeypatch.setattr(Blobs, "replace", unconditional)
     with pytest.raises(AssertionError, match=r"another's|had succeeded"):
         explore()

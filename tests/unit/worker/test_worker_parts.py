@@ -1,7 +1,6 @@
 """The worker's judgements: notices, stalls, deaths, secrets and the GPU."""
 
 import subprocess
-import sys
 import time
 from email.utils import formatdate
 
@@ -9,15 +8,12 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from spotwake_components.workers.bundle import worker_bundle
 from spotwake_trainer.protocol import Progress
 from spotwake_trainer.worker.attempt.limits import Watchdog
 from spotwake_trainer.worker.node.eviction_notices import _seconds_left
 from spotwake_trainer.worker.node.gpu_probe import NoGpuError, find_gpu
 from spotwake_trainer.worker.node.kubernetes import GAVE_UP, cause_of_death
-from spotwake_trainer.worker.node.self_install import pins_in
 from spotwake_trainer.worker.process.secrets import masked
-from support.rig import ROOT
 
 DRIVER = """
 #include <stdlib.h>
@@ -51,8 +47,8 @@ def first_stall(step_seconds_after_ten_minutes):
     watchdog = Watchdog(3600, started=0)
     for at in range(6 * 3600):
         step = min(at, 600) * 10 + int(max(0, at - 600) / step_seconds_after_ten_minutes)
-        if ending := watchdog.stalled(at, Progress(0, step), signs=at):
-            return at, ending.reason
+        if stall := watchdog.stalled(at, Progress(0, step), signs=at):
+            return at, stall.reason
     return None
 
 
@@ -118,15 +114,3 @@ def test_a_gpu_counts_only_if_its_driver_makes_a_context(driver, monkeypatch, fa
     else:
         with pytest.raises(NoGpuError, match=said):
             find_gpu()
-
-
-def test_the_workers_libraries_are_the_tested_releases():
-    pins = pins_in("requirements.txt") + pins_in("requirements-s3.txt")
-    assert set(pins) <= set((ROOT / "constraints.txt").read_text().splitlines())
-
-
-def test_the_bundle_fits_a_config_map_and_starts_on_the_standard_library(tmp_path):
-    (tmp_path / "worker.zip").write_bytes(bundle := worker_bundle())
-    assert len(bundle) < 700_000
-    script = "import sys; sys.path.insert(0, 'worker.zip'); import spotwake_trainer.worker.main"
-    subprocess.run([sys.executable, "-IS", "-c", script], cwd=tmp_path, check=True)

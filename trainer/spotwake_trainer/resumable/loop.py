@@ -40,6 +40,8 @@ _OFF_THE_PLATFORM = protocol.SaveHints(mean_life_seconds=3600, upload_seconds=0)
 
 
 class Stateful(Protocol):
+    """Anything that can be saved and restored as PyTorch's modules are."""
+
     def state_dict(self) -> Any: ...
     def load_state_dict(self, state: Any, /) -> Any: ...
 
@@ -183,7 +185,10 @@ class Resumable:
         return out_of_steps or self.seconds >= self._max_seconds
 
     def _between_batches(self) -> bool:
-        """False once a limit is reached. All ranks decide alike."""
+        """Save or exit if it is time to, on all ranks alike.
+
+        Return False once a limit is reached.
+        """
         interval = self._save_every_seconds
         if interval is None:
             interval = best_interval(self._saver.cost_seconds, self._hints)
@@ -202,7 +207,10 @@ class Resumable:
         return True
 
     def _is_accumulating(self) -> bool:
-        """Gradients are not saved, so a save waits for the optimizer's step that uses them."""
+        """Whether gradients await an optimizer's step.
+
+        They are not saved, so a save must wait too.
+        """
         groups = (
             group
             for optimizer, step in self._stepped_after.items()

@@ -7,6 +7,8 @@ import torch.distributed as distributed
 
 
 class Ranks:
+    """This process's place among the ranks, and the few ways in which they agree."""
+
     def __init__(self) -> None:
         together = distributed.is_available() and distributed.is_initialized()
         self.own = distributed.get_rank() if together else 0

@@ -22,6 +22,8 @@ def best_interval(cost_seconds: float, save_hints: protocol.SaveHints) -> float:
 
 
 class Saver:
+    """Writes the helper's checkpoints into a folder, and keeps only the newest."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._buffers: dict[tuple[object, ...], torch.Tensor] = {}
@@ -35,13 +37,13 @@ class Saver:
         return self._writing is not None and not self._writing.done()
 
     def stored(self) -> list[Path]:
-        """Oldest first."""
+        """Return the checkpoints in the folder, oldest first."""
         steps = (protocol.checkpoint_step(path.name) for path in self._folder.glob("*.pt"))
         found = sorted(step for step in steps if step is not None)
         return [self._folder / protocol.checkpoint_name(step) for step in found]
 
     def save(self, state: dict[str, Any], step: int) -> None:
-        """Returns as soon as training may change the state again."""
+        """Start a save, and return as soon as training may change the state again."""
         self.wait()
         started = time.monotonic()
         copies: dict[Any, torch.Tensor] = {}
@@ -53,7 +55,7 @@ class Saver:
         self._writing = self._writer.submit(self._write, staged, step, time.time(), not devices)
 
     def wait(self) -> None:
-        """Also raises whatever went wrong in the background."""
+        """Wait for the save in the background, and raise whatever went wrong in it."""
         writing, self._writing = self._writing, None
         if writing:
             writing.result()

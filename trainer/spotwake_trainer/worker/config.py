@@ -13,6 +13,8 @@ from spotwake.model.run import Machine
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerConfig:
+    """The stack's settings for this pod."""
+
     connection: Connection
     queue: str
     lock_seconds: float
@@ -20,6 +22,7 @@ class WorkerConfig:
     pod: str
     scratch: Path
     secrets: Path
+    shared_memory: Path
     memory_mib: int
     disk_mib: int
 
@@ -44,6 +47,7 @@ def read_config() -> WorkerConfig:
         pod=os.environ[pod_environment.POD],
         scratch=Path(os.environ[pod_environment.SCRATCH]).resolve(),
         secrets=Path(os.environ[pod_environment.SECRETS_DIR]),
+        shared_memory=Path(os.environ[pod_environment.SHARED_MEMORY_DIR]),
         memory_mib=int(os.environ[pod_environment.MEMORY_MIB]),
         disk_mib=int(os.environ[pod_environment.DISK_MIB]),
     )

@@ -1,4 +1,4 @@
-"""The pod's entry point. It uses the standard library alone until the worker's are in place."""
+"""Starting the worker. This uses the standard library alone until the worker's are in place."""
 
 import gc
 import logging
@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
 from spotwake import pod_environment
+from spotwake_trainer.worker import LOGGERS
+from spotwake_trainer.worker.node import self_install
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.node.gpu_probe import NoGpuError, find_gpu
 from spotwake_trainer.worker.node.kubernetes import EventHandler, Kubernetes
-from spotwake_trainer.worker.node.self_install import pins_in, provide
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +35,25 @@ def main() -> NoReturn:
 
 def _start() -> int:
     kubernetes = Kubernetes()
-    logging.getLogger("spotwake_trainer").setLevel(logging.INFO)
-    logging.getLogger("spotwake_trainer").addHandler(EventHandler(kubernetes))
+    events = EventHandler(kubernetes)
+    for logger in map(logging.getLogger, LOGGERS):
+        logger.setLevel(logging.INFO)
+        logger.addHandler(events)
     # First of all, since Scheduled Events can take two minutes to answer its first request.
     notices = Notices(grace_seconds=float(os.environ[pod_environment.GRACE_SECONDS]))
     notices.listen(os.environ.get(pod_environment.METADATA_URL))
-
     gpu = ThreadPoolExecutor(1).submit(find_gpu)
-    if not provide(pins_in("requirements.txt")):
+
+    notices.wait_for_the_first_answer()
+    self_install.use_bundled_libraries()
+    installed = self_install.provide("requirements.txt", give_up=lambda: notices.notice)
+    if notices.notice:
+        log.info("Taking no request, because of a notice (%s)", notices.notice.cause)
+        return 0
+    if not installed:
         return 1
-    # The Blob SDK imports it where an image has it, which is slow, and the worker never uses it.
-    sys.modules["aiohttp"] = None  # type: ignore[assignment]
+    # The SDKs and tenacity import these where an image has them, which is slow and of no use.
+    sys.modules["aiohttp"] = sys.modules["tornado"] = None  # type: ignore[assignment]
     from spotwake_trainer.worker.queue.receive import work
 
     try:
@@ -52,7 +61,7 @@ def _start() -> int:
     except NoGpuError as fault:
         if os.environ[pod_environment.ALLOW_CPU] != "true":
             log.error("No usable GPU: %s. Taking no request.", fault, extra={"event": "NoGpu"})
-            return 0 if kubernetes.keep_workers_off_this_node(fault) else 1
+            return 0 if kubernetes.keep_workers_off_this_node(str(fault)) else 1
         log.info("Using the CPU, as the stack allows: %s", fault)
         device = "cpu"
     return work(notices, kubernetes, device)

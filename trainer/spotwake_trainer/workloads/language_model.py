@@ -24,6 +24,8 @@ MAX_HELD_OUT_WINDOWS = 256
 
 
 class LanguageModel(nn.Module):
+    """A causal transformer of two layers, over bytes."""
+
     def __init__(self) -> None:
         super().__init__()
         self.tokens = nn.Embedding(256, WIDTH)

@@ -1,34 +1,60 @@
 """What an attempt tells the run's record while it lasts."""
 
-from dataclasses import dataclass, field
+import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from spotwake.model import transitions
 from spotwake.model.run import Activity, Reading, Run, Snapshot, now
-from spotwake_trainer.protocol import Progress, SaveHints
-from spotwake_trainer.worker.attempt.claim import warn
+from spotwake_trainer.protocol import Progress, SaveHints, read_note, write_note
+from spotwake_trainer.worker.attempt.folders import Folders
+from spotwake_trainer.worker.checkpoints.publish import Publisher
+from spotwake_trainer.worker.claim import Claim
+
+log = logging.getLogger(__name__)
 
 _KEPT_READINGS = 120
 # Until a run has lived longer, its node is taken to last about this long.
 _LEAST_LIFE_SECONDS = 60
 
 
-@dataclass
-class Account:
-    activities: dict[Activity, datetime] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    restored: Snapshot | None = None
-    progress: Progress | None = None
-    exit_code: int | None = None
+class Heartbeat:
+    """Collects what the attempt has to report, and writes it to the record with each beat."""
+
+    def __init__(self, claim: Claim, folders: Folders, publisher: Publisher) -> None:
+        self._claim = claim
+        self._folders = folders
+        self._publisher = publisher
+        self._activities: dict[Activity, datetime] = {}
+        self._warnings: list[str] = []
+        self.restored: Snapshot | None = None
+        self.exit_code: int | None = None
+
+    @property
+    def progress(self) -> Progress | None:
+        return read_note(Progress, self._folders.progress)
 
     def begin(self, activity: Activity) -> None:
-        self.activities.setdefault(activity, now())
+        self._activities.setdefault(activity, now())
 
-    def write_to(self, run: Run) -> None:
+    def warn(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.append(warning)
+            log.warning("%s", warning)
+
+    def send(self) -> None:
+        """Write to the record. The reply is also how the attempt learns of a cancel."""
+        run = self._claim.write(self.update)
+        # On a full disk the helper keeps the hints that it has.
+        with suppress(OSError):
+            write_note(self._folders.save_hints, _save_hints(run, self._publisher.upload_seconds))
+
+    def update(self, run: Run) -> None:
         attempt = run.attempts[-1]
-        attempt.activities, attempt.restored = dict(self.activities), self.restored
+        attempt.activities, attempt.restored = dict(self._activities), self.restored
         attempt.exit_code = self.exit_code
-        for warning in self.warnings:
-            warn(run, warning)
+        for warning in self._warnings:
+            transitions.warn(run, warning)
         if not (progress := self.progress):
             return
         attempt.first_step, attempt.last_step = progress.first_step, progress.step
@@ -40,11 +66,11 @@ class Account:
         if progress.loss is not None:
             run.loss = progress.loss
             reading = Reading(at=now(), attempt=attempt.number, step=run.step, loss=run.loss)
-            _add(run, reading)
+            _add_reading(run, reading)
 
 
-def _add(run: Run, reading: Reading) -> None:
-    """The record stays small: the longer the run, the further apart its readings."""
+def _add_reading(run: Run, reading: Reading) -> None:
+    """Keep a loss for the plot. The longer the run, the further apart those that are kept."""
     if run.losses:
         last = run.losses[-1]
         spacing = sum(attempt.seconds for attempt in run.attempts) / _KEPT_READINGS
@@ -56,8 +82,8 @@ def _add(run: Run, reading: Reading) -> None:
         run.losses = run.losses[::2]
 
 
-def save_hints(run: Run, upload_seconds: float) -> SaveHints:
-    """Any eviction might have come without notice, so they all count."""
+def _save_hints(run: Run, upload_seconds: float) -> SaveHints:
+    """Estimate how long a node lasts. Any eviction might have come unannounced, so all count."""
     ends = 1 + sum(attempt.outcome in ("evicted", "lost") for attempt in run.attempts)
     life = sum(attempt.seconds for attempt in run.attempts) / ends
     return SaveHints(max(life, _LEAST_LIFE_SECONDS), upload_seconds)

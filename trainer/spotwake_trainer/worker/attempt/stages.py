@@ -3,17 +3,23 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from spotwake.model.request import Request
 from spotwake.model.run import Activity
-from spotwake_trainer.worker.prepare.install_requirements import packages_in
+from spotwake_trainer.worker.attempt.folders import Folders
+from spotwake_trainer.worker.prepare import overlay
+
+_PYTHON = [sys.executable, "-P", "-m"]
+_FETCH = "spotwake_trainer.worker.prepare.fetch_inputs"
+_INSTALL = "spotwake_trainer.worker.prepare.install_requirements"
+_BUILT_IN_WORKLOAD = "spotwake_trainer.workloads.language_model"
 
 
 @dataclass(frozen=True)
 class Stage:
+    """One program to run, with the variables that it gets on top of the pod's."""
+
     activity: Activity
     command: str | list[str]
     environment: dict[str, str]
@@ -21,47 +27,45 @@ class Stage:
     """What to say ahead of its exit code."""
 
 
-def stages_for(request: Request, folder: Path) -> Iterator[Stage]:
-    python = [sys.executable, "-P", "-m"]
-    environment = dict(request.env)
-    sources = {str(folder / "input" / name): source for name, source in request.inputs.items()}
+def stages_for(request: Request, folders: Folders) -> list[Stage]:
+    """Write what the stages need into the folders, and return them. The last is the command."""
+    stages, environment = [], dict(request.env)
+    if request.code or request.inputs:
+        stages.append(_fetching(request, folders))
+    if request.requirements or overlay.suits(environment):
+        overlay.create(folders.venv)
+        if request.requirements:
+            stages.append(_installing(request.requirements, environment, folders))
+        environment = overlay.activated(folders.venv, environment)
+    built_in = [*_PYTHON, _BUILT_IN_WORKLOAD, "--seconds", str(request.train_seconds)]
+    command = request.command or built_in
+    return [*stages, Stage("training", command, environment, "the command failed:")]
+
+
+def _fetching(request: Request, folders: Folders) -> Stage:
+    sources = {str(folders.input / name): source for name, source in request.inputs.items()}
     if request.code:
-        sources[str(folder / "work")] = request.code
-    if sources:
-        # The request's variables and secrets can name another Azure identity.
-        identity = {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
-        (folder / "sources.json").write_text(json.dumps({"sources": sources, "identity": identity}))
-        yield Stage(
-            "fetching",
-            [*python, "spotwake_trainer.worker.prepare.fetch_inputs", str(folder / "sources.json")],
-            {
-                **environment,
-                "PYTHONPATH": os.pathsep.join(sys.path),
-                "AWS_EC2_METADATA_DISABLED": "true",
-            },
-            "the code or an input could not be fetched:",
-        )
-    if wanted := request.requirements:
-        venv = folder / "venv"
-        yield Stage(
-            "installing",
-            [
-                *(*python, "spotwake_trainer.worker.prepare.install_requirements", str(venv)),
-                *(["--requirement", wanted] if isinstance(wanted, str) else ["--", *wanted]),
-            ],
-            environment,
-            "the requirements could not be installed:",
-        )
-        # PYTHONPATH too, since the image's own scripts, such as torchrun, start the image's Python.
-        environment = {
-            **environment,
-            "PATH": _ahead_of(environment, "PATH", venv / "bin"),
-            "PYTHONPATH": _ahead_of(environment, "PYTHONPATH", packages_in(venv)),
-        }
-    workload = "spotwake_trainer.workloads.language_model"
-    command = request.command or [*python, workload, "--seconds", str(request.train_seconds)]
-    yield Stage("training", command, environment, "the command failed:")
+        sources[str(folders.work)] = request.code
+    # The request's variables and secrets can name another Azure identity.
+    identity = {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
+    folders.sources.write_text(json.dumps({"sources": sources, "identity": identity}))
+    return Stage(
+        "fetching",
+        [*_PYTHON, _FETCH, str(folders.sources)],
+        {
+            **request.env,
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "AWS_EC2_METADATA_DISABLED": "true",
+        },
+        "the code or an input could not be fetched:",
+    )
 
 
-def _ahead_of(environment: dict[str, str], name: str, folder: Path) -> str:
-    return os.pathsep.join(filter(None, [str(folder), environment.get(name, os.environ.get(name))]))
+def _installing(wanted: str | list[str], environment: dict[str, str], folders: Folders) -> Stage:
+    arguments = ["--requirement", wanted] if isinstance(wanted, str) else ["--", *wanted]
+    return Stage(
+        "installing",
+        [*_PYTHON, _INSTALL, str(folders.venv), *arguments],
+        environment,
+        "the requirements could not be installed:",
+    )

@@ -9,7 +9,6 @@ import time
 import urllib.request
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from http.client import HTTPException
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -21,23 +20,27 @@ _ACT_WITHIN_SECONDS = 120
 # The first request switches the service on, which can take two minutes.
 _FIRST_TIMEOUT_SECONDS = 150
 _TIMEOUT_SECONDS = 5
+_FIRST_ANSWER_SECONDS = 2
 # An event that has begun often leaves some seconds all the same, and trying costs nothing.
 _LEAST_SECONDS = 12
 
 
 @dataclass(frozen=True)
 class Notice:
+    """Word that this pod will end."""
+
     cause: str
     deadline: float
     """On the monotonic clock."""
 
 
 class Notices:
+    """The notices that this pod has had. The one with the earliest deadline counts."""
+
     def __init__(self, grace_seconds: float) -> None:
         self._grace_seconds = grace_seconds
         self._received: dict[str, Notice] = {}
-        self.polled = threading.Event()
-        """Set once Scheduled Events has answered, has failed to, or is not in use."""
+        self._polled = threading.Event()
 
     @property
     def notice(self) -> Notice | None:
@@ -52,7 +55,11 @@ class Notices:
         if metadata_url:
             threading.Thread(target=self._poll, args=[metadata_url], daemon=True).start()
         else:
-            self.polled.set()
+            self._polled.set()
+
+    def wait_for_the_first_answer(self) -> None:
+        """Give Scheduled Events a moment to tell of a notice that came before this pod did."""
+        self._polled.wait(_FIRST_ANSWER_SECONDS)
 
     def give(self, cause: str, seconds_left: float) -> None:
         # No lock and no logging here: this also runs as a signal handler.
@@ -71,16 +78,16 @@ class Notices:
                         # Never acknowledged: that would bring the event forward.
                         self.give(f"{event['EventType']} event", max(seconds_left, _LEAST_SECONDS))
                 timeout, failing = _TIMEOUT_SECONDS, False
-            except (OSError, HTTPException, ValueError, KeyError, TypeError) as error:
+            except Exception as error:  # whatever the reply was, the next may be a notice
                 if not failing:
                     log.warning("Scheduled Events does not answer (%r); still trying", error)
                 failing = True
-            self.polled.set()
+            self._polled.set()
             time.sleep(1)
 
 
 def _seconds_left(event: dict[str, Any], vm_name: str) -> float | None:
-    """How long until the event ends this VM, or None if it is no reason to stop yet."""
+    """Return how long until the event ends this VM, or None if it is no reason to stop yet."""
     named = vm_name.casefold() in (name.casefold() for name in event["Resources"])
     if not named or event["EventType"] not in _FATAL_EVENTS:
         return None

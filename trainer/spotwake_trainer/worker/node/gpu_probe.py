@@ -11,11 +11,16 @@ _TIMEOUT_SECONDS = 120
 
 
 class NoGpuError(Exception):
+    """CUDA cannot be used on this node. The text says why."""
+
     pass
 
 
 def find_gpu() -> str:
-    """The name of the first GPU. A child asks, since a broken driver can hang or crash it."""
+    """Return the first GPU's name.
+
+    A child process asks, since a broken driver can hang or crash.
+    """
     try:
         probe = subprocess.run(
             [sys.executable, "-m", __name__],

@@ -1,4 +1,9 @@
-"""The worker's few dealings with Kubernetes. Training depends on none of them."""
+"""The worker's few dealings with Kubernetes. Training depends on none of them.
+
+Python 3.7 must be able to import this, so that the worker can report that it is too old.
+"""
+
+from __future__ import annotations
 
 import json
 import logging
@@ -6,15 +11,14 @@ import os
 import re
 import ssl
 import threading
+import time
 import urllib.request
-from datetime import UTC, datetime
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 from spotwake import pod_environment
 from spotwake.labels import BAD_GPU_TAINT, WORKER_EVENTS
-from spotwake_trainer.worker.node.gpu_probe import NoGpuError
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +30,8 @@ _MAX_EVENTS = 50
 
 
 class Kubernetes:
+    """A client of the API server, with the pod's own token. A call that fails returns None."""
+
     def __init__(self) -> None:
         host = os.environ["KUBERNETES_SERVICE_HOST"]
         port = os.environ["KUBERNETES_SERVICE_PORT"]
@@ -34,15 +40,16 @@ class Kubernetes:
         self._namespace = os.environ[pod_environment.NAMESPACE]
 
     def cause_of_own_death(self, pod_name: str) -> str | None:
-        """Why the pod died, if it was not for the loss of its node."""
+        """Say why the pod died, if it was not for the loss of its node."""
         pod = self._call("GET", f"/namespaces/{self._namespace}/pods/{pod_name}")
         return cause_of_death(pod) if pod else None
 
-    def keep_workers_off_this_node(self, fault: NoGpuError) -> bool:
+    def keep_workers_off_this_node(self, fault: str) -> bool:
         path = f"/nodes/{os.environ['SPOTWAKE_NODE']}"
-        value = re.sub(r"[^A-Za-z0-9]+", "-", str(fault))[:63].strip("-")
+        value = re.sub(r"[^A-Za-z0-9]+", "-", fault)[:63].strip("-")
         for _ in range(3):
-            if node := self._call("GET", path):
+            node = self._call("GET", path)
+            if node:
                 taints = [t for t in node["spec"].get("taints", []) if t["key"] != BAD_GPU_TAINT]
                 taint = {"key": BAD_GPU_TAINT, "value": value, "effect": "NoSchedule"}
                 # The version makes it fail, and not undo someone else's change to the list.
@@ -52,8 +59,8 @@ class Kubernetes:
                     return True
         return False
 
-    def tell(self, reason: str, message: str, *, warning: bool) -> None:
-        """An event on this pod, for `spotwake status`, `doctor` and `kubectl describe`."""
+    def report_event(self, reason: str, message: str, *, warning: bool) -> None:
+        """Put an event on this pod, for `spotwake status`, `doctor` and `kubectl describe`."""
         pod = {"kind": "Pod", "namespace": self._namespace, "name": os.environ[pod_environment.POD]}
         event = {
             "metadata": {"generateName": f"{pod['name']}."},
@@ -62,7 +69,7 @@ class Kubernetes:
             "type": "Warning" if warning else "Normal",
             "reason": reason,
             "message": message[:1000],
-            "lastTimestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "lastTimestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         }
         self._call("POST", f"/namespaces/{self._namespace}/events", event)
 
@@ -109,15 +116,16 @@ class EventHandler(logging.Handler):
     def __init__(self, kubernetes: Kubernetes) -> None:
         super().__init__()
         self._kubernetes = kubernetes
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         warning, message = record.levelno >= logging.WARNING, record.getMessage()
         reason = getattr(record, "event", "WorkerWarning" if warning else None)
-        if reason and message not in self._told and len(self._told) < _MAX_EVENTS:
-            self._told.add(message)
+        if reason and message not in self._reported and len(self._reported) < _MAX_EVENTS:
+            self._reported.add(message)
             thread = threading.Thread(
-                target=lambda: self._kubernetes.tell(reason, message, warning=warning), daemon=True
+                target=lambda: self._kubernetes.report_event(reason, message, warning=warning),
+                daemon=True,
             )
             thread.start()
             # An error can be the worker's last word. Anything else must not hold it up.

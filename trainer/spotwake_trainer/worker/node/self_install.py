@@ -2,45 +2,77 @@
 
 import importlib
 import logging
+import os
 import re
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import metadata, resources
+from pathlib import Path
+
+from spotwake_trainer.worker.process.command import bundle_path
 
 log = logging.getLogger(__name__)
 
 _INSTALL_TIMEOUT_SECONDS = 600
+# The image's own settings for pip, which suit its packages and not a folder of the worker's.
+# NVIDIA's images set a constraint. An empty value would not override a configuration file.
+_PIP_OVERRIDES = {"PIP_CONSTRAINT": os.devnull, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
 
 
-def pins_in(file: str) -> list[str]:
+def use_bundled_libraries() -> None:
+    """Make the libraries in the bundle importable. The user's command does not see them."""
+    sys.path.insert(1, str(Path(bundle_path(), "libraries")))
+
+
+def pins_in(file: str) -> dict[str, bool]:
+    """Return each pin of a requirements file, with whether the worker itself imports it."""
     lines = resources.files("spotwake_trainer").joinpath(file).read_text().splitlines()
-    return [line for line in lines if line and not line.startswith("#")]
+    parts = (line.partition("#") for line in lines)
+    return {pin.strip(): "indirect" not in comment for pin, _, comment in parts if pin.strip()}
 
 
-def provide(pins: list[str]) -> bool:
-    """Make the pinned libraries importable by this process, and by no other."""
-    lacking = ", ".join(pin for pin in pins if not _installed(pin))
+def provide(file: str, give_up: Callable[[], object] = lambda: False) -> bool:
+    """Make the file's libraries importable by this process and no other. Return whether they are.
+
+    Any install is broken off once `give_up` turns true.
+    """
+    pins = pins_in(file)
+    lacking = ", ".join(pin for pin, direct in pins.items() if direct and not _installed(pin))
     if not lacking:
         return True
+    if give_up():
+        return False
     log.info("The image lacks %s; installing", lacking, extra={"event": "Installing"})
     # A folder of its own: the root is read-only, and the user's command keeps the image's versions.
     target = tempfile.mkdtemp(prefix="spotwake-libraries-")
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    options = ["--no-cache-dir", "--no-compile", "--no-warn-conflicts", "--target", target]
-    try:
-        subprocess.run([*pip, *options, *pins], check=True, timeout=_INSTALL_TIMEOUT_SECONDS)
-    except subprocess.SubprocessError:
+    if _install(list(pins), target, give_up):
+        sys.path.insert(1, target)
+        importlib.invalidate_caches()
+        return True
+    if not give_up():
         log.error(
             "Cannot install %s. Give the node a way to a package index, or use an image that has "
             "the worker's libraries: see trainer/Dockerfile.",
             lacking,
             extra={"event": "InstallFailed"},
         )
-        return False
-    sys.path.insert(1, target)
-    importlib.invalidate_caches()
-    return True
+    return False
+
+
+def _install(pins: list[str], target: str, give_up: Callable[[], object]) -> bool:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    options = ["--no-cache-dir", "--no-compile", "--no-warn-conflicts", "--target", target]
+    deadline = time.monotonic() + _INSTALL_TIMEOUT_SECONDS
+    with subprocess.Popen([*pip, *options, *pins], env=os.environ | _PIP_OVERRIDES) as process:
+        while not give_up() and time.monotonic() < deadline:
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(0.2) == 0
+        process.kill()
+    return False
 
 
 def _installed(pin: str) -> bool:

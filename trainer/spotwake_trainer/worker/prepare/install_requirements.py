@@ -1,30 +1,21 @@
-"""`python -m` this, with a folder and pip's arguments: a request's packages, over the image's."""
+"""Installs a request's packages into its overlay. Arguments: the overlay, and then pip's."""
 
-import site
 import subprocess
 import sys
-import sysconfig
-import venv
 from importlib import metadata
 from pathlib import Path
 
-
-def packages_in(folder: Path) -> Path:
-    return Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+from spotwake_trainer.worker.prepare import overlay
 
 
 def main(folder: Path, wanted: list[str]) -> int:
-    venv.create(folder, symlinks=True)
-    # Not --system-site-packages: the image's Python can itself be a virtual environment.
-    lines = [f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages()]
-    (packages_in(folder) / "image.pth").write_text("".join(lines))
     constraints = folder / "constraints.txt"
     try:
         constraints.write_text(f"torch=={metadata.version('torch')}\n")
         print(f"Keeping the image's {constraints.read_text().strip()}", flush=True)
     except metadata.PackageNotFoundError:
         constraints.touch()
-    pip = [str(folder / "bin/python"), "-m", "pip", "install", "--disable-pip-version-check"]
+    pip = [str(overlay.python_of(folder)), "-m", "pip", "install", "--disable-pip-version-check"]
     options = ["--no-cache-dir", "--no-compile", "--no-input", "--progress-bar", "off"]
     return subprocess.call([*pip, *options, "--constraint", str(constraints), *wanted])
 

@@ -8,6 +8,8 @@ _MASK = b"***"
 
 
 class MissingSecretError(Exception):
+    """A request asks for a secret that the stack does not have."""
+
     pass
 
 
@@ -22,7 +24,7 @@ def read_secrets(folder: Path, names: Iterable[str]) -> dict[str, str]:
 
 
 def masked(chunks: Iterable[bytes], secrets: Iterable[str]) -> Iterator[bytes]:
-    """The same bytes without the secrets, even where one is split between two chunks."""
+    """Yield the same bytes without the secrets, even where one is split between two chunks."""
     # A secret read from a file often ends in a newline, which a program strips before printing.
     words = sorted({secret.strip().encode() for secret in secrets} - {b""}, key=len, reverse=True)
     if not words:

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import re
 import signal
 import time
 from collections import defaultdict
@@ -15,8 +14,17 @@ _KILL_SECONDS = 5
 
 
 def adopt_orphans() -> None:
-    """A process whose parent ends becomes this one's child, as under a container's init."""
+    """Make any process whose parent ends a child of this one, as under a container's init."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def reap_orphans(but_not: int) -> None:
+    """Collect the adopted processes that have ended. Each would stay a zombie and keep its id."""
+    with suppress(ChildProcessError):
+        while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            if ended.si_pid == but_not:
+                return
+            os.waitpid(ended.si_pid, 0)
 
 
 def descendants() -> list[int]:
@@ -30,7 +38,7 @@ def descendants() -> list[int]:
 
 
 def savers_in(group: int) -> list[int]:
-    """The group's living processes but for a DataLoader's, whose death makes PyTorch abort."""
+    """Return the group's living processes, except a DataLoader's: PyTorch aborts if those die."""
     return [
         pid
         for pid, name, (state, _, its_group) in _processes()
@@ -49,16 +57,6 @@ def kill_descendants() -> None:
         time.sleep(0.005)
 
 
-def memory_above(limit: int) -> int | None:
-    """The bytes in use that cannot be reclaimed, if they exceed the limit."""
-    pids = [os.getpid(), *descendants()]
-    # The quick figure counts a page once for each loader worker that shares it.
-    if _sum(pids, "status", rb"Rss(?:Anon|Shmem)") <= limit:
-        return None
-    exact = _sum(pids, "smaps_rollup", rb"Pss_(?:Anon|Shmem)")
-    return exact if exact > limit else None
-
-
 def is_writing_in(folder: Path) -> bool:
     for pid in descendants():
         with suppress(OSError):
@@ -72,21 +70,17 @@ def is_writing_in(folder: Path) -> bool:
 
 
 def _processes() -> Iterator[tuple[int, bytes, list[bytes]]]:
-    """Each one's id and name, and then its state, parent and group."""
+    """Yield each process's id and name, and then its state, parent and group."""
     for pid in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208 - Path is too slow here
-        if stat := _read(f"/proc/{pid}/stat"):
+        if stat := read_proc(f"{pid}/stat"):
             name, _, rest = stat.partition(b"(")[2].rpartition(b")")
             yield int(pid), name, rest.split(None, 3)[:3]
 
 
-def _sum(pids: list[int], file: str, key: bytes) -> int:
-    texts = (_read(f"/proc/{pid}/{file}") for pid in pids)
-    return 1024 * sum(int(kib) for text in texts for kib in re.findall(key + rb":\s*(\d+)", text))
-
-
-def _read(path: str) -> bytes:
+def read_proc(path: str) -> bytes:
+    """Read a file under /proc, or return nothing if its process has gone."""
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        with open(f"/proc/{path}", "rb", buffering=0) as file:  # noqa: PTH123
             return file.read(8192)
     except OSError:
         return b""

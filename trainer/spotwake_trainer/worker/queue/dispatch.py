@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Callable
 
-from spotwake.azure.retry import persist
+from spotwake.azure.retry import Retry
+from spotwake.model import record
 from spotwake.model.run import Attempt
-from spotwake.storage.runs import Store
-from spotwake_trainer.worker.attempt.claim import Claim, ReplacedError, claim
+from spotwake.model.transitions import Ending
+from spotwake.storage.runs import Runs
+from spotwake_trainer.worker.claim import Claim, ReplacedError, claim
 from spotwake_trainer.worker.queue.message_lock import Delivery
 from spotwake_trainer.worker.queue.read_message import UnreadableMessageError, run_for
 
@@ -15,14 +17,14 @@ log = logging.getLogger(__name__)
 
 def dispatch(
     delivery: Delivery,
-    store: Store,
+    runs: Runs,
     attempt: Attempt,
     cause_of_own_death: Callable[[str], str | None],
     train: Callable[[Claim], None],
 ) -> bool:
-    """Deal with one message. True if it needed no training, and the next one may be taken."""
+    """Deal with one message. Return True if it needed no training, and so another may follow."""
     try:
-        run, round_ = persist("read the run", lambda: run_for(store, delivery))
+        run, round_ = Retry()("read the run", lambda: run_for(runs, delivery))
     except UnreadableMessageError as error:
         log.error("Dead-lettering a message: %s", error)
         return delivery.dead_letter(str(error))
@@ -32,10 +34,10 @@ def dispatch(
     deaths = {each.number: cause for each in in_doubt if (cause := cause_of_own_death(each.pod))}
     attempt = attempt.model_copy(update={"round": round_})
     # Without the lock, a claim would take the run away from the message's new holder.
-    claimed = persist(
+    claimed = Retry()(
         "claim the run",
         lambda: (
-            not delivery.lock_lost and claim(store, run.id, attempt, delivery.lock_seconds, deaths)
+            not delivery.lock_lost and claim(runs, run.id, attempt, delivery.lock_seconds, deaths)
         ),
     )
     if claimed is None:
@@ -46,7 +48,13 @@ def dispatch(
 
     log.info("Claimed the run %s", run.id)
     try:
-        train(claimed)
+        if unknown := claimed.run.unknown_fields:
+            # Training without them could give the wrong model, and call it a success.
+            refusal = Ending("failed", record.refusal(f"the request's {', '.join(unknown)}"))
+            log.error("Not training the run %s, since %s", run.id, refusal.reason)
+            Retry()("refuse the run", lambda: claimed.end(refusal))
+        else:
+            train(claimed)
     except ReplacedError:
         log.warning("Another worker has taken over the run %s; stopping", run.id)
     # The message leaves the queue only once the run's final state is stored.

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from azure.core.exceptions import AzureError
 from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
 from azure.servicebus.amqp import AmqpMessageBodyType
 from azure.servicebus.exceptions import MessageLockLostError
@@ -18,9 +17,10 @@ _SETTLE_SECONDS = 20
 
 
 class Delivery:
-    """Receivers are not thread-safe, so one thread does all the renewing and the settling.
+    """A received message, and the lock that keeps it from other workers.
 
-    The SDK's AutoLockRenewer would stop after five minutes, and can hang without telling.
+    Receivers are not thread-safe, so one thread does all the renewing and the settling. The SDK's
+    AutoLockRenewer would stop after five minutes, and can hang without telling.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Delivery:
 
     @property
     def lock_lost(self) -> bool:
-        """Judged by our own clock, so that it holds even while a renewal hangs."""
+        """Whether the lock is gone. Our own clock decides, so this works while a renewal hangs."""
         return time.monotonic() >= self._locked_until
 
     def complete(self) -> bool:
@@ -61,7 +61,7 @@ class Delivery:
         )
 
     def _settle(self, settlement: Callable[[], None]) -> bool:
-        """False if the service did not confirm. The lock then lapses and the message returns."""
+        """Return whether the service confirmed. If not, the lock lapses and the message returns."""
         self._settlement = self._settlement or settlement
         self._asked_to_settle.set()
         self._thread.join(_SETTLE_SECONDS)
@@ -78,7 +78,7 @@ class Delivery:
                 self._reconnect()
                 self._settlement()
                 self._settled = True
-        except (AzureError, ValueError) as error:
+        except Exception as error:  # the SDK also lets its transport's own errors through
             log.warning("Cannot settle the message: %s", error)
 
     def _renew(self) -> bool:
@@ -89,14 +89,14 @@ class Delivery:
         except MessageLockLostError:
             self._locked_until = asked
             return False
-        except (AzureError, ValueError) as error:
+        except Exception as error:  # the SDK also lets its transport's own errors through
             log.warning("Cannot renew the message's lock: %s", error)
             return False
         self._locked_until = asked + self.lock_seconds
         return True
 
     def _reconnect(self) -> None:
-        """After an outage the SDK refuses all use of a message until its link is opened again."""
+        """Open the link again. After an outage, the SDK makes no call at all until then."""
         self._receiver.__enter__()
 
 

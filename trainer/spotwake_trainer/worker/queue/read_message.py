@@ -3,11 +3,11 @@
 import json
 
 from spotwake.errors import SpotwakeError
-from spotwake.model import versions
+from spotwake.model import transitions, versions
 from spotwake.model.message import RunMessage
 from spotwake.model.request import Request, is_local
 from spotwake.model.run import Run
-from spotwake.storage.runs import Store, UnknownRunError
+from spotwake.storage.runs import Runs, UnknownRunError
 from spotwake_trainer.worker.queue.message_lock import Delivery
 
 _MAX_MESSAGE_BYTES = 192 * 1024
@@ -15,11 +15,13 @@ _MAX_REASON_CHARACTERS = 4000
 
 
 class UnreadableMessageError(Exception):
+    """No worker could ever do what the message asks."""
+
     pass
 
 
-def run_for(store: Store, delivery: Delivery) -> tuple[Run, int]:
-    """The run that was submitted, or one made from a request sent as the message; and its round."""
+def run_for(runs: Runs, delivery: Delivery) -> tuple[Run, int]:
+    """Return the message's run and round. A message that is itself a request gets a new run."""
     # The same on every delivery. The time tells apart two queues that have had the same name.
     own_id = f"{delivery.queue}-{delivery.sequence_number}-{delivery.enqueued:%Y%m%d-%H%M%S}"
     own = Run(id=own_id, request=None, submitted=delivery.enqueued, changed=delivery.enqueued)
@@ -28,27 +30,28 @@ def run_for(store: Store, delivery: Delivery) -> tuple[Run, int]:
             raise SpotwakeError("The message is larger than 192 KiB. Use `spotwake submit`.")
         if _points_at_a_run(delivery.body):
             message = versions.parse(RunMessage, delivery.body, "The message")
-            run, round_ = _stored_run(store, message.run), message.round
+            run, round_ = _stored_run(runs, message.run, delivery), message.round
         else:
             own.request = _request_in(delivery)
-            run, round_ = store.open(own), 0
+            run, round_ = runs.open(own), 0
     except SpotwakeError as error:
-        own.state, own.reason = "failed", str(error)[:_MAX_REASON_CHARACTERS]
-        store.open(own)
+        transitions.reject(own, str(error)[:_MAX_REASON_CHARACTERS], delivery.enqueued)
+        runs.open(own)
         raise UnreadableMessageError(f"{own.reason} (recorded as {own_id})") from None
     if run.request is None:
         raise UnreadableMessageError(run.reason)
     return run, round_
 
 
-def _stored_run(store: Store, run_id: str) -> Run:
+def _stored_run(runs: Runs, run_id: str, delivery: Delivery) -> Run:
     try:
-        return store.read_or_open(run_id)
+        return runs.read_or_open(run_id)
     except UnknownRunError:
         raise
     except SpotwakeError as error:
         # Most likely from a later release. It is about to lose its message, so it must not wait.
-        store.fail_unread(run_id, f"The stack's worker cannot read this run. {error}")
+        reason = f"The stack's worker cannot read this run. {error}"
+        runs.fail_unreadable(run_id, delivery.sequence_number, reason)
         raise
 
 

@@ -1,4 +1,4 @@
-"""The worker: takes one request from the queue and sees it through one attempt."""
+"""Taking messages from the queue until one of them has had its attempt."""
 
 import logging
 import time
@@ -8,13 +8,14 @@ from azure.core.exceptions import AzureError
 from azure.servicebus import ServiceBusReceiver
 
 from spotwake.azure.credentials import sign_in
-from spotwake.azure.retry import persist
+from spotwake.azure.retry import Retry
 from spotwake.azure.service_bus import open_bus
-from spotwake.azure.timeouts import GaveUpError, unless, within
+from spotwake.azure.timeouts import NoAnswerError, call_unless, call_with_timeout
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import Attempt
-from spotwake.storage.runs import Store, open_container
-from spotwake_trainer.worker.attempt.runner import Training
+from spotwake.storage.blobs import open_container
+from spotwake.storage.runs import Runs
+from spotwake_trainer.worker.attempt.runner import Runner
 from spotwake_trainer.worker.config import WorkerConfig, read_config
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.node.kubernetes import GAVE_UP, Kubernetes
@@ -23,7 +24,6 @@ from spotwake_trainer.worker.queue.message_lock import Delivery
 
 log = logging.getLogger(__name__)
 
-_FIRST_POLL_SECONDS = 2
 # Includes the time to connect and sign in, so it must not be much shorter.
 _RECEIVE_SECONDS = 5
 _HUNG_SECONDS = 90
@@ -31,18 +31,17 @@ _RELEASE_SECONDS = 2
 
 
 def work(notices: Notices, kubernetes: Kubernetes, device: str) -> int:
-    """The exit code is 0 whenever a fresh Job should follow with no back-off."""
+    """Return the pod's exit code: 0 whenever a fresh Job should follow with no back-off."""
     try:
         config = read_config()
         credential = sign_in()
-        store = Store(open_container(config.connection, credential))
+        runs = Runs(open_container(config.connection.container_url, credential))
         # Never closed: closing can hang on a dead connection, and the process ends here anyway.
         receiver = open_bus(config.connection.service_bus, credential).get_queue_receiver(
             config.queue
         )
-        notices.polled.wait(_FIRST_POLL_SECONDS)
         while delivery := _receive(receiver, config, notices):
-            if not _serve(delivery, config, device, store, notices, kubernetes):
+            if not _serve(delivery, config, device, runs, notices, kubernetes):
                 break
     except (AzureError, SpotwakeError) as error:
         log.error("Giving up; any request stays in the queue: %s", error)
@@ -56,12 +55,14 @@ def _receive(
     # KEDA counts locked messages too, so ours may still be held by a worker that has died.
     deadline = time.monotonic() + config.lock_seconds + _RECEIVE_SECONDS
     while not notices.notice and time.monotonic() < deadline:
-        messages = persist(
+        messages = Retry()(
             "receive from the queue",
             lambda: (
                 []
                 if notices.notice
-                else within(_HUNG_SECONDS, lambda: receiver.receive_messages(1, _RECEIVE_SECONDS))
+                else call_with_timeout(
+                    _HUNG_SECONDS, lambda: receiver.receive_messages(1, _RECEIVE_SECONDS)
+                )
             ),
         )
         if messages:
@@ -80,7 +81,7 @@ def _serve(
     delivery: Delivery,
     config: WorkerConfig,
     device: str,
-    store: Store,
+    runs: Runs,
     notices: Notices,
     kubernetes: Kubernetes,
 ) -> bool:
@@ -94,17 +95,17 @@ def _serve(
         machine=config.machine,
     )
     try:
-        return unless(
+        return call_unless(
             lambda: notices.seconds_left < _RELEASE_SECONDS,
             lambda: dispatch(
                 delivery,
-                store,
+                runs,
                 attempt,
                 kubernetes.cause_of_own_death,
-                lambda claim: Training(claim, delivery, notices, config).run(),
+                lambda claim: Runner(claim, lambda: delivery.lock_lost, notices, config).run(),
             ),
         )
-    except GaveUpError:
+    except NoAnswerError:
         # Whatever storage is doing, the next worker should not have to wait for the lock to lapse.
         log.warning("The notice is running out; releasing the message")
         delivery.release()

@@ -1,0 +1,207 @@
+"""One Blob container. No other module talks to the Blob client."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from email.utils import parsedate_to_datetime
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from azure.core import MatchConditions
+from azure.core.credentials import TokenCredential
+from azure.core.exceptions import (
+    HttpResponseError,
+    ResourceExistsError,
+    ResourceModifiedError,
+    ResourceNotFoundError,
+)
+from azure.storage.blob import BlobProperties, ContainerClient, ExponentialRetry, StorageErrorCode
+
+from spotwake.azure.retry import NO_RETRY, Retry
+from spotwake.model.run import now
+
+Result = TypeVar("Result")
+Metadata = Mapping[str, str]
+
+BLOCK_BYTES = 8 * 1024 * 1024
+"""The most that one request carries."""
+
+# The Date header has whole seconds, and is a little old when it arrives.
+_CLOCK_TOLERANCE = timedelta(seconds=5)
+
+
+class MissingBlobError(Exception):
+    """The container is there, and the blob is not."""
+
+
+@dataclass(frozen=True)
+class Blob:
+    """What a listing tells of a blob."""
+
+    name: str
+    size: int
+    etag: str
+    modified: datetime
+    metadata: Metadata
+
+
+class ServiceClock:
+    """The time as Azure has it. Workers' clocks follow Azure's, and a laptop's may not."""
+
+    def __init__(self) -> None:
+        self.ahead_of_ours = timedelta()
+
+    def now(self) -> datetime:
+        return now() + self.ahead_of_ours
+
+    def set_by(self, reply: Any) -> None:
+        with suppress(KeyError, ValueError):
+            ahead = parsedate_to_datetime(reply.http_response.headers["Date"]) - now()
+            if abs(ahead - self.ahead_of_ours) > _CLOCK_TOLERANCE:
+                self.ahead_of_ours = ahead
+
+
+def open_container(url: str, credential: TokenCredential | str | None) -> "Blobs":
+    """Sign in with a credential, with a shared access signature, or not at all."""
+    client = ContainerClient.from_container_url(
+        url,
+        credential,
+        connection_timeout=10,
+        read_timeout=20,
+        # The default waits 15 s before its first retry: half of an eviction notice.
+        retry_policy=ExponentialRetry(
+            initial_backoff=0, increment_base=2, retry_total=3, random_jitter_range=1
+        ),
+        max_single_put_size=BLOCK_BYTES,
+        max_single_get_size=BLOCK_BYTES,
+        connection_data_block_size=1024 * 1024,
+    )
+    return Blobs(client)
+
+
+class Blobs:
+    """The operations that spotwake uses. Each is safe to repeat after its reply was lost."""
+
+    def __init__(self, container: ContainerClient) -> None:
+        self._container = container
+        self._retry = NO_RETRY
+        self.clock = ServiceClock()
+        """Set by the replies to `read_with_etag` and `exists`."""
+
+    def with_retry(self, retry: Retry) -> Self:
+        """Return a view in which each request is retried, and is preceded by the retry's check."""
+        view = copy.copy(self)
+        view._retry = retry
+        return view
+
+    def read(self, name: str) -> bytes:
+        return self._call("read", name, lambda: self._container.download_blob(name).readall())
+
+    def read_with_etag(self, name: str) -> tuple[bytes, str]:
+        def download() -> tuple[bytes, str]:
+            reply = self._container.download_blob(name, raw_response_hook=self.clock.set_by)
+            return reply.readall(), reply.properties.etag
+
+        return self._call("read", name, download)
+
+    def read_range(self, name: str, offset: int, length: int, etag: str | None = None) -> bytes:
+        """Read part of a blob. With an ETag, fail if the blob has changed."""
+        download, condition = self._container.download_blob, _unchanged_since(etag)
+        return self._call(
+            "read", name, lambda: bytes(download(name, offset, length, **condition).readall())
+        )
+
+    def exists(self, name: str) -> bool:
+        blob = self._container.get_blob_client(name)
+        return self._call("read", name, lambda: blob.exists(raw_response_hook=self.clock.set_by))
+
+    def describe(self, name: str) -> Blob:
+        blob = self._container.get_blob_client(name)
+        return _described(name, self._call("read", name, blob.get_blob_properties))
+
+    def names(self, prefix: str, limit: int | None = None) -> list[str]:
+        """List the first `limit` names under a prefix, or all of them, in ascending order."""
+
+        def ask() -> list[str]:
+            found = self._container.list_blob_names(name_starts_with=prefix, results_per_page=limit)
+            return list(islice(found, limit))
+
+        return self._call("list", prefix, ask)
+
+    def listing(self, prefix: str) -> list[Blob]:
+        def ask() -> list[Blob]:
+            found = self._container.list_blobs(prefix or None, include=["metadata"])
+            return [_described(blob.name, blob) for blob in found]
+
+        return self._call("list", prefix, ask)
+
+    def write(self, name: str, data: bytes, metadata: Metadata | None = None) -> None:
+        self._upload(name, data, metadata, overwrite=True)
+
+    def create(self, name: str, data: bytes, metadata: Metadata | None = None) -> bool:
+        """Write a new blob. Return False if there is one of that name."""
+        try:
+            self._upload(name, data, metadata, overwrite=False)
+        except ResourceExistsError:
+            return False
+        return True
+
+    def replace(self, name: str, data: bytes, etag: str, metadata: Metadata | None = None) -> bool:
+        """Overwrite a blob. Return False if it has been written since it had this ETag."""
+        try:
+            self._upload(name, data, metadata, overwrite=True, **_unchanged_since(etag))
+        except ResourceModifiedError:
+            return False
+        return True
+
+    def create_for_appending(self, name: str) -> None:
+        self._call("write", name, self._container.get_blob_client(name).create_append_blob)
+
+    def append(self, name: str, data: bytes, position: int) -> bool:
+        """Add to the end of a blob. Return False if that end is not at `position`."""
+        blob = self._container.get_blob_client(name)
+        try:
+            self._call("write", name, lambda: blob.append_block(data, appendpos_condition=position))
+        except HttpResponseError as error:
+            if _code_of(error) != StorageErrorCode.APPEND_POSITION_CONDITION_NOT_MET:
+                raise
+            return False
+        return True
+
+    def delete(self, name: str) -> None:
+        with suppress(MissingBlobError):
+            self._call("delete", name, lambda: self._container.delete_blob(name))
+
+    def _upload(self, name: str, data: bytes, metadata: Metadata | None, **options: Any) -> None:
+        options["metadata"] = metadata
+        self._call("write", name, lambda: self._container.upload_blob(name, data, **options))
+
+    def _call(self, verb: str, name: str, request: Callable[[], Result]) -> Result:
+        self._retry.check()
+        with _noticing_a_missing_blob(name):
+            return self._retry(f"{verb} {name}", request)
+
+
+@contextmanager
+def _noticing_a_missing_blob(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ResourceNotFoundError as error:
+        # A missing container or account gives the same class of error.
+        if _code_of(error) != StorageErrorCode.BLOB_NOT_FOUND:
+            raise
+        raise MissingBlobError(f"there is no blob {name}") from None
+
+
+def _code_of(error: HttpResponseError) -> object:
+    return getattr(error, "error_code", None)
+
+
+def _unchanged_since(etag: str | None) -> dict[str, Any]:
+    return {"etag": etag, "match_condition": MatchConditions.IfNotModified} if etag else {}
+
+
+def _described(name: str, blob: BlobProperties) -> Blob:
+    return Blob(name, blob.size, blob.etag, blob.last_modified, blob.metadata or {})

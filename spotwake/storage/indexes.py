@@ -1,0 +1,72 @@
+"""Finding runs without reading every record. Only displays depend on these indexes."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from azure.core.exceptions import AzureError
+
+from spotwake.errors import SpotwakeError
+from spotwake.model import record
+from spotwake.model.run import Run
+from spotwake.model.summary import Summary, summary_in, summary_of, unreadable
+from spotwake.parallel import in_parallel
+from spotwake.storage import paths
+from spotwake.storage.blobs import Blobs, MissingBlobError
+
+
+def add_to_newest(blobs: Blobs, run: Run) -> None:
+    blobs.write(paths.newest_entry(run.id, run.submitted), b"")
+
+
+def newest(blobs: Blobs, count: int) -> list[Summary]:
+    """List the newest runs, with the same few requests however many there are."""
+
+    def read(entry: str) -> Summary | None:
+        submitted = datetime.fromtimestamp(paths.submission_time(entry), UTC)
+        return _from_record(blobs, paths.run_of_entry(entry), submitted)
+
+    return list(filter(None, in_parallel(read, blobs.names(paths.NEWEST, count))))
+
+
+def all_runs(blobs: Blobs) -> list[Summary]:
+    """List every run, newest first."""
+    found = (
+        # Copying a blob with another tool can drop its metadata.
+        summary_in(blob.metadata)
+        or _from_record(blobs, paths.run_of_record(blob.name), blob.modified)
+        for blob in blobs.listing(paths.RECORDS)
+    )
+    return sorted(filter(None, found), key=lambda summary: summary.submitted, reverse=True)
+
+
+def add_to_unfinished(blobs: Blobs, run: Run) -> None:
+    """Enter a new run, unless a worker has been quicker and has entered it with its pod."""
+    if run.request:
+        with suppress(AzureError):
+            blobs.create(paths.unfinished_entry(run.request.queue, run.id, run.submitted), b"")
+
+
+def update_unfinished(blobs: Blobs, run: Run) -> None:
+    if not run.request:
+        return
+    name = paths.unfinished_entry(run.request.queue, run.id, run.submitted)
+    with suppress(AzureError):
+        if run.finished:
+            blobs.delete(name)
+        else:
+            blobs.write(name, b"", {"pod": run.attempts[-1].pod} if run.state == "running" else {})
+
+
+def unfinished(blobs: Blobs, queue: str) -> dict[str, str | None]:
+    """Return the queue's unfinished runs, oldest first, each with the pod that trains it."""
+    entries = blobs.listing(paths.unfinished(queue))
+    return {paths.run_of_entry(entry.name): entry.metadata.get("pod") for entry in entries}
+
+
+def _from_record(blobs: Blobs, run_id: str, time_if_unreadable: datetime) -> Summary | None:
+    try:
+        return summary_of(record.decode(blobs.read(paths.record(run_id)), run_id))
+    except MissingBlobError:  # its submitter died before writing the record
+        return None
+    except SpotwakeError as error:
+        return unreadable(run_id, time_if_unreadable, str(error))

@@ -1,0 +1,86 @@
+"""The name of every blob. Released programs read these names, so none may change."""
+
+from datetime import datetime
+
+from spotwake.model.request import check_run_id
+
+RECORDS = "records/"
+NEWEST = "newest/"
+
+
+def record(run_id: str) -> str:
+    return f"{RECORDS}{check_run_id(run_id)}.json"
+
+
+def run_of_record(name: str) -> str:
+    return name.removeprefix(RECORDS).removesuffix(".json")
+
+
+def accepted(run_id: str) -> str:
+    return f"requests/{check_run_id(run_id)}.json"
+
+
+def newest_entry(run_id: str, submitted: datetime) -> str:
+    # Names sort ascending, so the newest run gets the smallest number.
+    return f"{NEWEST}{10**17 - int(submitted.timestamp() * 1e6):018}/{run_id}"
+
+
+def submission_time(newest_entry: str) -> float:
+    return (10**17 - int(newest_entry.split("/")[1])) / 1e6
+
+
+def unfinished(queue: str | None) -> str:
+    return f"unfinished/{queue}/"
+
+
+def unfinished_entry(queue: str | None, run_id: str, submitted: datetime) -> str:
+    return f"{unfinished(queue)}{submitted:%Y%m%d%H%M%S%f}/{run_id}"
+
+
+def run_of_entry(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def run_data(run_id: str) -> str:
+    return f"data/{run_id}/"
+
+
+def attempt_data(run_id: str, attempt: int) -> str:
+    """Return the attempt's own prefix. Those of later attempts sort after it."""
+    return f"{run_data(run_id)}{attempt:06}/"
+
+
+def checkpoint(run_id: str, attempt: int, number: int) -> str:
+    return f"{attempt_data(run_id, attempt)}checkpoint-{number:06}/"
+
+
+def outputs(run_id: str, attempt: int) -> str:
+    return f"{attempt_data(run_id, attempt)}outputs/"
+
+
+def manifest(snapshot_prefix: str) -> str:
+    return f"{snapshot_prefix}manifest.json"
+
+
+def piece(snapshot_prefix: str, sha256: str) -> str:
+    return f"{snapshot_prefix}{sha256}"
+
+
+def upload(manifest_sha256: str) -> str:
+    return f"uploads/{manifest_sha256}/"
+
+
+def upload_piece(sha256: str) -> str:
+    return f"uploads/pieces/{sha256}"
+
+
+def log(run_id: str, attempt: int) -> str:
+    return f"logs/{run_id}/{attempt:06}/"
+
+
+def log_part(run_id: str, attempt: int, first_byte: int) -> str:
+    return f"{log(run_id, attempt)}{first_byte:016}"
+
+
+def first_byte_of(log_part: str) -> int:
+    return int(log_part.rpartition("/")[2])

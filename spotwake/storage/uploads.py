@@ -1,0 +1,32 @@
+"""Users' code and local inputs: stored once for each content, and then named by its hash."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from spotwake.model.request import STORED
+from spotwake.model.run import Snapshot
+from spotwake.storage import paths, snapshots
+from spotwake.storage.blobs import Blobs
+
+
+def upload(blobs: Blobs, files: Mapping[str, Path]) -> str:
+    """Store the files, and return what stands for them in a request."""
+
+    def store_once(name: str, data: bytes) -> str:
+        if not blobs.exists(name):
+            blobs.write(name, data)
+        return name
+
+    manifest = snapshots.store_pieces(
+        files, lambda sha256, data: store_once(paths.upload_piece(sha256), data)
+    ).encode()
+    sha256 = hashlib.sha256(manifest).hexdigest()
+    store_once(paths.manifest(paths.upload(sha256)), manifest)
+    return f"{STORED}{sha256}"
+
+
+def download(blobs: Blobs, source: str, folder: Path) -> None:
+    sha256 = source.removeprefix(STORED)
+    stored = Snapshot(prefix=paths.upload(sha256), manifest_sha256=sha256, size=0)
+    snapshots.download(blobs, stored, folder)

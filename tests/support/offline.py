@@ -1,0 +1,57 @@
+"""A platform's settings, a client and a delivery, for tests that have no platform."""
+
+import json
+from types import SimpleNamespace
+from unittest import mock
+
+from spotwake import Client, Connection
+from spotwake.model.run import now
+from spotwake.storage.blobs import Blobs
+from spotwake_trainer.worker.config import WorkerConfig
+from spotwake_trainer.worker.queue.dispatch import dispatch
+from support.memory_blobs import an_attempt
+
+CONNECTION = Connection(
+    service_bus={"host": "localhost"},
+    service_bus_id="bus",
+    queues={"queue": {"pools": ["gpu"], "gpus": 1}},
+    pools={"gpu": {"vm_size": "size", "spot": True, "gpus": 1, "price_per_hour": 1}},
+    container_url="https://localhost/runs",
+    cluster=dict.fromkeys(
+        ("resource_manager", "id", "namespace", "plugin_namespace", "location"), ""
+    ),
+)
+
+
+def client_on(wire):
+    """A client with no access to the cluster."""
+    with mock.patch("spotwake.client.client.open_container", return_value=Blobs(wire)):
+        client = Client(CONNECTION, credential=object())
+    client._cluster_state = lambda: None
+    return client
+
+
+def worker_config(scratch, **changes):
+    folders = dict.fromkeys(("scratch", "secrets", "shared_memory"), scratch)
+    settings = {"queue": "queue", "lock_seconds": 60, "node": "node", "pod": "pod", **folders}
+    sizes = {"memory_mib": 10**6, "disk_mib": 10**6}
+    return WorkerConfig(connection=CONNECTION, **(settings | sizes | changes))
+
+
+def deliver(runs, body=None, cause_of_own_death=lambda _: None):
+    """Hand a worker a message, by default that of the run "run", and return what it did."""
+    done = []
+    delivery = SimpleNamespace(
+        body=body or json.dumps({"run": "run"}).encode(),
+        queue="queue",
+        sequence_number=1,
+        enqueued=now(),
+        lock_seconds=60,
+        lock_lost=False,
+        complete=lambda: done.append("completed"),
+        release=lambda: done.append("released"),
+        dead_letter=lambda _: done.append("dead-lettered"),
+    )
+    attempt = an_attempt(f"worker at {now()}")
+    dispatch(delivery, runs, attempt, cause_of_own_death, lambda _: done.append("trained"))
+    return done

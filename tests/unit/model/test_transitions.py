@@ -1,0 +1,31 @@
+"""Changes of state that the ordinary path does not make."""
+
+from datetime import timedelta
+
+import pytest
+
+from spotwake.model import transitions
+from spotwake.model.run import now
+from spotwake.model.transitions import Ending
+from spotwake_trainer.worker.claim import ReplacedError
+from support.memory_blobs import next_claim, runs_with_one
+from support.offline import deliver
+
+
+def test_a_sigterm_from_the_kubelet_for_using_too_much_spends_a_retry():
+    runs = runs_with_one(retries=0)
+    next_claim(runs).end(Ending("evicted", "evicted (SIGTERM)"))
+    assert deliver(runs, cause_of_own_death=lambda _: "too much disk") == ["completed"]
+    assert (runs.read("run").state, runs.read("run").reason) == ("failed", "too much disk")
+
+
+def test_cancel_ends_a_run_whose_worker_has_long_been_silent():
+    def cancel(minutes_later):
+        at = now() + timedelta(minutes=minutes_later)
+        return runs.update("run", lambda run: transitions.cancel(run, at))
+
+    claim = next_claim(runs := runs_with_one())
+    assert cancel(0).state == "running"
+    assert cancel(5).state == "cancelled"
+    with pytest.raises(ReplacedError):
+        claim.write()

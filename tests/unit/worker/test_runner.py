@@ -1,0 +1,313 @@
+"""The real runner, with its threads and real commands, on the in-memory container."""
+
+import json
+import logging
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+from azure.core.exceptions import ServiceRequestError
+
+from spotwake.storage import snapshots
+from spotwake_trainer.worker.attempt import resource_guard, run_log, runner, stop, supervisor
+from spotwake_trainer.worker.checkpoints import completeness
+from spotwake_trainer.worker.claim import ReplacedError
+from spotwake_trainer.worker.node.eviction_notices import Notices
+from support.memory_blobs import Wire, http_error, next_claim, runs_with_one
+from support.offline import client_on, worker_config
+from support.waiting import until
+
+SAVE = 'echo "$SPOTWAKE_ATTEMPT" > "$SPOTWAKE_CHECKPOINT_DIR/model"'
+OUTPUT = 'echo trained > "$SPOTWAKE_OUTPUT_DIR/model"'
+IDLE = "echo ready; while :; do sleep 0.05; done"
+SAVE_ON_SIGTERM = f"trap '{SAVE}; exit 0' TERM; {IDLE}"
+LATIN_1 = os.fsdecode(b"caf\xe9.txt")
+
+
+class Attempt:
+    """One attempt at the run, going on in the background."""
+
+    def __init__(self, world, **config):
+        self.world, self.notices, self.lock_lost = world, Notices(120), False
+        self.claim = next_claim(world.runs)
+        settings = worker_config(world.scratch, **config)
+        attempt = runner.Runner(self.claim, lambda: self.lock_lost, self.notices, settings)
+        self._result = ThreadPoolExecutor(1).submit(attempt.run)
+
+    def ready(self):
+        logs = self.world.scratch.glob
+        until(lambda: any(b"ready\n" in log.read_bytes() for log in logs("run-*/log")), 60)
+        return self
+
+    def ended(self):
+        self._result.result(60)
+        return self.world.run
+
+    def stop(self):
+        self.notices.give("the test is over", 0)
+        self._result.exception(60)
+
+
+class World:
+    def __init__(self, scratch):
+        self.scratch, self.wire, self.attempts = scratch, Wire(), []
+        self.client = client_on(Wire(self.wire.container))
+
+    def start(self, command, config=None, **request):
+        self.runs = runs_with_one(self.wire, command=command, **request)
+        return self.again(**config or {})
+
+    def again(self, **config):
+        self.attempts.append(Attempt(self, **config))
+        return self.attempts[-1]
+
+    @property
+    def run(self):
+        return self.client.status("run")
+
+    @property
+    def log(self):
+        return b"".join(self.client.logs("run")).decode()
+
+    def files_of(self, snapshot):
+        folder = self.scratch / "fetched" / snapshot.prefix
+        files = snapshots.download(self.runs.blobs, snapshot, folder)
+        return {file.name: file.read_text().strip() for file in files}
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    for module, name in [
+        (runner, "_HEARTBEAT_SECONDS"),
+        (runner, "_PUBLISH_SECONDS"),
+        (run_log, "_SEND_SECONDS"),
+        (supervisor, "_GUARD_SECONDS"),
+        (completeness, "QUIET_SECONDS"),
+    ]:
+        monkeypatch.setattr(module, name, 0.05)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}")
+    yield (world := World(tmp_path))
+    for attempt in world.attempts:
+        attempt.stop()
+
+
+def outcomes(run):
+    return [attempt.outcome for attempt in run.attempts]
+
+
+def test_a_command_that_succeeds_has_its_outputs_and_its_whole_log_stored(world):
+    run = world.start(f"{OUTPUT}; seq 100000").ended()
+    assert (run.state, world.files_of(run.outputs)) == ("succeeded", {"model": "trained"})
+    assert "".join(f"{number + 1}\n" for number in range(100_000)) in world.log
+
+
+def test_a_command_that_fails_leaves_its_last_words_and_its_outputs(world):
+    run = world.start(f"{OUTPUT}; echo out of luck; exit 7", retries=0).ended()
+    assert (run.state, run.reason) == ("failed", "the command failed: exit code 7\nout of luck")
+    assert world.files_of(run.outputs) == {"model": "trained"}
+
+
+@pytest.mark.parametrize(
+    ("interrupt", "outcome", "state"),
+    [
+        (lambda attempt: attempt.notices.give("Preempt event", 30), "evicted", "queued"),
+        (lambda attempt: attempt.world.client.cancel("run"), "cancelled", "cancelled"),
+        (lambda attempt: setattr(attempt, "lock_lost", True), "lost", "queued"),
+    ],
+    ids=["notice", "cancel", "lost lock"],
+)
+def test_a_stopped_command_saves_and_its_exit_code_0_is_no_success(
+    world, interrupt, outcome, state
+):
+    attempt = world.start(SAVE_ON_SIGTERM, retries=0).ready()
+    interrupt(attempt)
+    run = attempt.ended()
+    assert (run.state, outcomes(run), run.attempts[0].exit_code) == (state, [outcome], 0)
+    assert world.files_of(run.checkpoints[-1]) == {"model": "1"}
+
+
+def test_a_command_that_a_dying_node_signals_before_the_worker_has_not_finished(world, monkeypatch):
+    monkeypatch.setattr(supervisor, "_SIGNAL_SECONDS", 2)
+    attempt = world.start(f"echo $$ > {world.scratch}/pid; {SAVE_ON_SIGTERM}").ready()
+    command = psutil.Process(int((world.scratch / "pid").read_text()))
+    command.terminate()
+    until(lambda: not command.is_running())
+    attempt.notices.give("SIGTERM", 30)
+    run = attempt.ended()
+    assert (outcomes(run), len(run.checkpoints)) == (["evicted"], 1)
+
+
+def test_a_save_that_misses_the_notice_is_named_and_the_attempt_still_ends(world):
+    def unreachable(call, name):
+        if name.startswith("data/"):
+            raise ServiceRequestError("unreachable")
+
+    attempt = world.start(SAVE_ON_SIGTERM).ready()
+    world.wire.before = unreachable
+    attempt.notices.give("Preempt event", stop.WRAP_UP_SECONDS + 3)
+    run = attempt.ended()
+    assert (outcomes(run), run.checkpoints) == (["evicted"], [])
+    assert "did not fit into the notice" in run.warnings[0]
+
+
+def test_an_attempt_that_has_been_replaced_kills_its_command_and_writes_nothing(world):
+    attempt = world.start(SAVE_ON_SIGTERM).ready()
+    successor = next_claim(world.runs)
+    with pytest.raises(ReplacedError):
+        attempt.ended()
+    assert world.run == successor.run
+    assert not psutil.Process().children()
+
+
+def test_a_hung_command_is_stopped_with_every_process_that_it_started(world, monkeypatch):
+    monkeypatch.setitem(stop._GRACE_SECONDS, "stall", 0.3)
+    hang = "trap '' TERM; (setsid sleep 999 & echo detached $!); sleep 999"
+    run = world.start(hang, stall_timeout=2, retries=0).ended()
+    assert run.reason.startswith("stalled: no output and no new checkpoint in 2 s")
+    assert not psutil.pid_exists(int(run.reason.split("detached ")[1].split()[0]))
+
+
+def test_a_loop_that_prints_but_makes_no_step_is_stopped(world):
+    progress = """echo '{"first_step": 0, "step": 20}' > "$SPOTWAKE_PROGRESS_FILE" """
+    run = world.start(f"{progress}; while :; do echo .; sleep 0.1; done", stall_timeout=2).ended()
+    assert (run.step, run.reason.splitlines()[0]) == (20, "stalled: no step in 2 s (stall_timeout)")
+
+
+def test_max_runtime_stops_a_run_for_good_with_a_checkpoint(world):
+    run = world.start(SAVE_ON_SIGTERM, max_runtime=3, retries=5).ended()
+    assert (run.state, len(run.checkpoints)) == ("failed", 1)
+    assert "max_runtime of 3 s" in run.reason
+
+
+@pytest.mark.parametrize(
+    ("fields", "said", "state"),
+    [
+        ({"command": ["no-such-program"]}, "No such file or directory", "queued"),
+        ({"command": "true", "secrets": ["TOKEN"]}, "the stack has no secret TOKEN", "failed"),
+    ],
+)
+def test_a_command_that_cannot_be_started_fails_with_the_cause(world, fields, said, state):
+    run = world.start(**fields).ended()
+    assert (run.state, outcomes(run)) == (state, ["failed"])
+    assert said in run.reason
+
+
+def test_a_name_that_is_not_utf_8_is_published_restored_and_fetched(world):
+    name = r"$(printf 'caf\351.txt')"
+    script = f"""cd "$SPOTWAKE_CHECKPOINT_DIR"
+        if [ $SPOTWAKE_ATTEMPT = 1 ]; then echo saved > {name}; {IDLE}; fi
+        cp {name} "$SPOTWAKE_OUTPUT_DIR" """
+    attempt = world.start(script)
+    until(lambda: world.run.checkpoints, 60)
+    attempt.notices.give("SIGTERM", 30)
+    attempt.ended()
+    assert world.again().ended().state == "succeeded"
+    (fetched,) = world.client.fetch("run", world.scratch / "out")
+    assert (fetched.name, fetched.read_text()) == (LATIN_1, "saved\n")
+
+
+@pytest.mark.parametrize(
+    ("task", "owner", "function"),
+    [
+        ("publishing", completeness.SaveDetector, "whole_save"),
+        ("heartbeat", runner.Heartbeat, "send"),
+        ("disk guard", resource_guard.DiskGuard, "exceeded"),
+        ("memory guard", supervisor, "memory_exceeded"),
+    ],
+)
+def test_a_task_that_crashes_stops_the_attempt_and_is_named(
+    world, monkeypatch, task, owner, function
+):
+    # pytest cannot pass such a name on in a captured log.
+    monkeypatch.setattr(logging.getLogger("spotwake_trainer"), "propagate", False)
+    broken = threading.Event()
+
+    def crash(*_):
+        if broken.is_set():
+            raise ValueError(f"cannot take {LATIN_1}")
+
+    monkeypatch.setattr(owner, function, crash)
+    attempt = world.start(SAVE_ON_SIGTERM).ready()
+    broken.set()
+    run = attempt.ended()
+    assert run.reason == rf"the worker's {task} task failed (ValueError: cannot take caf\udce9.txt)"
+    assert world.files_of(run.checkpoints[-1]) == {"model": "1"}
+
+
+def test_a_checkpoint_that_cannot_be_read_is_a_warning_and_training_goes_on(world):
+    attempt = world.start(f'ln -s loop "$SPOTWAKE_CHECKPOINT_DIR/loop"; {IDLE}')
+    assert "could not be stored" in until(lambda: world.run.warnings, 60)[0]
+    attempt.notices.give("SIGTERM", 30)
+    assert outcomes(attempt.ended()) == ["evicted"]
+
+
+@pytest.mark.parametrize("value", [None, "high"])
+def test_a_field_added_to_a_running_request_stops_neither_heartbeat_nor_cancel(world, value):
+    attempt = world.start(SAVE_ON_SIGTERM).ready()
+
+    def add_the_field():
+        data, etag = world.runs.blobs.read_with_etag("records/run.json")
+        document = json.loads(data)
+        document["request"]["priority"] = value
+        return world.runs.blobs.replace("records/run.json", json.dumps(document).encode(), etag)
+
+    until(add_the_field)
+    assert [each.state for each in world.client.list()] == ["running"]
+    world.client.cancel("run")
+    run = attempt.ended()
+    assert (run.state, len(run.checkpoints)) == ("cancelled", 1)
+
+
+def test_a_permanent_refusal_of_the_outputs_fails_the_attempt_at_once(world):
+    refused = []
+
+    def refuse(call, name):
+        if "/outputs/" in name:
+            refused.append(name)
+            raise http_error(409, "BlobImmutableDueToPolicy")
+
+    world.wire.before = refuse
+    run = world.start(OUTPUT, retries=0).ended()
+    assert (run.state, len(refused)) == ("failed", 1)
+    assert "BlobImmutableDueToPolicy" in run.reason
+
+
+def test_a_slow_walk_of_the_disk_does_not_delay_a_notice(world, monkeypatch):
+    walking, go_on = threading.Event(), threading.Event()
+    monkeypatch.setattr(resource_guard, "_disk_used", lambda _: walking.set() or go_on.wait(90))
+    attempt = world.start(SAVE_ON_SIGTERM).ready()
+    assert walking.wait(60)
+    attempt.notices.give("Preempt event", 30)
+    try:
+        until(lambda: world.run.checkpoints, 25)
+        assert outcomes(attempt.ended()) == ["evicted"]
+    finally:
+        go_on.set()
+
+
+def test_a_backlog_of_the_log_does_not_delay_heartbeats(world):
+    sending, go_on = threading.Event(), threading.Event()
+    world.wire.before = lambda call, _: call == "append_block" and (sending.set(), go_on.wait(90))
+    world.start(IDLE)
+    assert sending.wait(60)
+    try:
+        for _ in range(3):
+            last = world.run.attempts[0].heartbeat
+            until(lambda last=last: world.run.attempts[0].heartbeat > last, 30)
+    finally:
+        go_on.set()
+
+
+def test_a_command_is_stopped_short_of_the_disk_limit(world):
+    run = world.start(f"head -c 9M /dev/zero > big; {IDLE}", {"disk_mib": 136}).ended()
+    assert "of disk, short of the limit of 136 MiB" in run.reason
+
+
+def test_orphans_are_collected_while_the_command_runs(world):
+    world.start(f"for _ in $(seq 50); do (true &); done; {IDLE}").ready()
+    until(lambda: len(psutil.Process().children()) == 1, 30)
+    assert world.run.state == "running"

@@ -1,0 +1,73 @@
+"""An attempt's background tasks. None can die unseen: its failure gives the stop signal."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from spotwake.azure.errors import first_line, is_transient
+from spotwake_trainer.worker.attempt.stop import Stop, StoppedError, StopSignal
+from spotwake_trainer.worker.claim import ReplacedError
+
+log = logging.getLogger(__name__)
+
+
+class Task:
+    """A named piece of work that can be run again and again."""
+
+    def __init__(self, name: str, work: Callable[[], None], stop: StopSignal) -> None:
+        self.name = name
+        self._work = work
+        self._stop = stop
+        self._failing = False
+
+    def run(self) -> bool:
+        """Do the work once. Return False if there is no use in doing it again."""
+        try:
+            self._work()
+            self._failing = False
+        except StoppedError:
+            pass
+        except ReplacedError:
+            return False
+        except Exception as error:
+            if not is_transient(error):
+                cause = f"{type(error).__name__}: {first_line(error)}"
+                reason = f"the worker's {self.name} task failed ({cause})"
+                self._stop.give(Stop("task failure", reason))
+                log.exception("The %s task failed (%s)", self.name, cause)
+                return False
+            # Training goes on while storage is out of reach.
+            if not self._failing:
+                log.warning("Cannot write to storage, and will keep trying: %s", error)
+            self._failing = True
+        return True
+
+
+def start(task: Task) -> threading.Thread:
+    """Run the task once, in a thread of its own."""
+    thread = threading.Thread(target=task.run, name=task.name, daemon=True)
+    thread.start()
+    return thread
+
+
+@contextmanager
+def repeating(task: Task, pause_seconds: float, *, join: bool = True) -> Iterator[None]:
+    """Repeat the task in a thread of its own while the block lasts.
+
+    With `join`, the block ends only when the task's last run has.
+    """
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(pause_seconds) and task.run():
+            pass
+
+    thread = threading.Thread(target=repeat, name=task.name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if join:
+            thread.join()

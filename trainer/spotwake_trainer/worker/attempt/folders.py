@@ -1,0 +1,24 @@
+"""An attempt's folders and files on the node."""
+
+import tempfile
+from pathlib import Path
+
+
+class Folders:
+    """They all lie on one volume with /tmp, so that a file can be renamed from any to any."""
+
+    def __init__(self, scratch: Path) -> None:
+        root = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
+        self.work = root / "work"
+        self.input = root / "input"
+        self.output = root / "output"
+        self.checkpoint = root / "checkpoint"
+        for folder in (self.work, self.input, self.output, self.checkpoint):
+            folder.mkdir()
+        self.staging = root / "staging"
+        self.venv = root / "venv"
+        self.sources = root / "sources.json"
+        self.progress = root / "progress.json"
+        self.save_hints = root / "save-hints.json"
+        self.log = root / "log"
+        self.log.touch()

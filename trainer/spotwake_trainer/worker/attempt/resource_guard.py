@@ -1,0 +1,66 @@
+"""Stopping a command short of the pod's limits, where Kubernetes would end it without a word."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from spotwake_trainer.worker.attempt.stop import Stop
+from spotwake_trainer.worker.config import WorkerConfig
+from spotwake_trainer.worker.process.memory import memory_above
+
+_MIB = 1024**2
+# The pause after a walk of the disk is this many times the CPU time that the walk took.
+_PAUSE_PER_WALK = 200
+
+
+def memory_exceeded(config: WorkerConfig) -> Stop | None:
+    limit = config.memory_mib
+    used = memory_above(_short_of(limit), limit * _MIB, config.shared_memory)
+    return _too_much("memory", used, limit) if used else None
+
+
+class DiskGuard:
+    """Adds up the pod's files: seldom if they are many, but at once when the disk fills quickly."""
+
+    def __init__(self, config: WorkerConfig) -> None:
+        self._folder = config.scratch
+        self._limit_mib = config.disk_mib
+        self._walk_at = 0.0
+        self._walk_above = 0
+
+    def exceeded(self) -> Stop | None:
+        # The disk is the node's, so this cheap figure only tells how much may have been added.
+        on_the_node = shutil.disk_usage(self._folder).used
+        if time.monotonic() < self._walk_at and on_the_node <= self._walk_above:
+            return None
+        started = time.thread_time()
+        used = _disk_used(self._folder)
+        self._walk_at = time.monotonic() + _PAUSE_PER_WALK * (time.thread_time() - started)
+        self._walk_above = on_the_node + _short_of(self._limit_mib) - used
+        if used > _short_of(self._limit_mib):
+            return _too_much("disk", used, self._limit_mib)
+        return None
+
+
+def _short_of(limit_mib: int) -> int:
+    return (limit_mib - min(max(limit_mib // 16, 128), 4096)) * _MIB
+
+
+def _too_much(setting: str, used: int, limit_mib: int) -> Stop:
+    return Stop(
+        "resources",
+        f"stopped at {used // _MIB:,} MiB of {setting}, short of the limit of {limit_mib:,} MiB; "
+        f"use less, or raise the queue's `{setting}`",
+    )
+
+
+def _disk_used(folder: Path) -> int:
+    by_inode = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                status = os.lstat(f"{parent}/{name}")
+                by_inode[status.st_ino] = status.st_blocks * 512
+    return sum(by_inode.values())

@@ -1,0 +1,92 @@
+"""The one signal that tells an attempt to stop, whatever the cause."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from spotwake_trainer.worker.node.eviction_notices import Notices
+
+Cause = Literal[
+    "cancel", "notice", "lost lock", "replaced", "budget", "resources", "stall", "task failure"
+]
+
+WRAP_UP_SECONDS = 4
+"""Of a notice, this much is kept back to record the attempt's end and release the message."""
+
+# How long the command gets to save. It is short where another worker may start any moment, or
+# where the command is unlikely to answer, and nothing where a save would be useless or too much.
+_GRACE_SECONDS: dict[Cause, float] = {
+    "cancel": 120,
+    "notice": 120,
+    "budget": 120,
+    "task failure": 120,
+    "lost lock": 5,
+    "stall": 5,
+    "replaced": 0,
+    "resources": 0,
+}
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A reason to end the attempt before its command has finished."""
+
+    cause: Cause
+    reason: str
+
+
+class StoppedError(Exception):
+    """A transfer was broken off because of the stop signal."""
+
+
+class StopSignal:
+    """Any thread may give it, and none can take it back.
+
+    `poll` yields the causes that nobody gives, because they can be read off at any time.
+    """
+
+    def __init__(self, notices: Notices, poll: Callable[[], Iterable[Stop]]) -> None:
+        self._notices = notices
+        self._poll = poll
+        self._given: dict[Cause, Stop] = {}
+        self._kill_at = math.inf
+        self._lock = threading.Lock()
+
+    def give(self, stop: Stop) -> None:
+        with self._lock:
+            self._given.setdefault(stop.cause, stop)
+            self._kill_at = min(self._kill_at, time.monotonic() + _GRACE_SECONDS[stop.cause])
+
+    @property
+    def stops(self) -> list[Stop]:
+        """Every cause so far, the earliest first."""
+        for stop in self._poll():
+            self.give(stop)
+        if notice := self._notices.notice:
+            self.give(Stop("notice", f"evicted ({notice.cause})"))
+        with self._lock:
+            return list(self._given.values())
+
+    def has(self, cause: Cause) -> bool:
+        return any(stop.cause == cause for stop in self.stops)
+
+    @property
+    def seconds_to_store(self) -> float:
+        """How long uploads may go on. A Preempt event can cut short the time that SIGTERM gave."""
+        return 0 if self.has("replaced") else self._notices.seconds_left - WRAP_UP_SECONDS
+
+    @property
+    def seconds_to_save(self) -> float:
+        """How long the command may go on before it is killed."""
+        return min(self.seconds_to_store, self._kill_at - time.monotonic())
+
+    def raise_if_given(self) -> None:
+        if self.stops:
+            raise StoppedError
+
+    def raise_if_out_of_time(self) -> None:
+        if self.seconds_to_store <= 0:
+            raise StoppedError

@@ -1,0 +1,111 @@
+"""Running one stage's process until it ends, or until the stop signal ends it."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+
+from spotwake_trainer.worker.attempt import background
+from spotwake_trainer.worker.attempt.ending import Exit
+from spotwake_trainer.worker.attempt.folders import Folders
+from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
+from spotwake_trainer.worker.attempt.limits import Watchdog
+from spotwake_trainer.worker.attempt.resource_guard import DiskGuard, memory_exceeded
+from spotwake_trainer.worker.attempt.run_log import tail_of
+from spotwake_trainer.worker.attempt.stages import Stage
+from spotwake_trainer.worker.attempt.stop import Stop, StopSignal
+from spotwake_trainer.worker.checkpoints.completeness import SaveDetector
+from spotwake_trainer.worker.config import WorkerConfig
+from spotwake_trainer.worker.process.command import Command
+
+log = logging.getLogger(__name__)
+
+_GUARD_SECONDS = 0.5
+# A node that shuts down signals the command too, and the worker's own signal can come this late.
+_SIGNAL_SECONDS = 0.3
+
+
+class Supervisor:
+    """Its own thread does nothing slow, so that a stop reaches the process within 0.2 s."""
+
+    def __init__(
+        self,
+        config: WorkerConfig,
+        folders: Folders,
+        stop: StopSignal,
+        heartbeat: Heartbeat,
+        saves: SaveDetector,
+    ) -> None:
+        self._folders = folders
+        self._stop = stop
+        self._heartbeat = heartbeat
+        self._saves = saves
+        self._guards: dict[str, Callable[[], Stop | None]] = {
+            "memory guard": partial(memory_exceeded, config),
+            "disk guard": DiskGuard(config).exceeded,
+        }
+
+    def run(
+        self,
+        stage: Stage,
+        environment: dict[str, str],
+        secrets: Mapping[str, str],
+        stall_timeout: float,
+    ) -> Exit:
+        """Run the stage, and return once none of its processes is left."""
+        self._stop.raise_if_given()
+        self._heartbeat.begin(stage.activity)
+        command = Command(
+            stage.command, stage.environment | environment, secrets, self._folders.work
+        )
+        copy_output = partial(command.copy_output, self._folders.log)
+        copier = background.start(background.Task("output", copy_output, self._stop))
+        # A download has timeouts of its own, and prints nothing however well it goes.
+        watchdog = Watchdog(0 if stage.activity == "fetching" else stall_timeout, time.monotonic())
+        with ExitStack() as guards:
+            try:
+                for name, exceeded in self._guards.items():
+                    task = background.Task(name, partial(self._guard, exceeded), self._stop)
+                    # The last save must not wait for a walk of the disk to finish.
+                    guards.enter_context(background.repeating(task, _GUARD_SECONDS, join=False))
+                asked_to_stop = not self._ends_by_itself(command, watchdog)
+                killed = asked_to_stop and not self._stops_in_time(command)
+            finally:
+                code = self._heartbeat.exit_code = command.kill()
+                copier.join(2)
+        if stage.activity == "training" and not asked_to_stop:
+            time.sleep(_SIGNAL_SECONDS)
+        return Exit(code, stage.failure, tail_of(self._folders.log), asked_to_stop, killed)
+
+    def _guard(self, exceeded: Callable[[], Stop | None]) -> None:
+        # A command that is already stopping may use the margin below the limit for its last save.
+        if not self._stop.stops and (stop := exceeded()):
+            self._stop.give(stop)
+
+    def _ends_by_itself(self, command: Command, watchdog: Watchdog) -> bool:
+        while not command.has_ended(0.2):
+            signs_of_life = (command.output_bytes, self._saves.changes_seen)
+            if stall := watchdog.stalled(time.monotonic(), self._heartbeat.progress, signs_of_life):
+                self._stop.give(stall)
+            if self._stop.stops:
+                return False
+        return True
+
+    def _stops_in_time(self, command: Command) -> bool:
+        if self._stop.seconds_to_save <= 0:
+            return False
+        log.info("Asking the command to save and stop: %s", self._stop.stops[0].reason)
+        self._heartbeat.begin("saving")
+        self._saves.ask_for_a_save(command.ask_to_stop)
+        asked = time.monotonic()
+        while self._stop.seconds_to_save > 0:
+            if command.has_ended(0.05):
+                if not command.has_survivors():
+                    return True
+                # They may never end, and an upload must follow, so they get half of a notice.
+                if time.monotonic() - asked > self._stop.seconds_to_store:
+                    break
+                time.sleep(0.05)
+        log.warning("The command did not stop in time; the previous checkpoint stands")
+        return False

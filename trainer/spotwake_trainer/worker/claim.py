@@ -1,0 +1,73 @@
+"""The right to write a run's record. One attempt has it at a time."""
+
+import threading
+from collections.abc import Callable, Mapping
+
+from spotwake.model import transitions
+from spotwake.model.run import Attempt, Run, Snapshot, now
+from spotwake.model.transitions import Ending
+from spotwake.storage.runs import Runs
+
+Change = Callable[[Run], None]
+
+
+class ReplacedError(Exception):
+    """The attempt is over, or another has begun: nothing that this one writes takes effect."""
+
+
+def claim(
+    runs: Runs, run_id: str, attempt: Attempt, lock_seconds: float, deaths: Mapping[int, str]
+) -> "Claim | None":
+    """Begin an attempt, or return None if this message is not needed to finish the run."""
+    run = runs.update(
+        run_id, lambda run: transitions.begin_attempt(run, attempt, lock_seconds, deaths, now())
+    )
+    mine = run.state == "running" and run.attempts[-1].worker == attempt.worker
+    return Claim(runs, run) if mine else None
+
+
+class Claim:
+    """An attempt's only way to write the record. It may be used from several threads."""
+
+    def __init__(self, runs: Runs, run: Run) -> None:
+        self.blobs = runs.blobs
+        self.number = run.attempts[-1].number
+        self.run = run
+        """The record as this attempt last saw it."""
+        self.replaced = False
+        self._runs = runs
+        self._writing = threading.Lock()
+
+    def write(self, change: Change = lambda _: None) -> Run:
+        """Store a heartbeat along with the change, and return the new record.
+
+        Raises ReplacedError, and stores nothing, unless this is still the run's open attempt.
+        """
+
+        def fenced(run: Run) -> None:
+            last = run.attempts[-1]
+            if last.number != self.number or last.outcome != "running":
+                self.replaced, self.run = True, run
+                raise ReplacedError
+            last.heartbeat = now()
+            change(run)
+
+        with self._writing:
+            self.run = self._runs.update(self.run.id, fenced)
+            return self.run
+
+    def end(
+        self, ending: Ending, outputs: Snapshot | None = None, change: Change = lambda _: None
+    ) -> None:
+        def close(run: Run) -> None:
+            change(run)
+            run.outputs = outputs or run.outputs
+            transitions.end_attempt(run, ending, now())
+
+        try:
+            self.write(close)
+        except ReplacedError:
+            # If the newest attempt is still this one, it is closed already: an earlier call got
+            # through, and only its reply was lost.
+            if self.run.attempts[-1].number != self.number:
+                raise
