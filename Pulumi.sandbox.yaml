@@ -19,7 +19,7 @@ config:
   spotwake:queues:
     training-requests:
       pools: [gpupool]
-      # A pod is a process on your machine, whatever its node's VM size says.
+      # A pod runs on your machine, whatever its node's VM size says.
       cpu: 1
       memory: 4Gi
       lockSeconds: 15

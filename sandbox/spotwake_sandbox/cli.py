@@ -44,6 +44,7 @@ def up() -> None:
     else:
         _say("Starting the sandbox")
         sandbox.start(outlive_caller=True)
+        _say(sandbox.site.pods_are)
         try:
             sandbox.create_stack(project)
         except BaseException:

@@ -37,6 +37,7 @@ def run_demo(project: Path) -> None:
     try:
         sandbox.start()
         started = time.monotonic()
+        _console.print(sandbox.site.pods_are)
         sandbox.create_stack(project)
         with _showing_events(sandbox.folder / "logs" / "events.log"):
             _Demo(sandbox, project).run()
@@ -51,6 +52,8 @@ def run_demo(project: Path) -> None:
 
 
 class _Demo:
+    """The demo's five parts, on a sandbox that is up."""
+
     def __init__(self, sandbox: Sandbox, project: Path) -> None:
         self._site = sandbox.site
         self._kube = Kube(self._site)

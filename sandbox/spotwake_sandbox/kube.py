@@ -10,10 +10,14 @@ Json = dict[str, Any]
 
 
 class KubeError(Exception):
+    """The API server has refused a request."""
+
     pass
 
 
 class Kube:
+    """A client of the sandbox's API server, by default as its administrator."""
+
     def __init__(self, site: Site, token: str | None = None) -> None:
         self._url = f"https://127.0.0.1:{site.ports['kubernetes']}"
         self._session = direct_session(site.ca, token or site.secret)
@@ -34,7 +38,7 @@ class Kube:
         return self._send("PATCH", path, body, "application/strategic-merge-patch+json")
 
     def apply(self, body: Json) -> Any:
-        """Server-side, under which a misspelled field is refused."""
+        """Apply an object on the server's side, which refuses a misspelled field."""
         path = f"{path_of(body)}?fieldManager=sandbox&force=true&fieldValidation=Strict"
         applied = self._send("PATCH", path, body, "application/apply-patch+yaml")
         if applied is None:
@@ -47,7 +51,7 @@ class Kube:
     def _send(
         self, method: str, path: str, body: object = None, kind: str = "application/json"
     ) -> Any:
-        """None if the object does not exist."""
+        """Return the reply, or None if the object does not exist."""
         data = None if body is None else json.dumps(body)
         response = self._session.request(
             method, self._url + path, data=data, headers={"Content-Type": kind}, timeout=30

@@ -13,7 +13,7 @@ from pathlib import Path
 import requests.utils
 
 from spotwake.errors import SpotwakeError
-from spotwake_sandbox.host import processes, programs
+from spotwake_sandbox.host import bubblewrap, processes, programs
 from spotwake_sandbox.host.certificates import write_certificates
 from spotwake_sandbox.simulated.azure.entra import EXCHANGE, issue
 from spotwake_sandbox.site import NO_ID, Site, no_proxy, object_id
@@ -25,6 +25,8 @@ _PLUGINS = {"azure-native": "azure_native", "kubernetes": "kubernetes"}
 
 
 class Sandbox:
+    """One sandbox, known by the folder that holds its state."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
 
@@ -45,10 +47,15 @@ class Sandbox:
         self.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(mode=0o700, parents=True)
-        for name in ("logs/pods", "blobs", "state", "users"):
+        for name in ("logs/pods", "blobs", "state", "users", "shared"):
             (self.folder / name).mkdir(parents=True)
         ports = dict(zip(_PORTS, processes.free_ports(len(_PORTS)), strict=True))
-        site = Site(folder=self.folder, secret=secrets.token_hex(), ports=ports)
+        site = Site(
+            folder=self.folder,
+            secret=secrets.token_hex(),
+            ports=ports,
+            no_containers=bubblewrap.why_unusable(),
+        )
         self._write_files(site)
         owner = [] if outlive_caller else [str(os.getpid())]
         command = [sys.executable, "-m", "spotwake_sandbox.daemon", str(self.folder), *owner]
@@ -59,7 +66,7 @@ class Sandbox:
             raise
 
     def stop(self) -> None:
-        """Keeps only the logs."""
+        """End all its processes, and delete everything but the logs."""
         processes.kill_marked(processes.OWNER, str(self.folder))
         for entry in self.folder.glob("*"):
             if not entry.is_dir():

@@ -17,10 +17,14 @@ ISSUER = "https://oidc.sandbox.invalid/"
 
 
 class Site(BaseModel, frozen=True):
+    """What every part of a sandbox needs to find the others."""
+
     folder: Path
     secret: str
     """Signs tokens, and is itself the token for the sandbox's own API and for Kubernetes."""
     ports: dict[str, int]
+    no_containers: str | None = None
+    """Why pods run as plain processes, if this machine cannot run them as containers."""
 
     @classmethod
     def read(cls, folder: Path) -> "Site":
@@ -33,6 +37,20 @@ class Site(BaseModel, frozen=True):
     @property
     def ca(self) -> str:
         return str(self.folder / "ca.crt")
+
+    @property
+    def shared(self) -> Path:
+        """A folder that pods can write under the same path, for steering a run from outside."""
+        return self.folder / "shared"
+
+    @property
+    def pods_are(self) -> str:
+        if not self.no_containers:
+            return "Pods run as containers, under bubblewrap."
+        return (
+            "Pods run as plain processes of yours, since this machine forbids user namespaces "
+            f"({self.no_containers})."
+        )
 
     def kubeconfig(self, user: dict[str, Any], host: str = "127.0.0.1") -> dict[str, Any]:
         cluster = {

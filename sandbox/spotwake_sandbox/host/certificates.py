@@ -13,7 +13,7 @@ _PEM = serialization.Encoding.PEM
 
 
 def write_certificates(folder: Path) -> None:
-    """ca.crt, tls.crt and tls.key. The authority's own key is never stored."""
+    """Write ca.crt, tls.crt and tls.key. The authority's own key is never stored."""
     authority, server = (rsa.generate_private_key(65537, 2048) for _ in range(2))
     issuer = x509.Name.from_rfc4514_string("CN=spotwake sandbox")
 

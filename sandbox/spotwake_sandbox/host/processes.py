@@ -39,6 +39,8 @@ def is_listening(port: int) -> bool:
 
 @dataclass(frozen=True)
 class Part:
+    """One of the sandbox's long-running programs, with its log."""
+
     name: str
     process: subprocess.Popen[bytes]
     log: Path
@@ -88,7 +90,7 @@ def marked(variable: str, value: str) -> list[psutil.Process]:
 
 
 def kill_marked(variable: str, value: str) -> None:
-    """Nothing here keeps state worth a clean shutdown."""
+    """Kill every process that has this variable. None keeps state worth a clean shutdown."""
     deadline = time.monotonic() + 10
     while (found := marked(variable, value)) and time.monotonic() < deadline:
         for process in found:

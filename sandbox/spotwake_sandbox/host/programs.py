@@ -21,6 +21,7 @@ _CONDA_PACKAGES = [
     "kubernetes-client=1.34.3",
     "etcd=3.4.16",
     "nodejs=22",
+    "bubblewrap=0.11",
 ]
 _AZURITE = "azurite@3.37.0"
 _FOR_USERS = ("kubectl", "pulumi", "pulumi-language-python", "pulumi-language-python-exec")
@@ -41,7 +42,7 @@ def azurite() -> list[str]:
 
 
 def users_path() -> Path:
-    """Holds only the tools that users run. The conda folder also has a Python of its own."""
+    """Return a folder with only the tools that users run. The conda folder also has a Python."""
     return cache() / "bin"
 
 
@@ -49,7 +50,11 @@ def install() -> None:
     cache().mkdir(parents=True, exist_ok=True)
     with (cache() / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        _once("conda", "Pulumi, Kubernetes, etcd and Node.js from conda-forge", _install_conda)
+        _once(
+            "conda",
+            "Pulumi, Kubernetes, etcd, Node.js and bubblewrap from conda-forge",
+            _install_conda,
+        )
         _once("azurite", "Azurite from npm", _install_azurite)
 
 

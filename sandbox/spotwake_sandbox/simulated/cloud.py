@@ -27,6 +27,8 @@ _UNENDED_PODS = "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase
 
 
 class Cloud:
+    """Starts the stand-ins' servers, and moves them all on with each tick."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._kube = kube = Kube(site)

@@ -33,6 +33,8 @@ _VERSION = r"\?api-version=\d{4}-\d\d-\d\d"
 
 @dataclass
 class Endpoints:
+    """The routes of the sandbox's HTTP servers."""
+
     site: Site
     conditions: Conditions
     resources: Resources

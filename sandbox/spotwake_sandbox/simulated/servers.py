@@ -17,6 +17,8 @@ from spotwake_sandbox.simulated.azure.refusal import RefusalError
 
 @dataclass(frozen=True)
 class Call:
+    """An HTTP request, with the groups that its route's pattern matched."""
+
     method: str
     parts: tuple[str, ...]
     """The groups of the route's pattern."""
@@ -30,6 +32,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
+    """An HTTP response."""
+
     status: int
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=dict)
@@ -45,6 +49,8 @@ def json_reply(status: int, value: object) -> Reply:
 
 def listen(port: int, tls: ssl.SSLContext | None, talk: Callable[[socket.socket], object]) -> None:
     class Server(socketserver.ThreadingTCPServer):
+        """Hands each connection to `talk`."""
+
         daemon_threads = allow_reuse_address = True
         request_queue_size = 128
 
@@ -60,6 +66,8 @@ def listen(port: int, tls: ssl.SSLContext | None, talk: Callable[[socket.socket]
 
 def serve_http(port: int, tls: ssl.SSLContext | None, routes: Sequence[Route]) -> None:
     class Handler(BaseHTTPRequestHandler):
+        """Answers each request by the first route that matches it."""
+
         protocol_version = "HTTP/1.1"
 
         def answer(self) -> None:

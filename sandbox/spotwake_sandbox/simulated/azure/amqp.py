@@ -24,7 +24,7 @@ _OUTCOMES = {
 
 
 class Connection:
-    """Proton only frames the bytes here, so it needs no TLS support of its own."""
+    """The broker's side of one connection. Proton only frames the bytes, so it needs no TLS."""
 
     def __init__(self, queues: Queues, entra: Entra, conditions: Conditions) -> None:
         self._conditions = conditions
@@ -32,9 +32,16 @@ class Connection:
         self._entra = entra
         self._token = self._host = ""
         self._senders: list[Any] = []
-        self._locks: dict[Any, uuid.UUID] = {}
+        self._locks: dict[Any, tuple[Queue, uuid.UUID]] = {}
 
     def serve(self, stream: socket.socket) -> None:
+        try:
+            self._talk(stream)
+        finally:
+            for queue, lock in self._locks.values():
+                queue.drop_link(lock)
+
+    def _talk(self, stream: socket.socket) -> None:
         connection, events = proton.Connection(), proton.Collector()
         connection.collect(events)
         transport = proton.Transport(proton.Transport.SERVER)
@@ -96,6 +103,9 @@ class Connection:
     def _close(self, link: Any, refusal: RefusalError | None = None) -> None:
         if link in self._senders:
             self._senders.remove(link)
+        for delivery in [each for each in self._locks if each.link == link]:
+            queue, lock = self._locks.pop(delivery)
+            queue.drop_link(lock)
         link.condition = refusal and _condition(refusal)
         link.close()
 
@@ -156,11 +166,11 @@ class Connection:
     def _deliver(self) -> None:
         for link in [each for each in self._senders if each.credit and not _is_service(each)]:
             try:
-                entry = self._queue(link, "Listen").take()
+                queue = self._queue(link, "Listen")
             except RefusalError as refusal:
                 self._close(link, refusal)
                 continue
-            if entry and entry.lock:
+            if (entry := queue.take()) and entry.lock:
                 message = _decoded(entry.encoded)
                 message.delivery_count = entry.deliveries
                 message.annotations = {
@@ -168,13 +178,13 @@ class Connection:
                     symbol("x-opt-enqueued-time"): _instant(entry.enqueued),
                     symbol("x-opt-locked-until"): _instant(entry.locked_until),
                 }
-                self._locks[link.delivery(entry.lock.bytes_le)] = entry.lock
+                self._locks[link.delivery(entry.lock.bytes_le)] = queue, entry.lock
                 link.stream(message.encode())
                 link.advance()
 
     def _settle(self, delivery: Any) -> None:
         if delivery in self._locks and delivery.remote_state in _OUTCOMES:
-            lock, outcome = self._locks.pop(delivery), _OUTCOMES[delivery.remote_state]
+            (_, lock), outcome = self._locks.pop(delivery), _OUTCOMES[delivery.remote_state]
             try:
                 self._queue(delivery.link, "Listen").settle(lock, outcome)
             except RefusalError as refusal:

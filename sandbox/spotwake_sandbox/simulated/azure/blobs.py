@@ -17,6 +17,8 @@ _HOP_HEADERS = ("host", "connection", "keep-alive", "transfer-encoding")
 
 
 class Blobs:
+    """Checks each Blob request as Azure would, and passes it on to Azurite."""
+
     def __init__(self, site: Site, resources: Resources, entra: Entra) -> None:
         self._site = site
         self._resources = resources

@@ -49,6 +49,8 @@ def issue(
 
 
 class Entra:
+    """Issues tokens for federated identities, and checks them against role assignments."""
+
     def __init__(self, site: Site, resources: Resources, conditions: Conditions) -> None:
         self._site = site
         self._resources = resources

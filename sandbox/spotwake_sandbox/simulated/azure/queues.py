@@ -14,6 +14,8 @@ from spotwake_sandbox.simulated.azure.resources import Resources
 
 @dataclass
 class Entry:
+    """A message in a queue, with its lock."""
+
     encoded: bytes
     sequence_number: int
     enqueued: float = field(default_factory=time.time)
@@ -23,6 +25,8 @@ class Entry:
 
 
 class Queue:
+    """One queue's messages."""
+
     def __init__(self, declared: Json) -> None:
         self.declared = declared
         self.active: list[Entry] = []
@@ -63,6 +67,18 @@ class Queue:
                 if outcome == "suspended":
                     self.dead.append(entry)
 
+    def drop_link(self, lock: uuid.UUID) -> None:
+        """Take a lock from a receiver whose link has ended.
+
+        Microsoft's "Message transfers, locks, and settlement" says that a broken connection drops
+        the lock, since no link can be taken up on another connection. It does not promise that
+        the message returns early, so that stays hidden until the lock would have lapsed.
+        """
+        with self._guard:
+            for entry in self.active:
+                if entry.lock == lock:
+                    entry.lock = uuid.uuid4()
+
     def redeclare(self, declared: Json) -> None:
         """A change to a queue's properties loses its locks."""
         with self._guard:
@@ -88,6 +104,8 @@ class Queue:
 
 
 class Queues:
+    """All the queues that stacks have declared."""
+
     def __init__(self, resources: Resources) -> None:
         self.by_address: dict[tuple[str, str], Queue] = {}
         resources.listeners.append(self._follow)

@@ -16,6 +16,8 @@ _OPERATION_SECONDS = 0.3
 
 
 class Resources:
+    """The declared resources by id. Other stand-ins listen to its changes."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._lock = threading.RLock()
@@ -57,7 +59,7 @@ class Resources:
         return new
 
     def delete(self, resource_id: str) -> None:
-        """With all that is inside it."""
+        """Delete a resource with all that is inside it."""
         with self._one_at_a_time(resource_id):
             with self._lock:
                 gone = list(filter(None, [*self.all(under=resource_id), self.get(resource_id)]))

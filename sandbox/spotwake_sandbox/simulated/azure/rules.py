@@ -70,7 +70,8 @@ def _assignment_objections(
     same = _FIXED["roleassignments"]
     if any(all(other[key].lower() == new[key].lower() for key in same) for other in assignments):
         yield "RoleAssignmentExists", "The role assignment already exists"
-    for identity in (o for o in others if o["resourceType"] == "userassignedidentities"):
+    identities = [other for other in others if other["resourceType"] == "userassignedidentities"]
+    for identity in identities:
         if new["principalId"] == identity["clientId"]:
             yield "PrincipalNotFound", f"{new['principalId']} is a client id, not a principal id"
         if new["principalId"] == identity["principalId"] and (

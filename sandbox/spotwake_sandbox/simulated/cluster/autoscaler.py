@@ -20,6 +20,8 @@ _SETTLE_SECONDS = 3
 
 
 class Autoscaler:
+    """Grows a pool for pending pods, and parks or deletes idle nodes."""
+
     def __init__(
         self,
         resources: Resources,

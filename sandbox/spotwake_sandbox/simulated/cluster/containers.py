@@ -1,112 +1,127 @@
-"""A pod's container as a local process, given only what its spec declares."""
+"""A pod's container, given only what its spec declares."""
 
-import base64
 import os
 import re
+import signal
 import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
+
+from lightkube.utils.quantity import parse_quantity
 
 from spotwake_sandbox.conditions import Conditions
-from spotwake_sandbox.host import processes
+from spotwake_sandbox.host import bubblewrap, processes
+from spotwake_sandbox.host.bubblewrap import Mount
 from spotwake_sandbox.kube import Json, Kube
-from spotwake_sandbox.simulated.azure.entra import EXCHANGE
-from spotwake_sandbox.simulated.cluster.image import image_environment
-from spotwake_sandbox.site import NO_ID, Site
+from spotwake_sandbox.simulated.cluster.image import image_under, in_a_container
+from spotwake_sandbox.simulated.cluster.volumes import (
+    TOKEN_PATH,
+    CannotStartError,
+    fill_volumes,
+    inject_identity,
+)
+from spotwake_sandbox.site import Site
 
 POD = "SPOTWAKE_SANDBOX_POD"
 
 
-class CannotStartError(Exception):
-    """The pod stays Pending, as it would on a real node."""
+@dataclass(frozen=True)
+class Container:
+    """A running container. `process` ends when it does, and has its exit code."""
+
+    process: subprocess.Popen[bytes]
+    main_pid: int
+
+    def send(self, number: signal.Signals) -> None:
+        if self.process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.main_pid, number)
 
 
 def start_container(
     site: Site, kube: Kube, pod: Json, workload_identity: bool, conditions: Conditions
-) -> subprocess.Popen[bytes]:
+) -> Container:
     spec, metadata = pod["spec"], pod["metadata"]
     container = spec["containers"][0]
-    if container.get("securityContext", {}).get("privileged") or spec.get("initContainers"):
+    security = spec.get("securityContext", {}) | container.get("securityContext", {})
+    if security.get("privileged") or spec.get("initContainers"):
         raise CannotStartError("The sandbox runs neither privileged nor init containers")
+    if not (command := container.get("command", []) + container.get("args", [])):
+        raise CannotStartError("The sandbox's image has no command of its own")
     root = site.folder / "pods" / metadata["uid"]
-    for volume in spec.get("volumes", []):
-        _fill(root / volume["name"], volume, metadata["namespace"], kube)
-        if "projected" in volume:
-            _project(root / volume["name"], volume["projected"]["sources"], pod, kube)
-    mounts = {mount["mountPath"]: root / mount["name"] for mount in container["volumeMounts"]}
-
-    def local(text: str) -> str:
-        """There is no mount namespace, so a path into a volume is rewritten."""
-        for path, folder in mounts.items():
-            if f"{text}/".startswith(f"{path}/"):
-                return f"{folder}{text.removeprefix(path)}"
-        return text
-
-    environment = {
-        **image_environment(site, conditions),
+    fill_volumes(root, pod, kube)
+    volumes, declared = _mounts(root, spec), _declared_environment(pod)
+    wants_identity = metadata.get("labels", {}).get("azure.workload.identity/use") == "true"
+    if workload_identity and wants_identity:
+        declared |= inject_identity(site, kube, pod, root / "token")
+        volumes.append(Mount(Path(TOKEN_PATH), root / "token"))
+    image = image_under(site, conditions)
+    given = {
+        **image.environment,
         "KUBERNETES_SERVICE_HOST": "127.0.0.1",
         "KUBERNETES_SERVICE_PORT": str(site.ports["kubernetes"]),
-        **{name: local(value) for name, value in _declared_environment(pod).items()},
         processes.OWNER: str(site.folder),
         POD: metadata["uid"],
     }
+    with (site.folder / "logs" / "pods" / f"{metadata['name']}.log").open("ab") as log:
+        if site.no_containers:
+            return _start_process(root, command, volumes, given, declared, log)
+        mounts, variables = in_a_container(site, image)
+        user, group = security.get("runAsUser", 0), security.get("runAsGroup", 0)
+        read_only = security.get("readOnlyRootFilesystem", False)
+        options = bubblewrap.options(volumes, mounts, user, group, read_only)
+        return Container(*bubblewrap.start(options, command, given | variables | declared, log))
+
+
+def _mounts(root: Path, spec: Json) -> list[Mount]:
+    empty_dirs = {volume["name"]: volume.get("emptyDir", {}) for volume in spec.get("volumes", [])}
+    mounts = []
+    for mount in spec["containers"][0].get("volumeMounts", []):
+        path, empty_dir = Path(mount["mountPath"]), empty_dirs[mount["name"]]
+        if empty_dir.get("medium") == "Memory":
+            size = int(parse_quantity(empty_dir.get("sizeLimit")) or 0)
+            mounts.append(Mount(path, None, writable=True, size=size))
+        else:
+            mounts.append(Mount(path, root / mount["name"], writable=not mount.get("readOnly")))
+    return mounts
+
+
+def _start_process(
+    root: Path,
+    command: list[str],
+    volumes: list[Mount],
+    given: dict[str, str],
+    declared: dict[str, str],
+    log: BinaryIO,
+) -> Container:
+    """Run the container as a plain process, with each path into a volume rewritten."""
+
+    def local(text: str) -> str:
+        for volume in volumes:
+            if f"{text}/".startswith(f"{volume.path}/"):
+                return f"{volume.source or root}{text.removeprefix(str(volume.path))}"
+        return text
+
+    environment = given | {name: local(value) for name, value in declared.items()}
     if "TMPDIR" in environment:
         # A socket's path may have 107 bytes, and a DataLoader's workers keep theirs here.
         short = f"/proc/{os.getpid()}/cwd"
         environment["TMPDIR"] = environment["TMPDIR"].replace(str(Path.cwd()), short, 1)
-    if (
-        workload_identity
-        and metadata.get("labels", {}).get("azure.workload.identity/use") == "true"
-    ):
-        environment |= _identity(site, kube, pod, root / "token")
-    with (site.folder / "logs" / "pods" / f"{metadata['name']}.log").open("ab") as log:
-        try:
-            return subprocess.Popen(
-                [local(word) for word in container.get("command", []) + container.get("args", [])],
-                cwd=root,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        except (OSError, IndexError) as error:
-            raise CannotStartError(f"Cannot run the container's command: {error}") from None
-
-
-def service_account_token(kube: Kube, namespace: str, account: str, **spec: object) -> str:
-    request = {"spec": {"audiences": [EXCHANGE], "expirationSeconds": 7 * 86400, **spec}}
-    path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
-    return str(kube.create(path, request)["status"]["token"])
-
-
-def _fill(folder: Path, volume: Json, namespace: str, kube: Kube) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    if "configMap" in volume:
-        path, encoded = f"configmaps/{volume['configMap']['name']}", "binaryData"
-    elif "secret" in volume:
-        path, encoded = f"secrets/{volume['secret']['secretName']}", "data"
-    else:
-        return
-    source = kube.get(f"/api/v1/namespaces/{namespace}/{path}")
-    if source is None:
-        raise CannotStartError(f"MountVolume.SetUp failed: {path} not found")
-    for name, content in source.get(encoded, {}).items():
-        (folder / name).write_bytes(base64.b64decode(content))
-    for name, text in source.get("data", {}).items() if "configMap" in volume else []:
-        (folder / name).write_text(text)
-
-
-def _project(folder: Path, sources: list[Json], pod: Json, kube: Kube) -> None:
-    namespace, account = pod["metadata"]["namespace"], pod["spec"]["serviceAccountName"]
-    for source in sources:
-        if "serviceAccountToken" in source:
-            bound = {"kind": "Pod", "name": pod["metadata"]["name"]}
-            token = service_account_token(
-                kube, namespace, account, audiences=[], boundObjectRef=bound
-            )
-            (folder / source["serviceAccountToken"]["path"]).write_text(token)
-        else:
-            _fill(folder, source, namespace, kube)
+    try:
+        process = subprocess.Popen(
+            list(map(local, command)),
+            cwd=root,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise CannotStartError(f"Cannot run the container's command: {error}") from None
+    return Container(process, process.pid)
 
 
 def _declared_environment(pod: Json) -> dict[str, str]:
@@ -120,19 +135,3 @@ def _declared_environment(pod: Json) -> dict[str, str]:
                 r"\$\((\w+)\)", lambda use: values.get(use[1], use[0]), variable.get("value", "")
             )
     return values
-
-
-def _identity(site: Site, kube: Kube, pod: Json, token_file: Path) -> dict[str, str]:
-    """What the workload identity webhook injects."""
-    namespace, name = pod["metadata"]["namespace"], pod["spec"]["serviceAccountName"]
-    account = kube.get(f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}")
-    if account is None:
-        raise CannotStartError(f"serviceaccounts {name} not found")
-    token_file.write_text(service_account_token(kube, namespace, name))
-    annotations = account["metadata"].get("annotations", {})
-    return {
-        "AZURE_CLIENT_ID": annotations.get("azure.workload.identity/client-id", ""),
-        "AZURE_TENANT_ID": NO_ID,
-        "AZURE_AUTHORITY_HOST": site.url,
-        "AZURE_FEDERATED_TOKEN_FILE": str(token_file),
-    }

@@ -20,6 +20,8 @@ _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 @dataclass(eq=False)
 class Vm:
+    """One VM of a scale set, and the node that it registers as."""
+
     pool: Json
     instance: int
     group: str
@@ -39,7 +41,7 @@ class Vm:
 
     @property
     def node(self) -> str:
-        """Ends in the instance id in base 36, unlike the VM's own name."""
+        """The node's name, which ends in the instance id in base 36, unlike the VM's own."""
         digits = (_DIGITS[self.instance // 36**power % 36] for power in reversed(range(6)))
         return str(self.pool["scaleSet"]) + "".join(digits)
 
@@ -55,6 +57,8 @@ class Vm:
 
 
 class Fleet:
+    """All the VMs of the cluster."""
+
     def __init__(
         self, resources: Resources, kube: Kube, conditions: Conditions, note: Callable[[str], None]
     ) -> None:
@@ -78,7 +82,7 @@ class Fleet:
         return len(self.of(pool, "starting", "running"))
 
     def spot_vcpus(self) -> int:
-        """Parked VMs count against the quota too."""
+        """Count the vCPUs held against the Spot quota, which includes those of parked VMs."""
         spot = (vm for vm in self.vms if vm.pool.get("scaleSetPriority") == "Spot")
         return sum(shapes.size_of(vm.pool).vcpus for vm in spot if vm.state != "gone")
 

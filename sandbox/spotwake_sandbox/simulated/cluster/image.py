@@ -1,24 +1,43 @@
-"""What plays a pod's image: the sandbox's own Python, on this machine's network."""
+"""What plays a pod's image: the sandbox's own Python, on this machine's system and network."""
 
 import os
 import sys
 import venv
+from dataclasses import dataclass
 from pathlib import Path
 
 from spotwake_sandbox.conditions import Conditions
+from spotwake_sandbox.host.bubblewrap import Mount
 from spotwake_sandbox.site import Site, no_proxy
 
 # How this machine reaches package indexes and model hubs.
 _NETWORK = ("PIP_", "HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY")
+_SYSTEM = [
+    *("/usr", "/bin", "/sbin", "/lib", "/lib64", "/sys/bus", "/sys/devices", "/sys/module"),
+    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime", "/etc/os-release"),
+    *("/etc/hosts", "/etc/nsswitch.conf", "/etc/resolv.conf"),
+    *("/etc/ssl", "/etc/pki", "/etc/ca-certificates", "/etc/pip.conf", "/etc/xdg/pip"),
+]
+_BYTECODE = Path("/.bytecode")
 
 
-def image_environment(site: Site, conditions: Conditions) -> dict[str, str]:
-    path = [str(Path(sys.executable).parent), os.defpath]
+@dataclass(frozen=True)
+class Image:
+    """The variables that an image sets, and the files of this machine that make it up."""
+
+    environment: dict[str, str]
+    files: list[Path]
+
+
+def image_under(site: Site, conditions: Conditions) -> Image:
     environment = {key: os.environ[key] for key in os.environ if key.upper().startswith(_NETWORK)}
+    named = [word for value in environment.values() for word in value.split() if word[0] == "/"]
+    python = Path(sys.prefix)
+    programs = [Path(sys.executable).parent]
     if conditions.image == "bare":
-        if not (bare := site.folder / "bare-image").exists():
-            venv.create(bare, symlinks=True, with_pip=True)
-        path[0] = str(bare / "bin")
+        if not (python := site.folder / "bare-image").exists():
+            venv.create(python, symlinks=True, with_pip=True)
+        programs = [python / "bin"]
     if not conditions.egress:
         environment |= {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}
     if conditions.gpu != "fine":
@@ -28,12 +47,36 @@ def image_environment(site: Site, conditions: Conditions) -> dict[str, str]:
         driver.mkdir(exist_ok=True)
         (driver / "nvidia-smi").write_text("#!/bin/sh\necho Enabled\n")
         (driver / "nvidia-smi").chmod(0o755)
-        path.insert(0, str(driver))
-    return {
-        **environment,
+        programs.insert(0, driver)
+    authorities = site.folder / "bundle.crt"
+    environment |= {
         **no_proxy(),
-        "PATH": os.pathsep.join(path),
-        "REQUESTS_CA_BUNDLE": str(site.folder / "bundle.crt"),
+        "PATH": os.pathsep.join([*map(str, programs), os.defpath]),
+        "REQUESTS_CA_BUNDLE": str(authorities),
         # A pod has a network of its own. Here, ranks must not listen on the machine's.
         "GLOO_SOCKET_IFNAME": "lo",
     }
+    files: list[str | Path] = [*_SYSTEM, *named, sys.base_prefix, python, *programs, authorities]
+    return Image(environment, _outermost([Path(file) for file in files]))
+
+
+def in_a_container(site: Site, image: Image) -> tuple[list[Mount], dict[str, str]]:
+    """Return the mounts that give a container this image, and the variables that go with them."""
+    accounts = site.folder / "passwd"
+    accounts.write_text("root:x:0:0:root:/root:/bin/sh\n")
+    mounts = [Mount(path, path) for path in image.files]
+    mounts += [Mount(Path("/etc/passwd"), accounts), Mount(site.shared, site.shared, writable=True)]
+    # A real image comes with its libraries compiled. This Python may not, and is read-only here, so
+    # pods keep what they compile of it. Otherwise each would take seconds longer to start.
+    home = Path(sys.prefix) if os.access(sys.prefix, os.W_OK) else site.folder
+    mounts.append(Mount(_BYTECODE, None))
+    for number, prefix in enumerate(_outermost([Path(sys.prefix), Path(sys.base_prefix)])):
+        (kept := home / f"var/sandbox-bytecode/{number}").mkdir(parents=True, exist_ok=True)
+        mounts.append(Mount(_BYTECODE / prefix.relative_to("/"), kept, writable=True))
+    return mounts, {"PYTHONPYCACHEPREFIX": str(_BYTECODE)}
+
+
+def _outermost(paths: list[Path]) -> list[Path]:
+    """Return the paths that exist, without those that lie inside another of them."""
+    found = [path for path in dict.fromkeys(paths) if path.exists() and path != Path(os.devnull)]
+    return [path for path in found if not any(parent in found for parent in path.parents)]

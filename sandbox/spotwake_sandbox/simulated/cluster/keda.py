@@ -14,7 +14,7 @@ from spotwake_sandbox.simulated.azure.entra import SERVICE_BUS, Entra
 from spotwake_sandbox.simulated.azure.queues import Queues
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
 from spotwake_sandbox.simulated.azure.resources import Resources
-from spotwake_sandbox.simulated.cluster.containers import service_account_token
+from spotwake_sandbox.simulated.cluster.volumes import service_account_token
 
 _API = "/apis/keda.sh/v1alpha1"
 _LOOK_SECONDS = 0.9
@@ -47,6 +47,8 @@ def definitions() -> list[Json]:
 
 
 class Keda:
+    """Polls each ScaledJob's queue, and creates its Jobs."""
+
     def __init__(
         self,
         resources: Resources,

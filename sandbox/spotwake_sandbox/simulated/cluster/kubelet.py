@@ -1,7 +1,7 @@
 """The kubelets of all nodes: they pull images, run pods and report how those end."""
 
 import shutil
-import subprocess
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,20 +13,25 @@ from spotwake_sandbox.kube import Json, Kube, timestamp
 from spotwake_sandbox.simulated.azure.resources import Resources
 from spotwake_sandbox.simulated.cluster import containers
 from spotwake_sandbox.simulated.cluster.fleet import Fleet, Vm, pod_path
+from spotwake_sandbox.simulated.cluster.volumes import CannotStartError
 from spotwake_sandbox.site import Site
 
 
 @dataclass
 class _Slot:
+    """A pod that a kubelet has taken on, and how far it has got."""
+
     vm: Vm
     pulled_at: float
     started: bool = False
-    process: subprocess.Popen[bytes] | None = None
+    container: containers.Container | None = None
     kill_at: float | None = None
     out_of_memory: bool = False
 
 
 class Kubelet:
+    """Brings each pod on a running node one step closer to what its object asks."""
+
     def __init__(
         self,
         site: Site,
@@ -60,18 +65,18 @@ class Kubelet:
             self._fleet.advertise(vm, detectable and vm in serving)
 
     def kill_for_memory(self, uid: str) -> None:
-        """As with cgroup v2: every process of the container dies at once."""
+        """Kill every process of the container at once, as cgroup v2 does."""
         with self._fleet.lock:
             slot = self._slots[uid]
             slot.out_of_memory = True
-            if slot.process:
-                slot.process.kill()
+            if slot.container:
+                slot.container.send(signal.SIGKILL)
 
     def _sync(self, uid: str, pod: Json, vm: Vm) -> None:
         deleted = "deletionTimestamp" in pod["metadata"]
         slot = self._slots.get(uid)
-        if slot and slot.process:
-            self._supervise(pod, slot, slot.process)
+        if slot and slot.container:
+            self._supervise(pod, slot, slot.container)
         elif deleted:
             self._end(pod, {"exitCode": 137})
         elif not slot:
@@ -103,18 +108,18 @@ class Kubelet:
         identity = security.get("workloadIdentity", {}).get("enabled", False)
         try:
             if not _is_plugin(pod):
-                slot.process = containers.start_container(
+                slot.container = containers.start_container(
                     self._site, self._kube, pod, identity, self._conditions
                 )
-        except containers.CannotStartError as error:
+        except CannotStartError as error:
             self._event(pod, "FailedMount", str(error))
             slot.pulled_at = time.time() + 5
             return
         slot.started = True
         self._report(pod, "Running", {"running": {"startedAt": timestamp()}})
 
-    def _supervise(self, pod: Json, slot: _Slot, process: subprocess.Popen[bytes]) -> None:
-        if (code := process.poll()) is not None:
+    def _supervise(self, pod: Json, slot: _Slot, container: containers.Container) -> None:
+        if (code := container.process.poll()) is not None:
             ended: Json = {"exitCode": code if code >= 0 else 128 - code, "finishedAt": timestamp()}
             ended["reason"] = (
                 "OOMKilled" if slot.out_of_memory else "Error" if code else "Completed"
@@ -122,9 +127,9 @@ class Kubelet:
             self._end(pod, ended)
         elif slot.kill_at is None and "deletionTimestamp" in pod["metadata"]:
             slot.kill_at = time.time() + pod["metadata"]["deletionGracePeriodSeconds"]
-            process.terminate()
+            container.send(signal.SIGTERM)
         elif slot.kill_at is not None and time.time() >= slot.kill_at:
-            process.kill()
+            container.send(signal.SIGKILL)
 
     def _end(self, pod: Json, ended: Json) -> None:
         now = self._report(
@@ -136,10 +141,10 @@ class Kubelet:
 
     def _clear(self, uid: str) -> None:
         slot = self._slots.pop(uid, None)
-        if slot and slot.process:
-            slot.process.kill()
+        if slot and slot.container:
+            slot.container.send(signal.SIGKILL)
             processes.kill_marked(containers.POD, uid)
-            slot.process.wait()
+            slot.container.process.wait()
         shutil.rmtree(self._site.folder / "pods" / uid, ignore_errors=True)
 
     def _report(self, pod: Json, phase: str, state: Json) -> Any:

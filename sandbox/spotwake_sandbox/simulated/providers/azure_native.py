@@ -49,6 +49,8 @@ _AUTO_NAMED = "__autoNamed"
 
 
 class AzureNative(Plugin):
+    """The azure-native provider, for the resource types that the program declares."""
+
     sdk = "pulumi-azure-native"
 
     def __init__(self, site: Site) -> None:

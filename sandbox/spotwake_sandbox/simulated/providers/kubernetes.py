@@ -20,6 +20,8 @@ _DELETE_SECONDS = 180
 
 
 class Kubernetes(Plugin):
+    """The Kubernetes provider, for objects of any kind."""
+
     sdk = "pulumi-kubernetes"
 
     def __init__(self, site: Site) -> None:
@@ -27,8 +29,9 @@ class Kubernetes(Plugin):
 
     def config_replaces(self, old: Json, new: Json) -> list[str]:
         if "clusterIdentifier" in old and "clusterIdentifier" in new:
-            return ["clusterIdentifier"] * (old["clusterIdentifier"] != new["clusterIdentifier"])
-        return ["kubeconfig"] * (_clusters(old) != _clusters(new))
+            moved = old["clusterIdentifier"] != new["clusterIdentifier"]
+            return ["clusterIdentifier"] if moved else []
+        return ["kubeconfig"] if _clusters(old) != _clusters(new) else []
 
     def check(self, kind: str, name: str, old: Json, new: Json) -> Json:
         metadata = new.get("metadata", {})

@@ -31,6 +31,8 @@ def _rpc(handle: Handler) -> Callable[[Any, Any, Any], Any]:
 
 
 class Plugin(proto.ResourceProviderServicer, ABC):
+    """A resource provider. Subclasses say how their resources are checked, written and read."""
+
     sdk: str
     """The Python package whose version the plugin must report."""
     config: Json
@@ -159,7 +161,7 @@ def _difference(old: Json, new: Json, replaces: list[str], delete_first: bool) -
 
 
 def _plain(struct: Any) -> Json:
-    """Without secrets' wrappers, and with the whole numbers that protobuf made floats."""
+    """Unwrap secrets, and turn back into ints the whole numbers that protobuf made floats."""
     plain: Json = json.loads(
         json_format.MessageToJson(struct),
         parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),
