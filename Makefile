@@ -1,11 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Each test process may run a sandbox, which needs about a core and 2 GB of memory.
+CORES ?= $(shell $(PYTHON) -c 'import os; print(min(len(os.sched_getaffinity(0)), 4))')
+BY_FILE := --dist loadfile --no-loadscope-reorder
 
 # Compiling all of the Azure SDK would take minutes, so modules are compiled when first used.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-unit test-examples test-install chaos bench lint docs constraints
+.PHONY: setup demo test test-slow test-unit test-examples test-install chaos bench lint docs constraints
 
 setup: $(INSTALLED)
 
@@ -22,7 +25,11 @@ demo: setup
 	$(BIN)/spotwake-sandbox demo
 
 test: setup
-	$(BIN)/pytest --numprocesses 6 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -m 'not slow' --numprocesses $(CORES) $(BY_FILE)
+
+# One process more than there are cores, since these mostly wait for timers.
+test-slow: setup
+	$(BIN)/pytest -m slow --numprocesses $$(($(CORES) + 1)) $(BY_FILE)
 
 test-unit: setup
 	$(BIN)/pytest tests/unit

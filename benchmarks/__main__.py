@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import commands, goodput, recovery, stall, start, transfer
-from support.rig import ROOT, running_rig
+from support import ROOT
+from support.rig import running_rig
 
 RESULTS = ROOT / "build/bench.json"
 TARGETS = {

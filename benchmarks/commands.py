@@ -7,8 +7,9 @@ from pathlib import Path
 
 from benchmarks.measuring import Figures, Rig, in_turn, timed
 from spotwake import Request, Run
-from spotwake.storage.runs import Store, open_container
-from spotwake.storage.snapshots import in_parallel
+from spotwake.parallel import in_parallel
+from spotwake.storage.blobs import open_container
+from spotwake.storage.runs import Runs
 from support.rig import QUEUE, copy_project
 
 _FLOOR = """\
@@ -73,7 +74,7 @@ def _platform_with(rig: Rig, count: int) -> Path:
     connection = rig.connection.model_copy(update={"container_url": url})
     request = Request(name="a finished run", command="true", queue=QUEUE)
     runs = (Run(id=f"run-{n}", request=request, state="succeeded") for n in range(count))
-    in_parallel(Store(open_container(connection, rig.credential())).open, runs)
+    in_parallel(Runs(open_container(url, rig.credential())).open, runs)
     file: Path = rig.project / f"{count}.json"
     file.write_text(connection.model_dump_json())
     return file

@@ -14,7 +14,7 @@ from benchmarks.measuring import MB, Figures, Rig, bare_blob, stop_and_release, 
 from benchmarks.transfer import best_upload, start_ballast
 from benchmarks.workloads import periodic
 from benchmarks.workloads.ballast import ballast
-from support.rig import until
+from support.waiting import until
 
 _MEGABYTES, _NODES, _MEAN_LIFE_SECONDS, _SEED = 100, 8, 60, 1
 _SHORT_JOB_SECONDS = 120

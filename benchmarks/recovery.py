@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.measuring import Figures, Rig
-from support.rig import until
+from support.waiting import until
 
 # The quickest that Azure has been seen to delete an evicted node's object.
 _NODE_REMOVAL_SECONDS = 154

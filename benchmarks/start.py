@@ -10,7 +10,7 @@ from spotwake import Request, pod_environment
 from spotwake_sandbox.host.processes import marked
 from spotwake_sandbox.simulated.cluster.containers import POD
 from spotwake_trainer import protocol
-from support.rig import until
+from support.waiting import until
 
 _SCRIPT = ["python3", "-m", "spotwake_trainer.workloads.language_model", "--steps", "1"]
 _RUNS, _NODES = 200, 20

@@ -22,7 +22,7 @@ from benchmarks.measuring import (
     timed,
 )
 from spotwake.model.run import Attempt
-from support.rig import until
+from support.waiting import until
 
 # Block size in MiB, and connections. The baseline takes whichever is quickest.
 _SETTINGS = [(4, 4), (8, 8), (32, 4), (256, 1)]
@@ -30,8 +30,8 @@ _CPU_WINDOW_SECONDS = 6
 
 
 def start_ballast(rig: Rig, megabytes: int, *options: object) -> tuple[str, Path]:
-    journal = rig.project / "journal"
-    command = ["python3", WORKLOADS / "ballast.py", journal, megabytes, *options]
+    journal = rig.site.shared / "journal"
+    command = ["python3", rig.share(WORKLOADS / "ballast.py"), journal, megabytes, *options]
     return rig.submit(list(map(str, command))), journal
 
 
@@ -102,7 +102,7 @@ def frozen_weights(rig: Rig) -> Figures:
 
     def has_enough() -> bool:
         for checkpoint in rig.client.status(run_id).checkpoints[-1:]:
-            blobs = rig.store.container.list_blobs(checkpoint.prefix)
+            blobs = rig.blobs.listing(checkpoint.prefix)
             sent.setdefault(checkpoint.prefix, sum(blob.size for blob in blobs))
         return len(sent) > ROUNDS
 

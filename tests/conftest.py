@@ -2,28 +2,53 @@ import os
 
 import pytest
 
-from support.rig import running_rig
+from spotwake_sandbox.site import object_id
+from support.rig import AWS_SECRETS, HOURLY, running_rig
 
 # Tests run side by side, and PyTorch's threads would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-# These mostly wait for timers, so they start first and overlap with the rest.
-LONGEST = ("test_evictions", "test_outages", "test_one_writer", "test_many_evictions")
-
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem not in LONGEST)
+    """The shared sandbox comes last, so that it does not idle beside the tests that need none."""
+    items.sort(key=lambda item: ("shared" in item.fixturenames, "empty" in item.fixturenames))
 
 
 @pytest.fixture(scope="module")
 def empty(tmp_path_factory):
-    """One sandbox for the module, with nothing deployed."""
+    """A sandbox of the module's own, with nothing deployed. Tests that use it are marked slow."""
     with running_rig(tmp_path_factory.mktemp("rig")) as rig:
         yield rig
 
 
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """One deployed stack for all the tests that leave its settings alone."""
+    with running_rig(tmp_path_factory.mktemp("shared")) as rig:
+        for name, value in AWS_SECRETS.items():
+            rig.pulumi("config", "set", "--secret", "--path", f"spotwake:secrets.{name}", value)
+        with rig.settings() as settings:
+            settings["submitters"] = [{"id": object_id("guest"), "principalType": "User"}]
+            settings["pools"]["gpupool"] |= {"pricePerHour": HOURLY, "onDemandPerHour": 5 * HOURLY}
+        yield rig.deploy(nodes=6, memory="1536Mi", disk="1Gi")
+
+
+@pytest.fixture(scope="module")
+def deployed(shared):
+    """A module that needs other settings defines its own, on `empty`."""
+    return shared
+
+
 @pytest.fixture
 def rig(deployed):
-    """The module's own `deployed` stack, under ordinary conditions."""
+    """The deployed stack, under ordinary conditions."""
     yield deployed
     deployed.reset_conditions()
+
+
+@pytest.fixture(autouse=True)
+def _leave_the_shared_stack_idle(request):
+    stack = request.getfixturevalue("shared") if "shared" in request.fixturenames else None
+    yield
+    if stack:
+        stack.become_idle()

@@ -21,7 +21,8 @@ from azure.core.exceptions import AzureError
 from chaos import model
 from spotwake import SpotwakeError
 from spotwake_sandbox.simulated.cluster.fleet import pod_path
-from support.rig import ROOT, running_rig, until
+from support.rig import running_rig
+from support.waiting import until
 
 NODES = 6
 PAUSE_SECONDS = 3
@@ -83,13 +84,15 @@ FAULTS = [
     *(freeze_the_worker_until_it_is_replaced, damage_a_checkpoint_and_kill_the_node),
     *(send_the_message_again, lose_every_lock),
 ]
+# These alone may spend a retry.
+OWN_FAILURES = (kill_the_pod, kill_the_command)
 
 
 def storm(rig, runs, faults, seed, say=lambda _: None):
-    chance, seeds, dealt = random.Random(seed), {}, Counter()
+    chance, seeds, dealt, to_blame = random.Random(seed), {}, Counter(), set()
 
     def submit():
-        command = ["python3", str(ROOT / "tests/chaos/model.py"), str(len(seeds))]
+        command = ["python3", str(rig.share(Path(model.__file__))), str(len(seeds))]
         seeds[rig.submit(command, retries=100)] = len(seeds)
 
     def strike(fault):
@@ -100,7 +103,10 @@ def storm(rig, runs, faults, seed, say=lambda _: None):
         training = [run for run in running if run.checkpoints and run.attempts[-1].last_step]
         # The run can finish, or its pod go, between the look and the blow.
         with suppress(SpotwakeError, AzureError, psutil.Error, LookupError, TypeError):
-            fault(rig, chance.choice(training), chance)
+            run = chance.choice(training)
+            fault(rig, run, chance)
+            if fault in OWN_FAILURES:
+                to_blame.add((run.id, run.attempts[-1].number))
             return True
         time.sleep(1)
         return False
@@ -117,10 +123,10 @@ def storm(rig, runs, faults, seed, say=lambda _: None):
         time.sleep(PAUSE_SECONDS)
     with suppress(AssertionError):  # whatever is still unfinished counts as lost
         until(lambda: rig.messages()["active"] == 0, 200 + 20 * len(seeds))
-    return {"faults": dict(dealt), **verdict(rig, seeds, doomed)}
+    return {"faults": dict(dealt), **verdict(rig, seeds, doomed, to_blame)}
 
 
-def verdict(rig, seeds, doomed):
+def verdict(rig, seeds, doomed, to_blame):
     runs = [rig.client.status(run_id) for run_id in seeds]
     done = [run for run in runs if run.state == "succeeded"]
     results = {run.id: rig.output(run.id) for run in done}
@@ -134,6 +140,9 @@ def verdict(rig, seeds, doomed):
             "lost": [run.id for run in runs if not run.finished],
             "committed by two workers": [run.id for run in runs if had_two_writers(run)],
             "falsely reported": falsely,
+            "charged for an eviction": [
+                run.id for run in runs if was_charged_unfairly(run, to_blame)
+            ],
             "unlike their twins": [
                 run_id
                 for run_id, result in results.items()
@@ -141,6 +150,12 @@ def verdict(rig, seeds, doomed):
             ],
         },
     }
+
+
+def was_charged_unfairly(run, to_blame):
+    """Whether an attempt counts as failed, though neither its command nor its pod was killed."""
+    failed = {(run.id, attempt.number) for attempt in run.attempts if attempt.outcome == "failed"}
+    return not failed <= to_blame
 
 
 def had_two_writers(run):

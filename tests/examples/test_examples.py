@@ -5,7 +5,9 @@ import re
 import pytest
 import torch
 
-from support.rig import QUEUE, ROOT, outcomes, until
+from support import ROOT
+from support.rig import QUEUE, outcomes
+from support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,7 @@ def test_an_evicted_example_ends_with_the_same_weights(rig, tmp_path, example, c
         rig.spotwake("fetch", run_id, tmp_path / run_id)
         return torch.load(tmp_path / run_id / "weights.pt")
 
-    rig.conditions(notice_seconds=90, gpu="hidden")
+    rig.conditions(notice_seconds=30, gpu="hidden")
     evicted = submit()
     (attempt,) = until(lambda: rig.client.status(evicted).attempts)
     log = until(lambda: rig.run_file(attempt, "log"))

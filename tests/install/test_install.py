@@ -8,7 +8,7 @@ import venv
 
 import pytest
 
-from support.rig import ROOT
+from support import ROOT
 
 
 def run(*command, **options):

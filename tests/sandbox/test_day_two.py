@@ -6,7 +6,11 @@ import signal
 import pytest
 
 from spotwake_sandbox.demo import leftovers
-from support.rig import NAMESPACE, QUEUE, ROOT, until
+from support import ROOT
+from support.rig import NAMESPACE, QUEUE
+from support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +65,7 @@ def test_a_replacement_pod_finds_the_bundle_that_its_job_was_given(rig, tmp_path
         volumes = rig.pod(attempt.pod)["spec"]["volumes"]
         return next(each["configMap"]["name"] for each in volumes if each["name"] == "bundle")
 
-    counter = rig.counter("--save-every", 20)
+    counter = rig.counter()
     attempt = counter.training()
     old_bundle = bundle_of(attempt)
     edited = shutil.copytree(ROOT / "trainer/spotwake_trainer", tmp_path / "spotwake_trainer")

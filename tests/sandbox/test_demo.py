@@ -11,7 +11,10 @@ import pytest
 from spotwake.errors import SpotwakeError
 from spotwake_sandbox.host import processes, programs
 from spotwake_sandbox.sandbox import Sandbox
-from support.rig import copy_project, until
+from support.rig import copy_project
+from support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 COMMAND = str(Path(sys.executable).with_name("spotwake-sandbox"))
 
@@ -58,7 +61,7 @@ def test_a_part_that_cannot_start_is_reported_with_its_log(tmp_path, monkeypatch
     real = programs.cache()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (programs.cache() / "conda/bin").mkdir(parents=True)
-    for name in ("conda.done", "azurite.done", "azurite", "conda/bin/node"):
+    for name in ("conda.done", "azurite.done", "azurite", "conda/bin/node", "conda/bin/bwrap"):
         (programs.cache() / name).symlink_to(real / name)
     etcd = Path(programs.program("etcd"))
     etcd.write_text("#!/bin/sh\necho no space left for the write-ahead log\nexit 3\n")

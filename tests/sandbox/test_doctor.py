@@ -7,7 +7,10 @@ import pytest
 from spotwake.labels import BAD_GPU_TAINT, POOL_LABEL
 from spotwake_ops.checks.doctor import examine
 from spotwake_sandbox.kube import path_of
-from support.rig import NAMESPACE, QUEUE, until
+from support.rig import NAMESPACE, QUEUE
+from support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 SCALED_JOB = f"/apis/keda.sh/v1alpha1/namespaces/{NAMESPACE}/scaledjobs/{QUEUE}"
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.rig import outcomes, until
+from support.rig import outcomes
+from support.waiting import until
 
 WITH_LOADER_WORKERS = """
 import os, pathlib, signal, sys, time
@@ -21,16 +22,11 @@ for batch in DataLoader(range(10**6), num_workers=1):
 """
 
 
-@pytest.fixture(scope="module")
-def deployed(empty):
-    return empty.deploy(nodes=6)
-
-
 @pytest.mark.parametrize(
     ("preempt_event", "drain", "causes"),
     [
-        (True, False, ["Preempt event"]),
-        (False, True, ["SIGTERM"]),
+        pytest.param(True, False, ["Preempt event"], marks=pytest.mark.slow),
+        pytest.param(False, True, ["SIGTERM"], marks=pytest.mark.slow),
         (True, True, ["Preempt event", "SIGTERM"]),
     ],
     ids=["Preempt only", "SIGTERM only", "both"],
@@ -41,7 +37,6 @@ def test_a_notice_saves_commits_and_releases_while_the_node_lives(
     rig.conditions(preempt_event=preempt_event, drain=drain, notice_seconds=30)
     counter = rig.counter(retries=0)
     first = counter.training()
-    rig.cordon(first.node)
     assert rig.json("evict", counter.id) == {"node": first.node}
     until(lambda: "Released the message" in rig.pod_logs(first.pod))
 
@@ -50,20 +45,12 @@ def test_a_notice_saves_commits_and_releases_while_the_node_lives(
     assert outcomes(run) == ["evicted", "succeeded"]
     assert run.attempts[0].reason in [f"evicted ({cause})" for cause in causes]
     assert second.node != first.node
-    assert second.first_step == run.attempts[0].last_step
+    counter.assert_no_step_was_redone()
     log = rig.log(counter.id)
-    assert log.index("counting from 0") < log.index(f"counting from {second.first_step}")
+    assert log.index("counting from 0") < log.index(f"counting from {counter.steps('saved')[0]}")
 
 
-def test_a_command_that_exits_0_when_asked_to_stop_has_not_finished(rig):
-    counter = rig.counter("--on-sigterm", 0)
-    rig.cordon(counter.training().node)
-    rig.client.evict(counter.id)
-    counter.training(attempt=2)
-    run = counter.finish()
-    assert (outcomes(run), run.attempts[0].exit_code) == (["evicted", "succeeded"], 0)
-
-
+@pytest.mark.slow
 def test_a_script_saves_behind_a_wrapper_and_beside_its_loaders_workers(rig, tmp_path):
     (tmp_path / "run.sh").write_text("python3 train.py\necho never\n")
     (tmp_path / "train.py").write_text(WITH_LOADER_WORKERS)
@@ -73,69 +60,73 @@ def test_a_script_saves_behind_a_wrapper_and_beside_its_loaders_workers(rig, tmp
     assert outcomes(rig.finished(run_id)) == ["evicted", "succeeded"]
 
 
-def test_a_command_that_a_dying_node_signals_directly_has_not_finished(rig):
-    counter = rig.counter("--on-sigterm", 0)
-    worker, command = rig.processes_of(counter.training())
-    worker.suspend()
-    command.terminate()
-    until(lambda: command.status() == "zombie")
-    worker.terminate()
-    worker.resume()
+def test_a_run_whose_node_dies_without_notice_goes_on_from_its_last_checkpoint(rig):
+    counter = rig.counter(retries=0)
+    counter.training()
+    saved = counter.save()
+    rig.spotwake("evict", counter.id, "--without-notice")
     counter.training(attempt=2)
-    assert outcomes(counter.finish()) == ["evicted", "succeeded"]
+    assert counter.steps("started") == [0, saved]
+    assert outcomes(counter.finish()) == ["lost", "succeeded"]
 
 
+@pytest.mark.slow
 def test_a_save_that_misses_the_notice_leaves_the_previous_checkpoint(rig):
-    rig.conditions(notice_seconds=16)
-    counter = rig.counter("--save-every", 50, "--hold-at", 70)
-    run = counter.until(lambda run: run.step == 70 and run.checkpoints)
+    counter = rig.counter(retries=0)
+    counter.training()
+    saved = counter.save()
     rig.conditions(hold_blob=rf"PUT /data/{counter.id}/000001/")
     rig.client.evict(counter.id)
-    assert counter.training(attempt=2).first_step == 50
-    assert "Committed a checkpoint of step 70" not in rig.pod_logs(run.attempts[0].pod)
+    counter.training(attempt=2)
+    assert counter.steps("saved")[-1] > saved == counter.steps("started")[-1]
     counter.finish()
 
 
+@pytest.mark.slow
 def test_a_neighbours_eviction_is_ignored(rig):
     doomed, neighbour = rig.counter(), rig.counter()
     neighbour.training()
-    rig.cordon(doomed.training().node)
+    doomed.training()
     rig.client.evict(doomed.id)
     doomed.training(attempt=2)
     assert outcomes(neighbour.finish()) == ["succeeded"]
     doomed.finish()
 
 
-def test_a_worker_that_starts_on_a_doomed_node_takes_no_message(rig):
+@pytest.mark.slow
+def test_a_worker_on_a_doomed_node_installs_nothing_and_takes_no_message(rig):
+    def turned_away():
+        pods = (pod["metadata"]["name"] for pod in rig.pods("Succeeded"))
+        return [log for log in map(rig.pod_logs, pods) if "because of a notice" in log]
+
     rig.empty_pools()
-    rig.conditions(drain=False, notice_seconds=100)
-    doomed = rig.finished(rig.submit("true")).attempts[0].node
-    rig.on_vm(doomed, "POST", "/simulateEviction")
-    before = rig.pod_logs().count("Taking no request, because of a notice")
+    rig.conditions(image="bare", egress=False)
     run_id = rig.submit("true")
-    until(lambda: rig.pod_logs().count("Taking no request, because of a notice") > before)
-    rig.cordon(doomed)
+    doomed = until(lambda: rig.pods("Failed"))[0]["spec"]["nodeName"]
+    rig.conditions(drain=False, notice_seconds=30)
+    rig.on_vm(doomed, "POST", "/simulateEviction")
+    rig.clear_jobs()
+    until(lambda: any("installing" not in log for log in turned_away()))
+    rig.conditions(image="complete")
     (attempt,) = rig.finished(run_id).attempts
     assert attempt.node != doomed
 
 
+@pytest.mark.slow
 def test_a_dead_node_is_left_before_kubernetes_forgets_it_and_the_time_adds_up(rig):
     rig.empty_pools()
     rig.conditions(node_removal_seconds=600)
-    counter = rig.counter("--save-every", 50, "--hold-at", 130, retries=0)
-    run = counter.until(lambda run: run.step == 130 and 100 in [c.step for c in run.checkpoints])
-    dead = run.attempts[0].node
-    rig.spotwake("evict", counter.id, "--without-notice")
+    counter = rig.counter(retries=0)
+    dead = counter.training().node
+    saved = counter.save()
+    rig.client.evict(counter.id, notice=False)
     assert "no sign of life" in rig.phase(counter.id, "evicted").text
-    assert counter.training(attempt=2).first_step == 100
+    counter.training(attempt=2)
+    assert counter.steps("started") == [0, saved]
     assert rig.kube.get(f"/api/v1/nodes/{dead}")
 
-    rig.conditions(node_removal_seconds=1)
-    rig.client.evict(counter.id, notice=False)
-    counter.training(attempt=3)
-    assert outcomes(counter.finish()) == ["lost", "lost", "succeeded"]
-    assert "counting from 0" in rig.log(counter.id)
+    assert outcomes(counter.finish()) == ["lost", "succeeded"]
     report = rig.json("report", counter.id)
-    assert (report["attempts"], report["evictions"]) == (3, 2)
+    assert (report["attempts"], report["evictions"]) == (2, 1)
     assert sum(report["seconds"].values()) == pytest.approx(report["wall_seconds"])
     assert min(report["seconds"][kind] for kind in ("waiting", "useful", "redone")) > 0

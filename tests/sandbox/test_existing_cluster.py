@@ -6,7 +6,11 @@ import pytest
 
 from spotwake_sandbox.demo import leftovers
 from spotwake_sandbox.site import NO_ID, object_id
-from support.rig import ROOT, Rig, until
+from support import ROOT
+from support.rig import Rig
+from support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 GROUP = f"/subscriptions/{NO_ID}/resourceGroups/local-rg"
 CLUSTER = f"{GROUP}/providers/Microsoft.ContainerService/managedClusters/local-aks-test"

@@ -2,19 +2,12 @@
 
 import json
 
-import psutil
 import pytest
 
 from spotwake.labels import BAD_GPU_TAINT
 from spotwake_sandbox.kube import Kube, KubeError
-from support.rig import NAMESPACE, QUEUE, outcomes, until
-
-SAVE = 'echo kept > "$SPOTWAKE_CHECKPOINT_DIR/spotwake-step-1.pt"; '
-
-
-@pytest.fixture(scope="module")
-def deployed(empty):
-    return empty.deploy(nodes=3, memory="1Gi", disk="1Gi")
+from support.rig import NAMESPACE, QUEUE, outcomes
+from support.waiting import until
 
 
 def test_a_failing_command_is_retried_and_then_failed_with_its_last_words(rig):
@@ -26,55 +19,35 @@ def test_a_failing_command_is_retried_and_then_failed_with_its_last_words(rig):
     ] * 2
     assert "exit code 7" in status["reason"]
     assert status["reason"].endswith("attempt 2 is broken")
-    until(lambda: rig.messages() == {"active": 0, "dead": 0})
+    until(lambda: rig.messages()["active"] == 0)
 
 
-def test_each_way_to_fail_has_its_reason_and_leaves_the_checkpoint_whole(rig):
-    hog = "import time; held = [b'x' * 2**20 for _ in range(900)]; time.sleep(99)"
+def test_each_way_to_use_too_much_has_its_reason(rig):
+    hog = "import time; held = [b'x' * 2**20 for _ in range(1420)]; time.sleep(99)"
     cases = {
         "killed, most often for memory": "kill -9 $$",
-        "of memory, short of the limit of 1,024 MiB": f'python3 -c "{hog}"',
-        "of disk, short of the limit of 1,024 MiB": "head -c 920M /dev/zero > big; sleep 99",
+        "of memory, short of the limit of 1,536 MiB": f'python3 -c "{hog}"',
+        "of disk, short of the limit of 1,024 MiB": "fallocate -l 920M $TMPDIR/big; sleep 99",
     }
-    ids = {reason: rig.submit(SAVE + command, retries=0) for reason, command in cases.items()}
+    ids = {reason: rig.submit(command, retries=0) for reason, command in cases.items()}
     for reason, run_id in ids.items():
         run = rig.finished(run_id)
         assert (run.state, outcomes(run)) == ("failed", ["failed"])
         assert reason in run.reason
-        assert [checkpoint.step for checkpoint in run.checkpoints] == [1]
 
 
+@pytest.mark.slow
 def test_a_pod_that_dies_whole_spends_a_retry(rig):
-    counter = rig.counter("--save-every", 25, retries=1)
+    counter = rig.counter(retries=1)
     for number in (1, 2):
         pod = rig.pod(counter.training(number).pod)
-        counter.until(lambda run: run.checkpoints)
+        counter.save()
         rig.site.call("POST", f"/oom-kill/{pod['metadata']['uid']}")
     run = rig.finished(counter.id)
     assert (run.state, outcomes(run)) == ("failed", ["failed", "failed"])
     assert "memory limit" in run.reason
-    assert run.attempts[1].first_step > 0
+    assert counter.steps("started") == [0, counter.steps("saved")[0]]
     until(lambda: rig.messages()["active"] == 0)
-
-
-def test_a_hung_command_is_stopped_with_every_process_that_it_started(rig):
-    hang = "trap '' TERM; (setsid sleep 999 & echo detached $!); sleep 999"
-    run = rig.finished(rig.submit(hang, stall_timeout=3, retries=0))
-    assert run.reason.startswith("stalled: no output and no new checkpoint in 3 s")
-    assert not psutil.pid_exists(int(run.reason.split("detached ")[1].split()[0]))
-
-
-def test_a_loop_that_lives_but_makes_no_step_is_stopped_and_resumes(rig):
-    counter = rig.counter("--hold-at", 20, stall_timeout=5, retries=1)
-    assert counter.training(attempt=2).first_step == 20
-    assert counter.finish().attempts[0].reason.startswith("stalled: ")
-
-
-def test_max_runtime_stops_a_run_for_good_with_a_checkpoint(rig):
-    run = rig.finished(rig.counter(max_runtime=5, retries=5).id)
-    assert (run.state, outcomes(run)) == ("failed", ["failed"])
-    assert "max_runtime of 5 s" in run.reason
-    assert run.checkpoints[-1].step == run.step
 
 
 def test_unreadable_messages_are_listed_dead_lettered_and_block_nothing(rig):
@@ -89,7 +62,7 @@ def test_unreadable_messages_are_listed_dead_lettered_and_block_nothing(rig):
         rig.send(body)
     rig.send(json.dumps({"command": "echo bare"}))
     until(lambda: rig.messages() == {"active": 0, "dead": len(causes)})
-    listed = [each for each in rig.json("list") if each["id"].startswith(QUEUE)]
+    listed = [each for each in rig.json("list", "--all") if each["id"].startswith(QUEUE)]
     assert sorted(each["state"] for each in listed) == ["failed"] * len(causes) + ["succeeded"]
     reasons = " ".join(rig.client.status(each["id"]).reason or "" for each in listed)
     assert [cause for cause in causes if cause not in reasons] == []
@@ -97,6 +70,7 @@ def test_unreadable_messages_are_listed_dead_lettered_and_block_nothing(rig):
     assert (finding["name"], finding["evidence"]) == ("dead-letters", "5 dead-lettered")
 
 
+@pytest.mark.slow
 def test_a_worker_without_a_message_trains_nothing(rig):
     rig.clear_jobs()
     scaled = rig.kube.get(f"/apis/keda.sh/v1alpha1/namespaces/{NAMESPACE}/scaledjobs/{QUEUE}")

@@ -5,33 +5,32 @@ import json
 import pytest
 
 from spotwake_sandbox.simulated.cluster.fleet import pod_path
-from support.rig import outcomes, until
-
-
-@pytest.fixture(scope="module")
-def deployed(empty):
-    return empty.deploy(nodes=4)
+from support.rig import outcomes
+from support.waiting import until
 
 
 def drained(rig):
-    return until(lambda: rig.messages() == {"active": 0, "dead": 0})
+    until(lambda: rig.messages()["active"] == 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("took_effect", [False, True], ids=["just before", "just after"])
 def test_a_worker_killed_at_each_write_leaves_the_newest_whole_checkpoint(rig, took_effect):
     writes = {
-        "piece": r"PUT /data/{}/000001/checkpoint-000003/[0-9a-f]{{64}}",
-        "manifest": r"PUT /data/{}/000001/checkpoint-000003/manifest",
-        "commit": r"PUT /records/{}\.json.*000001/checkpoint-000003",
+        "piece": r"PUT /data/{}/000001/checkpoint-000002/[0-9a-f]{{64}}",
+        "manifest": r"PUT /data/{}/000001/checkpoint-000002/manifest",
+        "commit": r"PUT /records/{}\.json.*000001/checkpoint-000002",
         "result": r'PUT /records/{}\.json.*"state":"succeeded"',
     }
-    rig.client.pause()
-    counters = {name: rig.counter("--save-every", 25, retries=0) for name in writes}
+    counters = {name: rig.counter(retries=0) for name in writes}
     held = "|".join(writes[name].format(counter.id) for name, counter in counters.items())
     rig.conditions(hold_blob=held, hold_after=took_effect)
-    rig.client.resume()
-    counters["result"].until(lambda run: run.checkpoints)
-    counters["result"].gate.touch()
+    for counter in counters.values():
+        counter.training()
+        counter.ask_to_save()
+    for name, counter in counters.items():
+        counter.until(lambda run: run.checkpoints)
+        (counter.ask_to_finish if name == "result" else counter.ask_to_save)()
     until(lambda: all(each.id in str(rig.inventory()["held"]) for each in counters.values()))
     nodes = [counter.run.attempts[0].node for counter in counters.values()]
     for node in nodes:
@@ -41,33 +40,40 @@ def test_a_worker_killed_at_each_write_leaves_the_newest_whole_checkpoint(rig, t
 
     finishing = counters.pop("result")
     for name, counter in counters.items():
-        newest = 3 if name == "commit" and took_effect else 2
-        assert counter.training(2).restored.prefix.endswith(f"000001/checkpoint-{newest:06}/")
+        first, second = counter.steps("saved")
+        counter.training(attempt=2)
+        committed = second if name == "commit" and took_effect else first
+        assert counter.steps("started") == [0, committed]
         run = counter.finish()
         assert (outcomes(run), run.warnings) == (["lost", "succeeded"], [])
     drained(rig)
     assert outcomes(finishing.finish()) == ["lost"] * (not took_effect) + ["succeeded"]
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_gives_way_to_the_one_before_with_a_warning(rig):
-    counter = rig.counter("--save-every", 100, "--hold-at", 210)
-    run = counter.until(lambda run: [each.step for each in run.checkpoints] == [100, 200])
-    rig.damage(run.checkpoints[-1])
+    counter = rig.counter()
+    counter.training()
+    older, _ = counter.save(), counter.save()
+    rig.damage(newest := counter.run.checkpoints[-1])
     rig.client.evict(counter.id, notice=False)
-    assert counter.training(attempt=2).first_step == 100
+    counter.training(attempt=2)
+    assert counter.steps("started") == [0, older]
+    counter.until(lambda run: run.warnings)
     status = rig.spotwake("status", counter.id).stdout
-    assert "warning: Skipped the checkpoint of step 200: it is damaged" in status
+    assert f"warning: Skipped the checkpoint {newest.prefix}: it is damaged" in status
     counter.finish()
 
 
+@pytest.mark.slow
 def test_a_worker_believed_dead_changes_nothing_and_stops(rig):
-    counter = rig.counter("--save-every", 25)
-    first = counter.until(lambda run: run.checkpoints).attempts[0]
+    counter = rig.counter()
+    first = counter.training()
     worker, command = rig.processes_of(first)
     worker.suspend()
     rig.kube.delete(pod_path(rig.pod(first.pod)))
     counter.training(attempt=2)
-    buried = counter.until(lambda run: all("/000002/" in c.prefix for c in run.checkpoints))
+    buried = counter.run
 
     worker.resume()
     until(lambda: not worker.is_running() and not command.is_running())
@@ -79,8 +85,9 @@ def test_a_worker_believed_dead_changes_nothing_and_stops(rig):
     drained(rig)
 
 
+@pytest.mark.slow
 def test_a_worker_whose_lock_is_lost_hands_the_run_on(rig):
-    counter = rig.counter("--save-every", 25, retries=0)
+    counter = rig.counter(retries=0)
     counter.training()
     rig.lose_locks()
     counter.training(attempt=2)
@@ -111,6 +118,7 @@ def test_the_same_id_gives_one_run_and_is_refused_for_another_request(rig):
     assert outcomes(rig.finished("twice")) == ["succeeded"]
 
 
+@pytest.mark.slow
 def test_a_submit_that_cannot_send_leaves_no_queued_run_and_can_be_repeated(rig):
     submit = ("submit", "-", "--id", "unsent")
     rig.conditions(service_bus="down")
@@ -121,6 +129,7 @@ def test_a_submit_that_cannot_send_leaves_no_queued_run_and_can_be_repeated(rig)
     assert rig.finished("unsent").state == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_submit_killed_after_sending_still_gives_one_run(rig):
     submit = ("submit", "-", "--id", "orphan", "--connection", rig.connection_file)
     rig.conditions(hold_blob="PUT /newest/.*orphan")

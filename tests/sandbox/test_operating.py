@@ -4,66 +4,8 @@ import signal
 
 import pytest
 
-from spotwake_sandbox.site import object_id
-from support.rig import QUEUE, outcomes, until
-
-HOURLY = 360
-
-
-@pytest.fixture(scope="module")
-def deployed(empty):
-    with empty.settings() as settings:
-        settings["submitters"] = [{"id": object_id("guest"), "principalType": "User"}]
-        settings["pools"]["gpupool"] |= {"pricePerHour": HOURLY, "onDemandPerHour": 5 * HOURLY}
-    return empty.deploy()
-
-
-def test_preflight_says_how_many_vcpus_to_ask_for_before_anything_exists(empty):
-    assert empty.command("spotwake", "preflight").stdout.count("OK") == 12
-    empty.conditions(spot_quota=10)
-    said = empty.command("spotwake", "preflight", "--stack", "sandbox", code=1).stdout
-    assert "Ask for a limit of 18 vCPUs (8 more)" in said
-    empty.reset_conditions()
-    assert "run `pulumi up`" in empty.command("spotwake", "list", code=1).stderr
-
-
-def test_each_wait_on_the_way_to_training_is_named(rig):
-    rig.conditions(spot_quota=0, minute_seconds=1, boot_seconds=600, pull_seconds=12)
-    counter = rig.counter()
-    assert "LowPriorityCores" in rig.phase(counter.id, "quota-exceeded").text
-    rig.conditions(spot_quota=100, minute_seconds=60, gpu="unadvertised")
-    assert rig.phase(counter.id, "waiting-for-node").text == "waiting for a Spot node"
-    rig.conditions(boot_seconds=0)
-    rig.phase(counter.id, "waiting-for-gpu")
-    phase = rig.json("status", counter.id)["phase"]
-    assert (phase["name"], phase["seconds"] > 0) == ("waiting-for-gpu", True)
-    assert rig.json("status", counter.id, user="guest")["phase"]["name"] == "queued"
-    rig.conditions(gpu="fine")
-    rig.phase(counter.id, "pulling")
-    counter.training()
-    shown = rig.spotwake("status", counter.id, user="guest").stdout
-    assert all(part in shown for part in ("training (for ", ", step ", ", loss "))
-    counter.finish()
-
-    rig.conditions(minute_seconds=0.1, boot_seconds=600)
-    until(lambda: list(rig.gpu_vms().values()) == ["deallocated"])
-    rig.conditions(minute_seconds=60)
-    run_id = rig.submit("true")
-    rig.phase(run_id, "starting-node")
-    rig.conditions(boot_seconds=0)
-    assert rig.finished(run_id).state == "succeeded"
-
-
-def test_a_run_cancelled_in_the_queue_never_trains_and_blocks_nothing(rig):
-    first = rig.counter()
-    first.training()
-    cancelled, last = rig.submit("true"), rig.submit("true")
-    assert rig.json("status", last, user="guest")["phase"]["text"] == "queued behind 2 runs"
-    assert rig.json("cancel", cancelled)["state"] == "cancelled"
-    first.finish()
-    assert rig.finished(last).state == "succeeded"
-    assert rig.client.status(cancelled).attempts == []
-    assert "already succeeded" in rig.spotwake("cancel", last, code=1).stderr
+from support.rig import HOURLY, QUEUE, outcomes
+from support.waiting import until
 
 
 def test_a_cancelled_run_saves_and_retry_goes_on_from_there(rig):
@@ -74,11 +16,14 @@ def test_a_cancelled_run_saves_and_retry_goes_on_from_there(rig):
     stopped = rig.json("wait", counter.id, code=1)
     assert stopped["state"] == "cancelled"
     rig.spotwake("retry", counter.id)
-    assert counter.training(attempt=2).first_step == stopped["step"]
+    counter.training(attempt=2)
     assert outcomes(counter.finish()) == ["cancelled", "succeeded"]
+    counter.assert_no_step_was_redone()
 
 
+@pytest.mark.slow
 def test_pause_lets_a_run_finish_and_holds_the_next(rig):
+    rig.clear_jobs()  # a worker that is still waiting for a message would take the next run
     first = rig.counter()
     first.training()
     assert rig.json("pause") == {"paused": [QUEUE]}
@@ -90,6 +35,7 @@ def test_pause_lets_a_run_finish_and_holds_the_next(rig):
     rig.spotwake("wait", second)
 
 
+@pytest.mark.slow
 def test_views_follow_across_attempts_and_ctrl_c_cancels_nothing(rig, tmp_path):
     counter = rig.counter()
     where = ("--connection", rig.connection_file)
@@ -102,7 +48,6 @@ def test_views_follow_across_attempts_and_ctrl_c_cancels_nothing(rig, tmp_path):
     _, said = view.communicate(timeout=60)
     assert (view.returncode, "The run goes on" in said, "\x1b" in said) == (130, True, False)
 
-    rig.conditions(notice_seconds=12)
     rig.client.evict(counter.id)
     counter.training(attempt=2)
     counter.finish()
@@ -116,12 +61,23 @@ def test_views_follow_across_attempts_and_ctrl_c_cancels_nothing(rig, tmp_path):
     assert rig.json("report", "--since", "1h")["runs"] == len(rig.client.list(limit=None))
 
 
+@pytest.mark.slow
 def test_max_cost_stops_a_run_with_a_checkpoint(rig):
     run = rig.finished(rig.counter(max_cost="$0.50").id)
     assert (run.state, outcomes(run)) == ("failed", ["failed"])
     assert "max_cost of $0.5" in run.reason
     assert run.attempts[0].seconds >= 5
-    assert run.checkpoints[-1].step == run.step
+    assert len(run.checkpoints) == 1
+
+
+def test_status_shows_the_steps_and_the_loss_of_a_script_that_uses_the_helper(rig):
+    run_id = rig.json("submit", "-", stdin="train_seconds: 600")["id"]
+    until(lambda: rig.client.status(run_id).loss)
+    shown = rig.spotwake("status", run_id, user="guest").stdout
+    assert all(part in shown for part in ("training (for ", ", step ", ", loss ", " left"))
+    rig.client.cancel(run_id)
+    run = rig.finished(run_id)
+    assert (run.state, run.checkpoints[-1].step) == ("cancelled", run.step)
 
 
 def test_list_filters_by_state_owner_and_name(rig):

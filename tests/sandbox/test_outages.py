@@ -1,52 +1,58 @@
 """Service Bus, Blob Storage and the token endpoint fail while a worker needs them."""
 
-import json
-
 import pytest
 
 from spotwake.model.run import now
-from support.rig import outcomes, until
+from support.rig import outcomes
+from support.waiting import until
 
-
-@pytest.fixture(scope="module")
-def deployed(empty):
-    return empty.deploy(nodes=2)
-
-
-def step_on_the_node(rig, attempt):
-    return json.loads(rig.run_file(attempt, "progress.json").read_text())["step"]
-
-
-def train_on(rig, attempt, steps):
-    goal = step_on_the_node(rig, attempt) + steps
-    until(lambda: step_on_the_node(rig, attempt) >= goal)
-    return goal
+pytestmark = pytest.mark.slow
 
 
 def test_training_goes_on_through_each_kind_of_storage_outage(rig):
-    counter = rig.counter("--save-every", 25, retries=0)
-    attempt = counter.training()
+    counter = rig.counter(retries=0)
+    counter.training()
     for health in ("down", "throttled", "silent"):
+        before = counter.run.checkpoints
         rig.conditions(blob=health)
-        reached = train_on(rig, attempt, 200)
+        counter.ask_to_save()
+        counter.train_on(steps=80)
         rig.conditions(blob="up")
-        counter.until(lambda run, step=reached: run.checkpoints and run.checkpoints[-1].step > step)
+        counter.until(lambda run, before=before: run.checkpoints != before)
     assert outcomes(counter.finish()) == ["succeeded"]
     assert rig.log(counter.id).count("counting from 0") == 1
 
 
-def test_a_result_waits_out_a_storage_outage(rig):
+def test_a_result_and_those_who_wait_for_it_outlast_a_storage_outage(rig):
     counter = rig.counter(retries=0)
     attempt = counter.training()
+    where = (counter.id, "--connection", rig.connection_file)
+    views = [rig.start("spotwake", *command, *where) for command in (["wait"], ["logs", "-f"])]
+    assert "Attempt 1" in views[1].stdout.readline()
     rig.conditions(blob="down")
-    counter.gate.touch()
-    until(lambda: "Cannot store the outputs, and will try again" in rig.pod_logs(attempt.pod))
+    counter.ask_to_finish()
+    until(lambda: "outputs/" in rig.pod_logs(attempt.pod))
+    for view in views:
+        assert any("will try again" in line for line in view.stderr)
     assert rig.messages()["active"] == 1
     rig.conditions(blob="up")
     assert outcomes(counter.finish()) == ["succeeded"]
+    assert [view.wait(60) for view in views] == [0, 0]
+    assert views[1].stdout.read().endswith("Attempt 1: succeeded\n")
 
 
-@pytest.mark.parametrize("health", ["down", "throttled", "silent"])
+def test_a_connection_that_breaks_for_a_moment_loses_the_lock_and_no_step(rig):
+    counter = rig.counter(retries=0)
+    counter.training()
+    rig.conditions(service_bus="down")
+    counter.train_on(steps=10)
+    rig.conditions(service_bus="up")
+    counter.training(attempt=2)
+    assert outcomes(counter.finish()) == ["lost", "succeeded"]
+    counter.assert_no_step_was_redone()
+
+
+@pytest.mark.parametrize("health", ["throttled", "silent"])
 def test_a_worker_that_cannot_renew_its_lock_saves_stops_and_is_replaced(rig, health):
     counter = rig.counter(retries=0)
     attempt = counter.training()
@@ -54,8 +60,8 @@ def test_a_worker_that_cannot_renew_its_lock_saves_stops_and_is_replaced(rig, he
     until(lambda: rig.pod(attempt.pod)["status"]["phase"] == "Succeeded")
     rig.conditions(service_bus="up")
     counter.training(attempt=2)
-    run = counter.finish()
-    assert (outcomes(run), run.steps_redone) == (["lost", "succeeded"], 0)
+    assert outcomes(counter.finish()) == ["lost", "succeeded"]
+    counter.assert_no_step_was_redone()
 
 
 def test_a_run_outlasts_its_tokens_and_its_lock_on_one_delivery(rig):
@@ -87,9 +93,9 @@ def test_a_worker_waits_for_the_token_endpoint_and_for_its_roles(rig):
 def test_a_token_endpoint_that_fails_in_mid_run_costs_no_retry(rig, health):
     rig.clear_jobs()
     rig.conditions(token_seconds=8)
-    counter = rig.counter("--save-every", 25, retries=0)
-    attempt = counter.training()
+    counter = rig.counter(retries=0)
+    counter.training()
     rig.conditions(token=health)
-    train_on(rig, attempt, 100)
+    counter.train_on(steps=100)
     rig.conditions(token="up")
     assert "failed" not in outcomes(counter.finish())

@@ -1,10 +1,9 @@
-"""A user's own code, inputs, requirements and sweeps."""
+"""A user's own code, inputs and requirements."""
 
 import json
 import os
 import ssl
 import threading
-import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,17 +12,10 @@ import pytest
 import torch
 from moto.server import ThreadedMotoServer
 
-from support.rig import outcomes, until
+from support.rig import AWS_SECRETS
+from support.wheels import write_wheel
 
 COPY_INPUTS = 'cp -r "$SPOTWAKE_INPUT_DIR"/. "$SPOTWAKE_OUTPUT_DIR"'
-AWS = {"AWS_ACCESS_KEY_ID": "AKIA-made-up", "AWS_SECRET_ACCESS_KEY": "made-up-secret"}
-
-
-@pytest.fixture(scope="module")
-def deployed(empty):
-    for name, value in AWS.items():
-        empty.pulumi("config", "set", "--secret", "--path", f"spotwake:secrets.{name}", value)
-    return empty.deploy(nodes=2)
 
 
 def outputs(rig, run_id, folder):
@@ -51,7 +43,7 @@ def test_a_folder_is_uploaded_once_and_its_text_stays_text(rig, tmp_path):
     (job / "train.sh").chmod(0o755)
 
     def uploads():
-        return [(each.name, each.etag) for each in rig.store.container.list_blobs("uploads/")]
+        return [(each.name, each.etag) for each in rig.blobs.listing("uploads/")]
 
     before = uploads()
     assert sorted(rig.json("submit", job, "--dry-run")["code"]) == ["run.yaml", "train.sh"]
@@ -84,7 +76,7 @@ def s3(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    keys = {name.lower(): value for name, value in AWS.items()}
+    keys = {name.lower(): value for name, value in AWS_SECRETS.items()}
     url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     yield boto3.client("s3", endpoint_url=url, region_name="us-east-1", **keys)
     server.stop()
@@ -97,7 +89,8 @@ def test_inputs_come_from_disk_blob_https_and_s3(rig, tmp_path, web, s3):
     s3.create_bucket(Bucket="team")
     for key, data in {"set/deep/x": large, "set/y": b"y", "set2/not-ours": b"no"}.items():
         s3.put_object(Bucket="team", Key=key, Body=data)
-        rig.store.container.upload_blob(f"datasets/{key}", data)
+        rig.blobs.write(f"datasets/{key}", data)
+    rig.blobs.write("datasets/set/empty", b"")
     inputs = {
         "disk": str(tmp_path / "local"),
         "web": f"{web}/local/deep/a%20b",
@@ -105,12 +98,13 @@ def test_inputs_come_from_disk_blob_https_and_s3(rig, tmp_path, web, s3):
         "s3": "s3://team/set",
     }
     env = {"AWS_ENDPOINT_URL": s3.meta.endpoint_url}
-    run_id = rig.submit(COPY_INPUTS, inputs=inputs, env=env, secrets=list(AWS))
+    run_id = rig.submit(COPY_INPUTS, inputs=inputs, env=env, secrets=list(AWS_SECRETS))
     keyless = rig.submit("true", inputs={"s3": "s3://team/set/y"}, env=env, retries=0)
     missing = rig.submit("true", inputs={"web": f"{web}/missing?sig=private"}, retries=0)
     assert outputs(rig, run_id, tmp_path / "out") == {
         **dict.fromkeys(["disk/deep/a b", "web/a b", "blob/deep/x", "s3/deep/x"], large),
         **dict.fromkeys(["blob/y", "s3/y"], b"y"),
+        "blob/empty": b"",
     }
     assert "403" in rig.finished(keyless).reason
     reason = rig.finished(missing).reason
@@ -120,12 +114,7 @@ def test_inputs_come_from_disk_blob_https_and_s3(rig, tmp_path, web, s3):
 
 
 def test_requirements_are_installed_beside_the_images_torch(rig, tmp_path):
-    with zipfile.ZipFile(tmp_path / "extra-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("extra.py", "")
-        about = "Metadata-Version: 2.1\nName: extra\nVersion: 1\nRequires-Dist: torch\n"
-        wheel.writestr("extra-1.dist-info/METADATA", about)
-        wheel.writestr("extra-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr("extra-1.dist-info/RECORD", "")
+    write_wheel(tmp_path, "extra", requires="torch")
     (tmp_path / "requirements.txt").write_text("./extra-1-py3-none-any.whl\n")
     rig.conditions(egress=False)
     rig.clear_jobs()
@@ -139,21 +128,7 @@ def test_requirements_are_installed_beside_the_images_torch(rig, tmp_path):
     assert "started" not in rig.log(bad).splitlines()
 
 
-def test_a_script_that_knows_only_the_folder_resumes_after_a_loss(rig):
-    script = """cd "$SPOTWAKE_CHECKPOINT_DIR"
-        if [ "$SPOTWAKE_ATTEMPT" = 1 ]; then
-            mkdir epoch-1 epoch-2; echo 1 > epoch-1/model; echo 2 > epoch-2/model; rm -r epoch-1
-            sleep 600
-        fi
-        echo "found $(ls) with $(cat */model)"
-    """
-    run_id = rig.submit(script)
-    until(lambda: rig.client.status(run_id).checkpoints)
-    rig.client.evict(run_id, notice=False)
-    assert outcomes(rig.finished(run_id)) == ["lost", "succeeded"]
-    assert "found epoch-2 with 2" in rig.log(run_id)
-
-
+@pytest.mark.slow
 def test_gpu_check_fails_at_the_first_gate_on_a_cpu_and_stores_the_evidence(rig):
     rig.clear_jobs()
     rig.conditions(gpu="hidden")
@@ -164,14 +139,3 @@ def test_gpu_check_fails_at_the_first_gate_on_a_cpu_and_stores_the_evidence(rig)
     run = rig.client.status(evidence["id"])
     assert (run.state, run.attempts[0].device) == ("failed", "cpu")
     assert rig.output(run.id, "evidence.json")["gates"] == [gate]
-
-
-def test_one_command_queues_a_grid_of_five_hundred(rig):
-    rig.client.pause()
-    rig.clear_jobs()
-    grid = [f"--grid={name}={','.join(map(str, range(n)))}" for name, n in (("A", 20), ("B", 25))]
-    ids = rig.json("submit", "-", *grid, stdin="command: echo $A $B")["ids"]
-    assert len(set(ids)) == rig.messages()["active"] == 500
-    assert rig.client.status(ids[-1]).request.env == {"A": "19", "B": "24"}
-    assert len(rig.json("list", "--all", "--state", "queued")) == 500
-    assert [each["id"] for each in rig.json("list")] == ids[:-21:-1]

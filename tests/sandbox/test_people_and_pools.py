@@ -6,7 +6,10 @@ from azure.servicebus.exceptions import ServiceBusError
 from spotwake.azure.service_bus import open_bus
 from spotwake_sandbox.demo import leftovers
 from spotwake_sandbox.site import object_id
-from support.rig import QUEUE, until
+from support.rig import QUEUE
+from support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 SECRET = "hf_s3cr3t-value"
 T4 = "Standard_NC4as_T4_v3"
@@ -73,10 +76,7 @@ def test_a_secret_reaches_only_a_command_that_asks_and_is_stored_nowhere(rig):
     assert f"token=*** length={len(SECRET)}" in asking.reason
     assert "token= length=0" in other.reason
 
-    container = rig.store.container
-    blobs = b"".join(
-        container.download_blob(name).readall() for name in container.list_blob_names()
-    )
+    blobs = b"".join(map(rig.blobs.read, rig.blobs.names("")))
     outputs = rig.pulumi("stack", "output", "--json", "--show-secrets").stdout
     state = rig.pulumi("stack", "export").stdout
     for text in (blobs.decode(errors="replace"), outputs, state, rig.said, rig.pod_logs()):

@@ -6,7 +6,11 @@ import pytest
 
 from spotwake import Request
 from spotwake_ops.checks.doctor import examine
-from support.rig import NAMESPACE, QUEUE, ROOT, Rig, until
+from support import ROOT
+from support.rig import NAMESPACE, QUEUE, Rig
+from support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 STACK_FILES = [*sorted(ROOT.glob("Pulumi.*.yaml")), *sorted(ROOT.glob("examples/stacks/*.yaml"))]
 # The existing-cluster example is previewed where there is such a cluster.

@@ -1,68 +1,78 @@
-"""A training loop without PyTorch, which would take seconds to import in each attempt.
+"""Steering and watching a run of counter_script.py, which goes on until it is told to finish."""
 
-Its model is a hash of every step so far, so a step lost or done twice changes the result.
-"""
-
-import argparse
 import hashlib
-import json
-import os
-import signal
-import sys
-import time
+import uuid
 from pathlib import Path
 
-from spotwake import pod_environment
-from spotwake_trainer import protocol
+from support.waiting import until
 
 
-def model_after(steps, model="", first=0):
-    for step in range(first, steps):
-        model = hashlib.sha256(f"{model}{step}".encode()).hexdigest()
-    return model
+class Counter:
+    def __init__(self, rig, submit):
+        """`submit` is given the command, and returns the run's id."""
+        self.rig = rig
+        self.control = rig.site.shared / uuid.uuid4().hex
+        self.control.mkdir()
+        (self.control / "journal").touch()
+        script = rig.share(Path(__file__).with_name("counter_script.py"))
+        self.id = submit(["python3", str(script), str(self.control)])
 
+    @property
+    def run(self):
+        return self.rig.client.status(self.id)
 
-def main():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("gate", type=Path, help="training ends when this file exists")
-    parser.add_argument("--save-every", type=int, default=0)
-    parser.add_argument("--hold-at", type=int, help="the first attempt goes no further")
-    parser.add_argument("--padding", type=int, default=0, help="bytes added to a checkpoint")
-    parser.add_argument("--on-sigterm", default="75", help="an exit code, or `ignore`")
-    arguments = parser.parse_args()
-    folder, stopping = Path(os.environ[pod_environment.CHECKPOINT_DIR]), []
-    if arguments.on_sigterm == "ignore":
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    else:
-        signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
+    def until(self, condition, seconds=120):
+        return until(lambda: run if condition(run := self.run) else None, seconds)
 
-    def save():
-        partial = folder / protocol.PARTIAL_SUFFIX
-        state = json.dumps([step, model]).encode()
-        partial.write_bytes(state + b"\n" + os.urandom(arguments.padding))
-        saved = partial.replace(folder / protocol.checkpoint_name(step))
-        for older in set(folder.iterdir()) - {saved}:
-            older.unlink()
+    def steps(self, event, attempt=None):
+        """The steps at which the script has `started`, `stepped` or `saved`."""
+        lines = (line.split() for line in (self.control / "journal").read_text().splitlines())
+        return [
+            int(step)
+            for number, what, step in lines
+            if what == event and attempt in (None, int(number))
+        ]
 
-    saved = [json.loads(path.read_bytes().partition(b"\n")[0]) for path in folder.iterdir()]
-    step, model = max(saved, default=(0, ""))
-    first = step
-    hold_at = arguments.hold_at if os.environ["SPOTWAKE_ATTEMPT"] == "1" else None
-    print(f"counting from {step}")
-    while not arguments.gate.exists():
-        if stopping:
-            save()
-            sys.exit(int(arguments.on_sigterm))
-        if step != hold_at:
-            step, model = step + 1, model_after(step + 1, model, step)
-            if arguments.save_every and step % arguments.save_every == 0:
-                save()
-        progress = protocol.Progress(first, step, None, 1 / step if step else None)
-        protocol.write_note(Path(os.environ[pod_environment.PROGRESS_FILE]), progress)
-        time.sleep(0.02)
-    result = json.dumps({"steps": step, "correct": model == model_after(step)})
-    Path(os.environ[pod_environment.OUTPUT_DIR], "result.json").write_text(result)
+    def training(self, attempt=1):
+        """Wait until that attempt or a later one has made a step, and return it."""
 
+        def has_stepped(run):
+            assert not run.finished, run.reason
+            return len(run.attempts) >= attempt and self.steps("stepped", len(run.attempts))
 
-if __name__ == "__main__":
-    main()
+        return self.until(has_stepped).attempts[-1]
+
+    def train_on(self, steps):
+        goal = len(self.steps("stepped")) + steps
+        until(lambda: len(self.steps("stepped")) >= goal)
+
+    def ask_to_save(self):
+        """Return the step of the save, once it is on the node's disk."""
+        before = len(self.steps("saved"))
+        (self.control / "save").touch()
+        return until(lambda: self.steps("saved")[before:])[0]
+
+    def save(self):
+        """Return the step of a new save, once it is a committed checkpoint."""
+        before = self.run.checkpoints
+        step = self.ask_to_save()
+        self.until(lambda run: run.checkpoints != before)
+        return step
+
+    def ask_to_finish(self):
+        (self.control / "finish").touch()
+
+    def finish(self):
+        """Return the run, once it has succeeded with the model of an uninterrupted one."""
+        self.ask_to_finish()
+        run = self.rig.finished(self.id)
+        assert run.state == "succeeded", run.reason
+        result, model = self.rig.output(self.id), ""
+        for step in range(result["steps"]):
+            model = hashlib.sha256(f"{model}{step}".encode()).hexdigest()
+        assert result["model"] == model
+        return run
+
+    def assert_no_step_was_redone(self):
+        steps = self.steps("stepped")
+        assert steps == list(range(1, len(steps) + 1))

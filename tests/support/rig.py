@@ -5,8 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
-import uuid
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -22,26 +20,21 @@ from spotwake.azure.service_bus import open_bus
 from spotwake.cluster.api import vm_of
 from spotwake.labels import POOL_LABEL
 from spotwake.storage import snapshots
-from spotwake.storage.runs import Store, open_container
+from spotwake.storage.blobs import open_container
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.host import processes
 from spotwake_sandbox.kube import Kube
 from spotwake_sandbox.sandbox import Sandbox
 from spotwake_sandbox.simulated.cluster.containers import POD
+from support import ROOT
+from support.counter import Counter
+from support.waiting import until
 
-ROOT = Path(__file__).parents[2]
 QUEUE = "training-requests"
 NAMESPACE = "spotwake-sandbox"
+HOURLY = 360
+AWS_SECRETS = {"AWS_ACCESS_KEY_ID": "AKIA-made-up", "AWS_SECRET_ACCESS_KEY": "made-up-secret"}
 QUICK = {"boot_seconds": 0.5, "pull_seconds": 0, "minute_seconds": 60, "notice_seconds": 20}
-
-
-def until(condition, seconds=120):
-    """The condition's first true value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.4)
-    return value
 
 
 def outcomes(run):
@@ -69,38 +62,6 @@ def running_rig(folder):
             yield rig
     finally:
         sandbox.stop()
-
-
-class Counter:
-    """A run of tests/support/counter.py, which goes on until `finish` is called."""
-
-    def __init__(self, rig, run_id, gate):
-        self.rig, self.id, self.gate = rig, run_id, gate
-
-    @property
-    def run(self):
-        return self.rig.client.status(self.id)
-
-    def until(self, condition, seconds=120):
-        return until(lambda: run if condition(run := self.run) else None, seconds)
-
-    def training(self, attempt=1):
-        """Waits until that attempt has made a step, and gives it."""
-
-        def has_stepped(run):
-            assert not run.finished, run.reason
-            last = run.attempts[-1] if len(run.attempts) >= attempt else None
-            return last and (last.last_step or 0) > (last.first_step or 0)
-
-        return self.until(has_stepped).attempts[-1]
-
-    def finish(self):
-        """The run, once it has succeeded with no step lost or done twice."""
-        self.gate.touch()
-        run = self.rig.finished(self.id)
-        assert run.state == "succeeded", run.reason
-        assert self.rig.output(self.id)["correct"]
-        return run
 
 
 class Rig:
@@ -131,7 +92,7 @@ class Rig:
 
     def up(self, *arguments, **options):
         result = self.pulumi("up", "--yes", "--skip-preview", *arguments, **options)
-        for stale in ("connection", "client", "store"):
+        for stale in ("connection", "client", "blobs"):
             self.__dict__.pop(stale, None)
         return result
 
@@ -217,8 +178,8 @@ class Rig:
         return Client(self.connection, self.credential())
 
     @cached_property
-    def store(self):
-        return Store(open_container(self.connection, self.credential()))
+    def blobs(self):
+        return open_container(self.connection.container_url, self.credential())
 
     def send(self, body, queue=QUEUE):
         """A message as any other program might send it."""
@@ -229,15 +190,13 @@ class Rig:
     def submit(self, command, **fields):
         return self.client.submit(Request(command=command, **fields)).id
 
-    def counter(self, *arguments, **fields):
-        gate = self.project / f"gate-{uuid.uuid4().hex}"
-        command = [
-            "python3",
-            str(ROOT / "tests/support/counter.py"),
-            str(gate),
-            *map(str, arguments),
-        ]
-        return Counter(self, self.submit(command, **fields), gate)
+    def counter(self, **fields):
+        return Counter(self, lambda command: self.submit(command, **fields))
+
+    def share(self, file):
+        """Return a copy of the file that pods can read."""
+        copy = self.site.shared / file.name
+        return copy if copy.exists() else Path(shutil.copy(file, copy))
 
     def finished(self, run_id, seconds=180):
         return until(lambda: run if (run := self.client.status(run_id)).finished else None, seconds)
@@ -260,16 +219,13 @@ class Rig:
         return until(is_there)
 
     def damage(self, checkpoint):
-        piece = snapshots.read_manifest(self.store, checkpoint).pieces[0]
-        self.store.container.upload_blob(piece.blob, b"damaged", overwrite=True)
+        piece = snapshots.read_manifest(self.blobs, checkpoint).pieces[0]
+        self.blobs.write(piece.blob, b"damaged")
 
     def lose_locks(self):
         """As any change to a queue does."""
         for queue in self.resources("queues"):
             self.site.call("PUT", queue["id"], queue)
-
-    def cordon(self, node):
-        self.kube.merge(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
 
     def on_vm(self, node, method, action="", **query):
         vm = vm_of(self.kube.get(f"/api/v1/nodes/{node}"))
@@ -284,7 +240,18 @@ class Rig:
                 self.on_vm(name, "DELETE", forceDeletion="true")
         until(lambda: "gone" not in self.gpu_vms().values())
 
+    def become_idle(self):
+        """End whatever a test has left running or queued, so that the next one starts afresh."""
+        self.reset_conditions()
+        if self.messages()["active"]:
+            self.client.resume()
+            for run in self.client.list(limit=None):
+                if run.state in ("queued", "running"):
+                    self.client.cancel(run.id)
+            until(lambda: self.messages()["active"] == 0)
+
     def conditions(self, **changes):
+        assert changes.get("notice_seconds", 0) <= 30, "Azure gives no more"
         self.site.call("PATCH", "/conditions", changes)
 
     def reset_conditions(self):
@@ -329,6 +296,7 @@ class Rig:
         return next((self.sandbox.folder / "pods" / uid).glob(f"scratch/run-*/{name}"), None)
 
     def processes_of(self, attempt):
-        """The worker first."""
+        """The pod's processes, the worker first."""
         found = processes.marked(POD, self.pod(attempt.pod)["metadata"]["uid"])
+        found = [process for process in found if process.name() != "bwrap"]
         return sorted(found, key=lambda process: process.ppid() in [each.pid for each in found])
