@@ -1,0 +1,106 @@
+"""What the first release stored opens whole.
+
+release_1/blobs is the container of a sandbox on which that release's client and worker made one
+run of each state. Never edit those files: a later release adds a folder of its own.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from spotwake import Connection, Request
+from spotwake.azure.retry import NO_RETRY
+from spotwake.model import record
+from spotwake.storage import snapshots, uploads
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.runs import Runs
+from spotwake_trainer.worker.checkpoints.restore import restore
+from spotwake_trainer.worker.claim import claim
+from support.memory_blobs import Wire, an_attempt
+from support.offline import client_on, deliver
+
+RELEASE = Path(__file__).with_name("release_1")
+RECORDS = sorted(RELEASE.glob("blobs/re*/*.json"))
+STATES = ["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+@pytest.fixture
+def wire():
+    wire, metadata = Wire(), json.loads((RELEASE / "metadata.json").read_text())
+    for file in (RELEASE / "blobs").rglob("*"):
+        if file.is_file():
+            name = file.relative_to(RELEASE / "blobs").as_posix()
+            wire.upload_blob(name, file.read_bytes(), metadata=metadata.get(name))
+    return wire
+
+
+def holds_all_of(new, old):
+    if isinstance(old, dict):
+        return all(key in new and holds_all_of(new[key], old[key]) for key in old)
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds_all_of, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize("file", RECORDS, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_a_record_keeps_every_value_when_it_is_read_and_written_again(file):
+    run = record.decode(record.encode(record.decode(file.read_bytes(), file.stem)), file.stem)
+    assert run.unknown_fields == []
+    assert holds_all_of(run.model_dump(mode="json"), json.loads(file.read_text()))
+
+
+def test_the_connection_file_keeps_every_value():
+    file = RELEASE / "connection.json"
+    assert holds_all_of(Connection.from_file(file).model_dump(), json.loads(file.read_text()))
+
+
+def test_the_runs_are_listed_followed_fetched_and_reported(wire, tmp_path):
+    client = client_on(wire)
+    rows = client.list()
+    assert rows == client.list(limit=None)
+    assert {row.id: row.state for row in rows if row.name} == {state: state for state in STATES}
+    assert b"broken\n" in b"".join(client.logs("failed", follow=True))
+    assert [file.read_text() for file in client.fetch("failed", tmp_path)] == ["evidence\n"]
+    assert client.phase(client.status("queued")).text == "queued behind 1 run"
+    assert len(client.report().runs) == len(rows) == len(STATES) + 1
+
+
+@pytest.mark.parametrize("run_id", ["queued", "running"])
+def test_an_unfinished_run_is_trained(wire, run_id):
+    message = json.dumps({"format": 1, "run": run_id, "round": 0}).encode()
+    assert deliver(Runs(Blobs(wire)), message) == ["trained", "released"]
+
+
+def test_the_same_code_and_request_are_still_the_same(wire, tmp_path):
+    """Otherwise repeating `submit --id` after an upgrade would be refused."""
+    stored = client_on(wire).status("cancelled").request
+    uploads.download(Blobs(wire), stored.code, tmp_path)
+    code = uploads.upload(Blobs(wire), {"train.py": tmp_path / "train.py"})
+    fields = {"name": stored.name, "queue": stored.queue, "env": {"PAUSE": "1"}}
+    assert Request(code=code, command=["python3", "train.py"], **fields) == stored
+
+
+def test_the_helpers_checkpoint_resumes_to_the_weights_of_the_run_that_was_left_alone(
+    wire, tmp_path
+):
+    blobs = Blobs(wire)
+    retried = claim(Runs(blobs), "cancelled", an_attempt(round=1), 60, {})
+    restored = restore(retried, tmp_path / "checkpoint", NO_RETRY)
+    uploads.download(blobs, retried.run.request.code, tmp_path)
+    folders = {"SPOTWAKE_CHECKPOINT_DIR": "checkpoint", "SPOTWAKE_OUTPUT_DIR": "."}
+    said = subprocess.check_output(
+        [sys.executable, "train.py"],
+        cwd=tmp_path,
+        env=os.environ | folders | {"PAUSE": "0"},
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert f"Resumed from step {restored.step}" in said
+    (twin,) = snapshots.download(blobs, Runs(blobs).read("succeeded").outputs, tmp_path / "twin")
+    # Not bit for bit: the first steps were made on another processor.
+    torch.testing.assert_close(torch.load(tmp_path / "weights.pt"), torch.load(twin))
