@@ -25,6 +25,8 @@ def watch(blobs: Blobs, run_id: str, timeout: float | None) -> Iterator[Run]:
     run = None
     while True:
         seconds = min(_OUTAGE_SECONDS, deadline - time.monotonic())
+        if run and seconds <= 0:
+            return
         # A refusal at the start is the user's to mend. A later one may be an outage of sign-in.
         retry = Retry(seconds, is_transient if run else is_outage)
         try:

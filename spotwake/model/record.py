@@ -2,7 +2,7 @@
 
 The first release refuses a `request` with any field that it does not know, and trains whatever
 `request` it can read. So a request that needs more is stored as `full_request`, which every
-release keeps, and `request` holds a stand-in whose command only says that the worker is too old.
+release keeps, and `request` holds a stand-in that only fails, saying that the worker is too old.
 """
 
 import json
@@ -79,9 +79,13 @@ def _read_request(stored: Document) -> tuple[Request, list[str]]:
 
 
 def _stand_in(request: Document) -> Document:
+    # pip refuses this requirement and quotes it, so the command is never reached. A failure of the
+    # command itself would make the first release suspect the run's newest checkpoint.
+    said = refusal("a field of its request")
     return {
         "format": 1,
         **{key: request[key] for key in ("name", "queue") if key in request},
-        "command": f"echo '{refusal('a field of its request')}'; exit 78",
+        "requirements": [said],
+        "command": f"echo '{said}'; exit 78",
         "retries": REFUSAL_RETRIES,
     }

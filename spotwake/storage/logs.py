@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spotwake.storage import paths
-from spotwake.storage.blobs import BLOCK_BYTES, Blobs
+from spotwake.storage.blobs import BLOCK_BYTES, Blobs, MissingBlobError
 
 # An append blob holds 50,000 blocks of up to 4 MiB, so a long run needs several blobs.
 _BLOCKS_PER_BLOB = 40_000
@@ -24,7 +24,13 @@ class LogWriter:
 
     def flush(self, blobs: Blobs) -> None:
         """Send what is new. After a failure, the next call carries on without gap or repeat."""
-        end = self._source.stat().st_size
+        try:
+            self._send_up_to(self._source.stat().st_size, blobs)
+        except MissingBlobError:
+            # Someone has deleted the blob, so the next call sends all that it held again.
+            self._sent, self._blocks = self._start, 0
+
+    def _send_up_to(self, end: int, blobs: Blobs) -> None:
         while True:
             name = paths.log_part(self._run_id, self._attempt, self._start)
             if self._sent is None:

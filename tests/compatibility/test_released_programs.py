@@ -103,6 +103,7 @@ def test_an_upgrade_in_mid_run_replaces_nothing_and_the_run_ends_right(empty, re
     refused = rig.finished("later")
     assert (refused.state, refused.unknown_fields) == ("failed", ["nodes"])
     assert record.NEEDS_A_NEWER_WORKER in refused.reason
+    assert all("training" not in attempt.activities for attempt in refused.attempts)
     assert "trained" not in rig.log("later").splitlines()
 
     before = stateful()

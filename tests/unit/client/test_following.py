@@ -113,3 +113,9 @@ def test_a_run_is_submitted_at_azures_time(wire, wrong_clock, monkeypatch):
     monkeypatch.setattr(submission, "send", lambda *_: None)
     run = client_on(wire).submit(Request(command="true"))
     assert abs(run.submitted - now()) < timedelta(seconds=30)
+
+
+def test_a_timeout_that_passes_between_two_reads_is_only_a_timeout(wire, claim, monkeypatch):
+    monkeypatch.setattr(following, "_POLL_SECONDS", 0.3)
+    fail_after(wire, 1, ServiceRequestError("no route"))
+    assert client_on(wire).wait("run", timeout=0.2).state == "running"

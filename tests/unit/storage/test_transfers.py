@@ -19,6 +19,7 @@ from azure.core.exceptions import (
 from spotwake.azure.retry import Retry
 from spotwake.model.manifest import Manifest
 from spotwake.model.run import Snapshot
+from spotwake.parallel import in_parallel
 from spotwake.storage import snapshots
 from spotwake.storage.blobs import BLOCK_BYTES, Blobs
 from spotwake.storage.logs import LogWriter, read_log
@@ -154,3 +155,15 @@ def test_a_log_whose_reply_was_lost_has_no_gap_and_no_repeat(wire, tmp_path, ret
             assert text == "one"
     assert b"".join(read_log(blobs, "run", 1)) == b"one two"
     assert b"".join(read_log(blobs, "run", 1, offset=4)) == b"two"
+
+
+def test_no_further_piece_is_begun_once_one_has_given_up():
+    begun = []
+
+    def give_up(number):
+        begun.append(number)
+        raise ServiceRequestError("no route")
+
+    with pytest.raises(ServiceRequestError):
+        in_parallel(give_up, range(100))
+    assert len(begun) <= 6

@@ -35,6 +35,7 @@ class Attempt:
         self.publisher = Publisher(self.claim, self.saves, scratch / "staging")
 
     def publish(self, retry=NO_RETRY):
+        self.saves.look()
         files = self.saves.whole_save()
         return files and self.publisher.publish(files, retry)
 

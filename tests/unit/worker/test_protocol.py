@@ -73,8 +73,8 @@ class Script:
         if worker.evicted:
             worker.notices.give("Preempt event", 3600)
         else:
-            for task in [each for each in worker.tasks if each.name in ("heartbeat", "publishing")]:
-                task.run()
+            for name in ("heartbeat", "watching", "publishing"):
+                next(task for task in worker.tasks if task.name == name).run()
         return False
 
     def ask_to_stop(self):

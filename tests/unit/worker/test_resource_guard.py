@@ -58,7 +58,7 @@ def test_many_files_are_walked_seldom_enough_for_3_percent_of_a_core(slow_walks,
     for _ in range(1200):
         slow_walks.now += 0.5
         guard.exceeded()
-        saves.whole_save()
+        saves.look()
     assert 0 < slow_walks.walks * 0.25 / 600 < 0.03
 
 

@@ -6,12 +6,14 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import psutil
 import pytest
 from azure.core.exceptions import ServiceRequestError
 
+from spotwake.model.run import now
 from spotwake.storage import snapshots
 from spotwake_trainer.worker.attempt import resource_guard, run_log, runner, stop, supervisor
 from spotwake_trainer.worker.checkpoints import completeness
@@ -35,12 +37,12 @@ class Attempt:
         self.world, self.notices, self.lock_lost = world, Notices(120), False
         self.claim = next_claim(world.runs)
         settings = worker_config(world.scratch, **config)
-        attempt = runner.Runner(self.claim, lambda: self.lock_lost, self.notices, settings)
-        self._result = ThreadPoolExecutor(1).submit(attempt.run)
+        self.runner = runner.Runner(self.claim, lambda: self.lock_lost, self.notices, settings)
+        self._result = ThreadPoolExecutor(1).submit(self.runner.run)
 
     def ready(self):
         logs = self.world.scratch.glob
-        until(lambda: any(b"ready\n" in log.read_bytes() for log in logs("run-*/log")), 60)
+        until(lambda: any(b"ready\n" in log.read_bytes() for log in logs(".run-*/log")), 60)
         return self
 
     def ended(self):
@@ -178,9 +180,11 @@ def test_a_loop_that_prints_but_makes_no_step_is_stopped(world):
 
 
 def test_max_runtime_stops_a_run_for_good_with_a_checkpoint(world):
-    run = world.start(SAVE_ON_SIGTERM, max_runtime=3, retries=5).ended()
+    attempt = world.start(SAVE_ON_SIGTERM, max_runtime=3600, retries=5).ready()
+    attempt.claim.write(lambda run: setattr(run.attempts[0], "started", now() - timedelta(hours=1)))
+    run = attempt.ended()
     assert (run.state, len(run.checkpoints)) == ("failed", 1)
-    assert "max_runtime of 3 s" in run.reason
+    assert "max_runtime of 3600 s" in run.reason
 
 
 @pytest.mark.parametrize(
@@ -214,7 +218,8 @@ def test_a_name_that_is_not_utf_8_is_published_restored_and_fetched(world):
     ("task", "owner", "function"),
     [
         ("publishing", completeness.SaveDetector, "whole_save"),
-        ("heartbeat", runner.Heartbeat, "send"),
+        ("watching", completeness.SaveDetector, "look"),
+        ("heartbeat", runner.Heartbeat, "update"),
         ("disk guard", resource_guard.DiskGuard, "exceeded"),
         ("memory guard", supervisor, "memory_exceeded"),
     ],
@@ -224,11 +229,12 @@ def test_a_task_that_crashes_stops_the_attempt_and_is_named(
 ):
     # pytest cannot pass such a name on in a captured log.
     monkeypatch.setattr(logging.getLogger("spotwake_trainer"), "propagate", False)
-    broken = threading.Event()
+    broken, real = threading.Event(), getattr(owner, function)
 
-    def crash(*_):
+    def crash(*arguments):
         if broken.is_set():
             raise ValueError(f"cannot take {LATIN_1}")
+        return real(*arguments)
 
     monkeypatch.setattr(owner, function, crash)
     attempt = world.start(SAVE_ON_SIGTERM).ready()
@@ -310,4 +316,51 @@ def test_a_command_is_stopped_short_of_the_disk_limit(world):
 def test_orphans_are_collected_while_the_command_runs(world):
     world.start(f"for _ in $(seq 50); do (true &); done; {IDLE}").ready()
     until(lambda: len(psutil.Process().children()) == 1, 30)
+    assert world.run.state == "running"
+
+
+def test_a_refused_delete_is_a_warning_and_training_goes_on(world):
+    def refuse(call, name):
+        if call == "delete_blob" and name.startswith("data/"):
+            raise http_error(409, "SnapshotsPresent")
+
+    world.wire.before = refuse
+    attempt = world.start(
+        'while :; do date +%N > "$SPOTWAKE_CHECKPOINT_DIR/model"; sleep 0.5; done'
+    )
+    assert "could not be deleted: 409" in until(lambda: world.run.warnings, 60)[0]
+    attempt.notices.give("SIGTERM", 30)
+    assert outcomes(attempt.ended()) == ["evicted"]
+
+
+def test_an_outage_is_neither_a_stall_nor_a_slow_upload(world):
+    def unreachable(call, name):
+        if name.startswith("data/"):
+            raise ServiceRequestError("unreachable")
+
+    world.wire.before = unreachable
+    saving = 'for n in $(seq 12); do date +%N > "$SPOTWAKE_CHECKPOINT_DIR/$n.pt"; sleep 0.5; done'
+    attempt = world.start(f"{saving}; {IDLE}", stall_timeout=5).ready()
+    world.wire.before = lambda *_: None
+    until(lambda: world.run.checkpoints, 60)
+    assert attempt.runner._publisher.upload_seconds < 5
+    attempt.notices.give("SIGTERM", 30)
+    assert outcomes(attempt.ended()) == ["evicted"]
+
+
+def test_a_command_that_empties_tmp_keeps_its_outputs(world):
+    run = world.start(f"{OUTPUT}; rm -rf {world.scratch}/*").ended()
+    assert world.files_of(run.outputs) == {"model": "trained"}
+
+
+def test_a_command_that_deletes_the_runs_folders_has_not_succeeded(world):
+    run = world.start(f'{OUTPUT}; rm -rf "$(dirname "$SPOTWAKE_OUTPUT_DIR")"', retries=0).ended()
+    assert (run.state, "No such file or directory" in run.reason) == ("failed", True)
+
+
+def test_a_log_that_someone_deletes_from_storage_is_sent_again(world):
+    world.start("echo first; while :; do echo more; sleep 0.05; done")
+    until(lambda: "first" in world.log, 60)
+    world.runs.blobs.delete(*world.runs.blobs.names("logs/"))
+    until(lambda: "first" in world.log, 60)
     assert world.run.state == "running"

@@ -66,10 +66,10 @@ def test_the_images_settings_for_pip_do_not_apply_to_the_workers_libraries(
 
 def test_a_notice_breaks_an_install_off_and_is_no_failure_of_it(index, tmp_path, caplog):
     def has_begun():
-        return any(tmp_path.glob("spotwake-libraries-*"))
+        return any(tmp_path.glob(".spotwake-libraries-*"))
 
     assert not self_install.provide("file", give_up=has_begun)
-    assert not any(tmp_path.glob("spotwake-libraries-*/*"))
+    assert not any(tmp_path.glob(".spotwake-libraries-*/*"))
     assert "Cannot install" not in caplog.text
 
 

@@ -19,13 +19,14 @@ class Task:
         self.name = name
         self._work = work
         self._stop = stop
-        self._failing = False
+        self._in_an_outage = False
+        self.failed = False
 
     def run(self) -> bool:
         """Do the work once. Return False if there is no use in doing it again."""
         try:
             self._work()
-            self._failing = False
+            self._in_an_outage = False
         except StoppedError:
             pass
         except ReplacedError:
@@ -34,13 +35,14 @@ class Task:
             if not is_transient(error):
                 cause = f"{type(error).__name__}: {first_line(error)}"
                 reason = f"the worker's {self.name} task failed ({cause})"
+                self.failed = True
                 self._stop.give(Stop("task failure", reason))
                 log.exception("The %s task failed (%s)", self.name, cause)
                 return False
             # Training goes on while storage is out of reach.
-            if not self._failing:
+            if not self._in_an_outage:
                 log.warning("Cannot write to storage, and will keep trying: %s", error)
-            self._failing = True
+            self._in_an_outage = True
         return True
 
 

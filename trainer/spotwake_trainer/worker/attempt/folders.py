@@ -5,10 +5,11 @@ from pathlib import Path
 
 
 class Folders:
-    """They all lie on one volume with /tmp, so that a file can be renamed from any to any."""
+    """An attempt's paths. They share a mount with /tmp, so files can be renamed between them."""
 
     def __init__(self, scratch: Path) -> None:
-        root = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
+        # Hidden, so that a command's `rm -rf /tmp/*` spares it.
+        root = Path(tempfile.mkdtemp(prefix=".run-", dir=scratch))
         self.work = root / "work"
         self.input = root / "input"
         self.output = root / "output"

@@ -49,14 +49,20 @@ class Heartbeat:
         with suppress(OSError):
             write_note(self._folders.save_hints, _save_hints(run, self._publisher.upload_seconds))
 
-    def update(self, run: Run) -> None:
+    def update_basics(self, run: Run) -> None:
+        """Add to the record what the worker knows by itself."""
         attempt = run.attempts[-1]
         attempt.activities, attempt.restored = dict(self._activities), self.restored
         attempt.exit_code = self.exit_code
         for warning in self._warnings:
             transitions.warn(run, warning)
+
+    def update(self, run: Run) -> None:
+        """Add that, and the progress that the command has reported."""
+        self.update_basics(run)
         if not (progress := self.progress):
             return
+        attempt = run.attempts[-1]
         attempt.first_step, attempt.last_step = progress.first_step, progress.step
         attempt.stalled_seconds = progress.stalled_seconds
         if progress.first_step_at:

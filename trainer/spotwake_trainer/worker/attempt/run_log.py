@@ -2,20 +2,19 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from azure.core.exceptions import AzureError
 
+from spotwake.azure.errors import first_line
 from spotwake.azure.retry import Retry
 from spotwake.storage.logs import LogWriter
 from spotwake_trainer.worker import LOGGERS
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.stop import StoppedError, StopSignal
 from spotwake_trainer.worker.claim import Claim
-
-log = logging.getLogger(__name__)
 
 _SEND_SECONDS = 2
 _TAIL_BYTES = 2000
@@ -24,7 +23,9 @@ _OVERTIME_SECONDS = 1
 
 
 @contextmanager
-def keeping_the_log(file: Path, claim: Claim, stop: StopSignal) -> Iterator[None]:
+def keeping_the_log(
+    file: Path, claim: Claim, stop: StopSignal, warn: Callable[[str], None]
+) -> Iterator[None]:
     """Send the file to storage while the block lasts, and the rest of it when the block ends."""
     writer = LogWriter(claim.run.id, claim.number, file)
     ended_at: float | None = None
@@ -45,7 +46,7 @@ def keeping_the_log(file: Path, claim: Claim, stop: StopSignal) -> Iterator[None
     try:
         send(Retry.seconds)
     except (AzureError, OSError, StoppedError) as error:
-        log.warning("The end of the log was not stored: %r", error)
+        warn(f"The end of attempt {claim.number}'s log was not stored ({first_line(error)})")
 
 
 def tail_of(file: Path) -> str:

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from azure.core.exceptions import AzureError
 
@@ -22,7 +23,7 @@ from spotwake_trainer.worker.attempt.run_log import keeping_the_log
 from spotwake_trainer.worker.attempt.stages import Stage, stages_for
 from spotwake_trainer.worker.attempt.stop import WRAP_UP_SECONDS, Stop, StoppedError, StopSignal
 from spotwake_trainer.worker.attempt.supervisor import Supervisor
-from spotwake_trainer.worker.checkpoints.completeness import SaveDetector, listing
+from spotwake_trainer.worker.checkpoints.completeness import Listing, SaveDetector, listing
 from spotwake_trainer.worker.checkpoints.publish import Publisher
 from spotwake_trainer.worker.checkpoints.restore import restore
 from spotwake_trainer.worker.claim import Claim, ReplacedError
@@ -67,13 +68,15 @@ class Runner:
         # The log is whole before the record is final, so whoever sees the run finished has it all.
         with (
             background.repeating(heartbeat, _HEARTBEAT_SECONDS),
-            keeping_the_log(self._folders.log, claim, self._stop),
+            keeping_the_log(self._folders.log, claim, self._stop, self._heartbeat.warn),
         ):
             log.info("Attempt %s on %s, using %s", attempt.number, attempt.node, attempt.device)
             ending = self._train()
             summary = (ending.reason or ending.outcome).splitlines()[0]
             log.info("Attempt %s: %s", attempt.number, summary)
-        Retry()("end the attempt", lambda: claim.end(ending, self._outputs, self._heartbeat.update))
+        # What made the heartbeat fail would make this write fail too.
+        last_update = self._heartbeat.update_basics if heartbeat.failed else self._heartbeat.update
+        Retry()("end the attempt", lambda: claim.end(ending, self._outputs, last_update))
         # Under a notice the message must go back first, and the next attempt prunes instead.
         if claim.run.finished or not self._stop.has("notice"):
             with suppress(AzureError):
@@ -101,8 +104,13 @@ class Runner:
         )
 
     def _run_the_command(self, stage: Stage) -> Ending:
+        # Apart from publishing, so that saves count as signs of life while an upload is held up.
+        watching = background.Task("watching", self._watch, self._stop)
         publishing = background.Task("publishing", self._publish, self._stop)
-        with background.repeating(publishing, _PUBLISH_SECONDS):
+        with (
+            background.repeating(publishing, _PUBLISH_SECONDS),
+            background.repeating(watching, _PUBLISH_SECONDS),
+        ):
             try:
                 result = self._run(stage)
                 # Decided now: a stop that comes during the uploads does not change what happened.
@@ -136,32 +144,43 @@ class Runner:
 
     def _store_the_outputs(self) -> None:
         claim, folder = self._claim, self._folders.output
+        folder.parent.stat()  # raises if the command has deleted the run's folders
         blobs = claim.blobs.with_retry(Retry(check=self._stop.raise_if_out_of_time))
         files = {name: folder / name for name in listing(folder)}
         self._outputs = snapshots.upload(blobs, paths.outputs(claim.run.id, claim.number), files)
 
+    def _watch(self) -> None:
+        with self._warning_of_file_errors():
+            self._saves.look()
+        if problem := self._saves.problem():
+            self._heartbeat.warn(problem)
+
     def _publish(self) -> None:
-        try:
-            if files := self._saves.whole_save():
-                self._publisher.publish(files, Retry(check=self._raise_if_upload_is_useless))
-        except OSError as error:
-            # Training is worth more than this one save, and the next may well work.
-            self._heartbeat.warn(f"A checkpoint could not be stored: {error.strerror}")
-        if not self._stop.has("notice"):
-            self._publisher.prune_if_due()
+        if files := self._saves.whole_save():
+            retry = Retry(check=partial(self._raise_if_upload_is_useless, files))
+            with self._warning_of_file_errors():
+                self._publisher.publish(files, retry)
+        if not self._stop.has("notice") and (refusal := self._publisher.prune_if_due()):
+            self._heartbeat.warn(f"Older checkpoints could not be deleted: {refusal}")
         if self._publisher.upload_seconds > _SPOT_NOTICE_SECONDS - 2 * WRAP_UP_SECONDS:
             self._heartbeat.warn(
                 "A checkpoint takes too long to upload for a 30 s eviction notice, so an eviction "
                 "goes back to the last periodic one"
             )
-        if problem := self._saves.problem():
-            self._heartbeat.warn(problem)
 
-    def _raise_if_upload_is_useless(self) -> None:
+    @contextmanager
+    def _warning_of_file_errors(self) -> Iterator[None]:
+        """Training is worth more than one save, and the next may well work."""
+        try:
+            yield
+        except OSError as error:
+            self._heartbeat.warn(f"A checkpoint could not be stored: {error.strerror}")
+
+    def _raise_if_upload_is_useless(self, files: Listing) -> None:
         self._stop.raise_if_out_of_time()
         # The last save goes first, but only if it will fit; otherwise this one is the best.
         fits = 0 < 1.5 * self._publisher.upload_seconds < self._stop.seconds_to_store
-        if self._command_ended and fits and self._saves.has_a_newer_save_of_the_helper():
+        if self._command_ended and fits and self._saves.has_the_helper_saved_since(files):
             raise StoppedError
 
     def _causes_to_stop(self) -> Iterator[Stop]:

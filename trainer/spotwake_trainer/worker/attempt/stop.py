@@ -43,7 +43,7 @@ class StoppedError(Exception):
 
 
 class StopSignal:
-    """Any thread may give it, and none can take it back.
+    """The causes for stopping an attempt. Any thread may add one, and none can be taken back.
 
     `poll` yields the causes that nobody gives, because they can be read off at any time.
     """

@@ -27,7 +27,7 @@ _SIGNAL_SECONDS = 0.3
 
 
 class Supervisor:
-    """Its own thread does nothing slow, so that a stop reaches the process within 0.2 s."""
+    """Runs each stage. Slow checks have their own threads, so a stop takes effect in 0.2 s."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Supervisor:
 
     def _guard(self, exceeded: Callable[[], Stop | None]) -> None:
         # A command that is already stopping may use the margin below the limit for its last save.
-        if not self._stop.stops and (stop := exceeded()):
+        if (stop := exceeded()) and not self._stop.stops:
             self._stop.give(stop)
 
     def _ends_by_itself(self, command: Command, watchdog: Watchdog) -> bool:

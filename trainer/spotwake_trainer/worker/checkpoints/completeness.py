@@ -42,6 +42,7 @@ class SaveDetector:
         self.changes_seen = 0
         self._published: Listing = {}
         self._seen: Listing = {}
+        self._whole: Listing | None = None
         self._seen_since = time.monotonic()
         self._look_at = 0.0
         self._unpublished_since: float | None = None
@@ -51,23 +52,27 @@ class SaveDetector:
     def mark_published(self, files: Listing) -> None:
         self._published, self._unpublished_since = files, None
 
-    def whole_save(self) -> Listing | None:
-        """Return the helper's new files at once, and any others when they have come to rest."""
+    def look(self) -> None:
+        """List the folder, unless it has so many files that the last look must do for a while."""
         if time.monotonic() < self._look_at:
-            return None
+            return
         started = time.thread_time()
         files = listing(self.folder)
-        self._look_at = time.monotonic() + _PAUSE_PER_LOOK * (time.thread_time() - started)
         if files != self._seen:
             self._seen, self._seen_since = files, time.monotonic()
             self.changes_seen += 1
-        if files == self._published or not files:
-            return None
-        self._unpublished_since = self._unpublished_since or time.monotonic()
-        if self._only_the_helper_wrote(files):
-            return files
-        quiet = time.monotonic() - self._seen_since >= QUIET_SECONDS
-        return files if quiet and not is_writing_in(self.folder) else None
+        self._whole = None
+        if files and files != self._published:
+            self._unpublished_since = self._unpublished_since or time.monotonic()
+            quiet = time.monotonic() - self._seen_since >= QUIET_SECONDS
+            if self._only_the_helper_wrote(files) or (quiet and not is_writing_in(self.folder)):
+                self._whole = files
+        self._look_at = time.monotonic() + _PAUSE_PER_LOOK * (time.thread_time() - started)
+
+    def whole_save(self) -> Listing | None:
+        """Return the helper's new files at once, and any others when they have come to rest."""
+        whole = self._whole
+        return None if whole == self._published else whole
 
     def ask_for_a_save(self, send_sigterm: Callable[[], None]) -> None:
         """Signal the command, and remember what it was doing then."""
@@ -88,10 +93,9 @@ class SaveDetector:
         whole = (orderly and not self._caught_writing) or self._only_the_helper_wrote(files)
         return files if whole and files != self._published else None
 
-    def has_a_newer_save_of_the_helper(self) -> bool:
-        """Whether the helper has saved again since `whole_save` last looked."""
+    def has_the_helper_saved_since(self, earlier: Listing) -> bool:
         files = listing(self.folder)
-        return files != self._seen and self._only_the_helper_wrote(files)
+        return files != earlier and self._only_the_helper_wrote(files)
 
     def problem(self) -> str | None:
         """Tell the user why nothing is being published, once that has gone on for long."""

@@ -1,11 +1,16 @@
 """Uploading a save, committing it as a checkpoint, and deleting what it replaces."""
 
+import errno
 import logging
 import shutil
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from azure.core.exceptions import AzureError
+
+from spotwake.azure.errors import first_line, is_transient
 from spotwake.azure.retry import Retry
 from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
@@ -22,7 +27,10 @@ log = logging.getLogger(__name__)
 
 
 class Publisher:
-    """Use it from one thread at a time, or pruning would delete an upload that is under way."""
+    """Turns saves into checkpoints.
+
+    Use it from one thread at a time, or pruning would delete an upload that is under way.
+    """
 
     def __init__(self, claim: Claim, saves: SaveDetector, staging: Path) -> None:
         self._claim = claim
@@ -36,7 +44,14 @@ class Publisher:
     def publish(self, files: Listing, retry: Retry) -> bool:
         """Make these files the newest checkpoint. Return False if they changed meanwhile."""
         claim, started = self._claim, time.monotonic()
-        blobs = claim.blobs.with_retry(retry)
+        failures = []
+
+        def note_the_failure(error: BaseException) -> bool:
+            failures.append(error)
+            return retry.when(error)
+
+        patient = replace(retry, when=note_the_failure)
+        blobs = claim.blobs.with_retry(patient)
         self._uploads += 1
         prefix = paths.checkpoint(claim.run.id, claim.number, self._uploads)
         try:
@@ -52,21 +67,33 @@ class Publisher:
         checkpoint.step = max(steps, default=None)
         newest = max(written for _, _, written in files.values())
         checkpoint.taken = datetime.fromtimestamp(newest / 1e9, UTC)
-        retry(
+        patient(
             "commit a checkpoint",
             lambda: claim.write(lambda run: transitions.commit_checkpoint(run, checkpoint)),
         )
         self._saves.mark_published(files)
-        self._prune_due, self.upload_seconds = True, time.monotonic() - started
+        self._prune_due = True
+        if not failures:  # an outage says nothing of how long the next upload will take
+            self.upload_seconds = time.monotonic() - started
         which = "" if checkpoint.step is None else f" of step {checkpoint.step}"
         log.info("Committed a checkpoint%s (%s bytes)", which, checkpoint.size)
         return True
 
-    def prune_if_due(self) -> None:
-        if self._prune_due:
-            # Not the record as it was last seen: a commit whose reply was lost may have changed it.
-            prune(self._claim.blobs, self._claim.write(), self._claim.number)
-            self._prune_due = False
+    def prune_if_due(self) -> str | None:
+        """Delete what the newest checkpoint replaced. Return the cause if storage refuses."""
+        if not self._prune_due:
+            return None
+        refusal = None
+        # Not the record as it was last seen: a commit whose reply was lost may have changed it.
+        run = self._claim.write()
+        try:
+            prune(self._claim.blobs, run, self._claim.number)
+        except AzureError as error:
+            if is_transient(error):
+                raise
+            refusal = first_line(error)
+        self._prune_due = False
+        return refusal
 
     def _reusable(self, blobs: Blobs) -> list[Piece]:
         """Return the pieces of the checkpoint about to be dropped.
@@ -88,7 +115,13 @@ class Publisher:
         try:
             for name, link in staged.items():
                 link.parent.mkdir(parents=True, exist_ok=True)
-                link.hardlink_to((self._saves.folder / name).resolve())
+                file = (self._saves.folder / name).resolve()
+                try:
+                    link.hardlink_to(file)
+                except OSError as error:
+                    if error.errno != errno.EXDEV:
+                        raise
+                    link.symlink_to(file)  # the save has a link to a file on another mount
         except FileNotFoundError:
             return {}
         return staged

@@ -46,4 +46,4 @@ def _could_not_start_from(run: Run) -> Snapshot | None:
     last, newest = run.attempts[-2], run.checkpoints[-1]
     crashed = last.outcome == "failed" and "training" in last.activities
     got_nowhere = last.restored == newest and last.last_step == last.first_step
-    return newest if crashed and got_nowhere and not transitions.is_refusal(last) else None
+    return newest if crashed and got_nowhere else None

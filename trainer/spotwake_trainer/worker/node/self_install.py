@@ -48,7 +48,7 @@ def provide(file: str, give_up: Callable[[], object] = lambda: False) -> bool:
         return False
     log.info("The image lacks %s; installing", lacking, extra={"event": "Installing"})
     # A folder of its own: the root is read-only, and the user's command keeps the image's versions.
-    target = tempfile.mkdtemp(prefix="spotwake-libraries-")
+    target = tempfile.mkdtemp(prefix=".spotwake-libraries-")
     if _install(list(pins), target, give_up):
         sys.path.insert(1, target)
         importlib.invalidate_caches()

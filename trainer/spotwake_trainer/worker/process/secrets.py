@@ -10,8 +10,6 @@ _MASK = b"***"
 class MissingSecretError(Exception):
     """A request asks for a secret that the stack does not have."""
 
-    pass
-
 
 def read_secrets(folder: Path, names: Iterable[str]) -> dict[str, str]:
     try:

@@ -17,8 +17,6 @@ _MAX_REASON_CHARACTERS = 4000
 class UnreadableMessageError(Exception):
     """No worker could ever do what the message asks."""
 
-    pass
-
 
 def run_for(runs: Runs, delivery: Delivery) -> tuple[Run, int]:
     """Return the message's run and round. A message that is itself a request gets a new run."""
