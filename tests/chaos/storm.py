@@ -112,7 +112,7 @@ def storm(rig, runs, faults, seed, say=lambda _: None):
         return False
 
     order = [fault for _ in range(faults) for fault in chance.sample(FAULTS, len(FAULTS))][:faults]
-    rig.conditions(token_seconds=30)
+    rig.conditions(token_seconds=100)
     doomed = rig.submit("echo hopeless; exit 3", retries=1)
     for _ in range(runs):
         submit()

@@ -66,9 +66,10 @@ def test_a_worker_that_cannot_renew_its_lock_saves_stops_and_is_replaced(rig, he
 
 def test_a_run_outlasts_its_tokens_and_its_lock_on_one_delivery(rig):
     rig.clear_jobs()
-    rig.conditions(token_seconds=8)
+    # A renewal, every 5 s here, must fall into the last tenth of a token's life.
+    rig.conditions(token_seconds=100)
     counter = rig.counter(retries=0)
-    counter.until(lambda run: run.attempts and run.attempts[0].seconds > 30)
+    counter.until(lambda run: run.attempts and run.attempts[0].seconds > 110, 240)
     assert outcomes(counter.finish()) == ["succeeded"]
     until(lambda: rig.messages()["active"] == 0)
 

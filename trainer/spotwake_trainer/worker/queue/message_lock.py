@@ -14,6 +14,9 @@ from spotwake.model.run import now
 log = logging.getLogger(__name__)
 
 _SETTLE_SECONDS = 20
+# The SDK refreshes a link's token only if a call falls into the last tenth of the token's life,
+# and a cached token may come with just five minutes left. A link that expires loses the lock.
+_LONGEST_PAUSE_SECONDS = 15
 
 
 class Delivery:
@@ -68,11 +71,11 @@ class Delivery:
         return self._settled
 
     def _hold(self) -> None:
-        pause = self.lock_seconds / 3
+        pause = usual = min(self.lock_seconds / 3, _LONGEST_PAUSE_SECONDS)
         while not self._asked_to_settle.wait(pause):
             if self.lock_lost:
                 return
-            pause = self.lock_seconds / 3 if self._renew() else 1
+            pause = usual if self._renew() else 1
         try:
             if self._settlement and not self.lock_lost:
                 self._reconnect()
