@@ -5,6 +5,8 @@ from typing import Any
 import pulumi
 
 from spotwake.model.connection import ClusterAddress, Connection, PoolOffer, QueueOffer
+from spotwake.model.record import FIRST_RELEASE_FIELDS
+from spotwake.model.request import Request
 from spotwake_components.cluster.base import Aks
 from spotwake_components.cluster.existing import ExistingCluster, ExistingClusterArgs
 from spotwake_components.cluster.new import Cluster, ClusterArgs
@@ -70,6 +72,7 @@ def connection(
                 plugin_namespace=pools.namespace_name,
                 location=cluster.location,
             ),
+            request_fields=sorted(Request.model_fields.keys() - FIRST_RELEASE_FIELDS),
             prices_url=target.prices_url,
         ).model_dump(exclude_none=True)
 

@@ -17,12 +17,24 @@ app.add_typer(runs.app)
 app.add_typer(platform.app)
 
 
+class _Printable(logging.Formatter):
+    """Formats the client's warnings, which can have users' file names in them."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        from spotwake_ops.output.views import printable
+
+        return printable(record.getMessage())
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # importing the SDKs makes many objects, and no garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name can lie outside the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     # The SDKs log each failure that they also raise, and those are explained below.
     logging.getLogger("azure").setLevel(logging.CRITICAL)
+    warnings = logging.StreamHandler()
+    warnings.setFormatter(_Printable())
+    logging.getLogger("spotwake").addHandler(warnings)
     try:
         app()
     except SpotwakeError as error:

@@ -17,7 +17,7 @@ from azure.core.exceptions import AzureError
 
 from spotwake.azure.credentials import sign_in, signed_in_as
 from spotwake.azure.errors import explained
-from spotwake.client import following, phases, submission
+from spotwake.client import fetching, following, phases, submission
 from spotwake.client.phases import Phase
 from spotwake.client.report import Report, report
 from spotwake.cluster.state import ClusterState
@@ -29,7 +29,7 @@ from spotwake.model.request import Request
 from spotwake.model.run import Run, State
 from spotwake.model.summary import Summary
 from spotwake.parallel import in_parallel
-from spotwake.storage import indexes, snapshots
+from spotwake.storage import indexes
 from spotwake.storage.blobs import open_container
 from spotwake.storage.runs import Runs
 
@@ -115,24 +115,13 @@ class Client:
             submission.send(self.connection, self.credential, run.request.queue, [message])
             return self._runs.update(run_id, lambda run: transitions.reopen(run, message.round, at))
 
-    def fetch(self, run_id: str, folder: str | Path) -> builtins.list[Path]:
-        """Download a run's outputs into `folder`."""
-        run = self.status(run_id)
-        if run.outputs is None:
-            raise SpotwakeError(
-                f"The run {run_id} ({run.state}) has no outputs. What its command writes to "
-                "$SPOTWAKE_OUTPUT_DIR is stored when the command ends."
-            )
-        try:
-            with explained(f"fetch the outputs of {run_id}"):
-                blobs = self._blobs.with_retry(submission.TRANSFER_RETRY)
-                return snapshots.download(blobs, run.outputs, Path(folder))
-        except snapshots.DamagedSnapshotError as error:
-            raise SpotwakeError(f"The stored outputs of {run_id} are damaged: {error}.") from None
-        except OSError as error:
-            raise SpotwakeError(
-                f"Cannot write to {folder}: {error.strerror}. Choose another folder."
-            ) from None
+    def fetch(
+        self, run_id: str, folder: str | Path, *, attempt: int | None = None
+    ) -> builtins.list[Path]:
+        """Download a run's outputs into `folder`: one attempt's, or the later over the earlier."""
+        run, blobs = self.status(run_id), self._blobs.with_retry(submission.TRANSFER_RETRY)
+        with explained(f"fetch the outputs of {run_id}"):
+            return fetching.fetch(blobs, run, Path(folder), attempt)
 
     def report(self, run_id: str | None = None, *, since: datetime | None = None) -> Report:
         """Add up the time and cost of one run, or of all that were submitted since a moment."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,28 +13,32 @@ from spotwake.errors import SpotwakeError
 MAX_CODE_BYTES, MAX_CODE_FILES = 1024**3, 50_000
 MAX_INPUT_BYTES, MAX_INPUT_FILES = 1024**4, 500_000
 
-_IGNORE_FILES = (".gitignore", ".spotwakeignore")
+_GIT_IGNORE, _OUR_IGNORE = ".gitignore", ".spotwakeignore"
 _NEVER_CODE = GitIgnoreSpec.from_lines(
     [".git", ".env", ".env.*", "*.env", ".envrc", "__pycache__", ".sandbox"]
 )
 
 Rules = list[tuple[Path, GitIgnoreSpec]]
-"""Ignore patterns with the folder that they are relative to. Later ones win."""
+"""Ignore patterns with the file that they come from. Later ones win."""
 
 
-def code_files(folder: Path) -> dict[str, Path]:
+def code_files(folder: Path) -> tuple[dict[str, Path], list[str]]:
+    """Return the files to upload by name, and the names of what is left out."""
     if not folder.is_dir():
         raise SpotwakeError(f"code: there is no folder {folder}. Correct the path.")
     folder = folder.resolve()
     remedy = "List what the run does not need in .spotwakeignore, and pass data as `inputs`."
-    found = _walk(folder, _inherited_rules(folder), folder)
-    return _within("code", folder, found, MAX_CODE_BYTES, MAX_CODE_FILES, remedy)
+    selection = _Selection(folder)
+    found = selection.walk(folder, _inherited_rules(folder))
+    return _within(
+        "code", folder, found, MAX_CODE_BYTES, MAX_CODE_FILES, remedy
+    ), selection.left_out
 
 
 def input_files(key: str, path: Path) -> dict[str, Path]:
     if not (path.is_dir() or path.is_file()):
         raise SpotwakeError(f"{key}: there is no file or folder {path}. Correct the path.")
-    found = _walk(path, None, path) if path.is_dir() else iter([path])
+    found = _all_files(path) if path.is_dir() else iter([path])
     root = path if path.is_dir() else path.parent
     remedy = "Put it in Blob Storage or S3, and give its URL."
     return _within(key, root, found, MAX_INPUT_BYTES, MAX_INPUT_FILES, remedy)
@@ -64,54 +69,91 @@ def _within(
     return files
 
 
-def _walk(folder: Path, rules: Rules | None, root: Path) -> Iterator[Path]:
-    """Yield the files that the rules leave in, or without rules all of them.
-
-    Links are followed, but for code only within the root.
-    """
-    if rules is not None:
-        rules = [*rules, *_rules_in(folder)]
-    for path in sorted(folder.iterdir()):
-        if rules is not None and _is_left_out(path, rules):
-            continue
-        if path.is_symlink():
-            target = Path(os.path.realpath(path))
-            if any(parent.resolve() == target for parent in path.parents):
-                continue
-            if rules is not None and not target.is_relative_to(root):
-                raise SpotwakeError(
-                    f"code: {path} is a link to outside the folder. Copy what it points at, pass "
-                    "that as an input, or list the link in .spotwakeignore."
-                )
+def _all_files(folder: Path) -> Iterator[Path]:
+    for path in _children(folder):
         if path.is_dir():
-            yield from _walk(path, rules, root)
+            yield from _all_files(path)
         elif path.is_file():
             yield path
 
 
-def _is_left_out(path: Path, rules: Rules) -> bool:
+def _children(folder: Path) -> Iterator[Path]:
+    """Yield the folder's entries, without links that lead back to a folder above them."""
+    for path in sorted(folder.iterdir()):
+        target = Path(os.path.realpath(path)) if path.is_symlink() else None
+        if not (target and any(parent.resolve() == target for parent in path.parents)):
+            yield path
+
+
+class _Selection:
+    """Chooses the files of a `code` folder. As for git itself, .gitignore spares tracked files."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._tracked = _tracked_by_git(root)
+        self.left_out: list[str] = []
+
+    def walk(self, folder: Path, rules: Rules, ignored: bool = False) -> Iterator[Path]:
+        rules = [*rules, *_rules_in(folder)]
+        for path in _children(folder):
+            source = _ignore_file_naming(path, rules)
+            by_git = ignored or source == _GIT_IGNORE
+            if (
+                _is_never_code(path)
+                or source == _OUR_IGNORE
+                or (by_git and path not in self._tracked)
+            ):
+                if path.name not in (".git", "__pycache__"):
+                    name = path.relative_to(self._root).as_posix()
+                    self.left_out.append(f"{name}/" if path.is_dir() else name)
+            elif path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(self._root):
+                raise SpotwakeError(
+                    f"code: {path} is a link to outside the folder. Copy what it points at, pass "
+                    "that as an input, or list the link in .spotwakeignore."
+                )
+            elif path.is_dir():
+                yield from self.walk(path, rules, by_git)
+            elif path.is_file():
+                yield path
+
+
+def _tracked_by_git(root: Path) -> set[Path]:
+    """Return the tracked files with their folders, or nothing where there is no git."""
+    try:
+        names = subprocess.run(["git", "ls-files", "-z"], cwd=root, capture_output=True).stdout
+    except OSError:
+        return set()
+    files = [root / os.fsdecode(name) for name in names.split(b"\0") if name]
+    return {
+        *files,
+        *(parent for folder in {f.parent for f in files} for parent in [folder, *folder.parents]),
+    }
+
+
+def _is_never_code(path: Path) -> bool:
+    is_an_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
+    return _NEVER_CODE.match_file(path.name) or is_an_environment
+
+
+def _ignore_file_naming(path: Path, rules: Rules) -> str | None:
     is_folder = path.is_dir()
-    if _NEVER_CODE.match_file(path.name):
-        return True
-    if is_folder and ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
-        return True
-    for base, spec in reversed(rules):
-        name = path.relative_to(base).as_posix()
+    for file, spec in reversed(rules):
+        name = path.relative_to(file.parent).as_posix()
         verdict = spec.check_file(f"{name}/" if is_folder else name).include
         if verdict is not None:
-            return verdict
-    return False
+            return file.name if verdict else None
+    return None
 
 
 def _rules_in(folder: Path) -> Rules:
     rules = []
-    for name in _IGNORE_FILES:
+    for name in (_GIT_IGNORE, _OUR_IGNORE):
         if not (file := folder / name).is_file():
             continue
         data = file.read_bytes()
         lines = data.decode(json.detect_encoding(data), "replace").splitlines()
         try:
-            rules.append((folder, GitIgnoreSpec.from_lines(lines)))
+            rules.append((file, GitIgnoreSpec.from_lines(lines)))
         except ValueError as error:
             raise SpotwakeError(f"code: cannot read {file}: {error}. Correct it.") from None
     return rules
@@ -125,8 +167,8 @@ def _inherited_rules(folder: Path) -> Rules:
             above = _rules_in(parent) + above
         if (parent / ".git").exists():
             return [
-                (base, spec)
-                for base, spec in above
-                if not spec.match_file(f"{folder.relative_to(base).as_posix()}/")
+                (file, spec)
+                for file, spec in above
+                if not spec.match_file(f"{folder.relative_to(file.parent).as_posix()}/")
             ]
     return []

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from spotwake.azure import prices
 from spotwake.model.connection import Connection
-from spotwake.model.run import Attempt, Run, now
+from spotwake.model.run import Attempt, Run, Snapshot, now
 
 Kind = Literal["waiting", "starting", "useful", "redone", "saving"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -60,6 +60,8 @@ def timeline(run: Run) -> list[Stretch]:
         end = attempt.ended or attempt.heartbeat
         stopped = min(end, attempt.activities.get("saving", end))
         began = attempt.first_step_at or attempt.activities.get("training", stopped)
+        if attempt.made_no_step:
+            began = stopped
         extend("waiting", attempt.started)
         extend("starting", min(began, stopped), attempt)
         extend("useful", min(kept_until, stopped), attempt)
@@ -71,15 +73,20 @@ def timeline(run: Run) -> list[Stretch]:
 
 def _kept_until(run: Run) -> list[datetime]:
     """For each attempt, the time up to which its training is still part of the result."""
-    horizon = (run.checkpoints[-1].taken if run.checkpoints else None) or run.submitted
+    horizon = _time_of(run.checkpoints[-1] if run.checkpoints else None) or run.submitted
     horizons = []
     for attempt in reversed(run.attempts):
         if "training" in attempt.activities and attempt.outcome in ("running", "succeeded"):
             horizon = attempt.heartbeat
         horizons.append(horizon)
         if horizon > attempt.started:
-            horizon = (attempt.restored and attempt.restored.taken) or run.submitted
+            resumed_from = None if attempt.ignored_the_checkpoint else attempt.restored
+            horizon = _time_of(resumed_from) or run.submitted
     return horizons[::-1]
+
+
+def _time_of(checkpoint: Snapshot | None) -> datetime | None:
+    return checkpoint.taken if checkpoint and not checkpoint.logs_only else None
 
 
 def report(runs: Sequence[Run], connection: Connection) -> Report:

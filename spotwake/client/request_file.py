@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -10,11 +10,17 @@ from typing import Any, BinaryIO
 
 import yaml
 
+from spotwake.client import request_syntax
 from spotwake.errors import SpotwakeError
 from spotwake.model import versions
 from spotwake.model.request import MAX_NAME_CHARACTERS, MAX_REQUEST_BYTES, Request, is_local
 
 MAX_SWEEP_RUNS = 2000
+# Keys that other tools have in a request, and the setting of a queue that stands for each.
+_SET_BY_THE_QUEUE = {
+    **{key: key for key in ("gpus", "image", "cpu", "memory", "disk")},
+    **dict.fromkeys(("gpu", "accelerators", "resources"), "gpus"),
+}
 
 
 def read_request(
@@ -29,7 +35,7 @@ def read_request(
     if len(data) > MAX_REQUEST_BYTES:
         raise SpotwakeError(f"{what} is larger than 1 MiB. Move the bulk to a file of its own.")
     try:
-        document = _parse(data.decode(json.detect_encoding(data)))
+        document = request_syntax.parse(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError:
         raise SpotwakeError(f"{what} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -39,6 +45,12 @@ def read_request(
             _apply(document, change)
         # A key with nothing after it means the same as no key.
         document = {key: value for key, value in document.items() if value not in (None, "")}
+        if misplaced := [key for key in document if key in _SET_BY_THE_QUEUE]:
+            raise SpotwakeError(
+                f"{what} has `{misplaced[0]}`. A run gets that from its queue, whose "
+                f"`{_SET_BY_THE_QUEUE[misplaced[0]]}` is set in the stack under spotwake:queues. "
+                "Remove it here, and choose among the queues with `queue`."
+            )
     return _anchored(versions.validate(Request, document, what), folder)
 
 
@@ -85,48 +97,3 @@ def _anchored(request: Request, folder: Path) -> Request:
     inputs = {name: anchor(source) for name, source in request.inputs.items()}
     paths = {"code": anchor(request.code), "requirements": anchor(request.requirements)}
     return request.model_copy(update={**paths, "inputs": inputs})
-
-
-def _parse(text: str) -> Any:
-    # Numbers stay as typed, so that `VERSION: 1.10` does not reach the command as 1.1.
-    try:
-        return json.loads(text, parse_float=str, parse_int=str, object_pairs_hook=_unrepeated)
-    except json.JSONDecodeError:
-        return yaml.load(text, _TextLoader)
-
-
-def _unrepeated(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    mapping = {}
-    for key, value in pairs:
-        if not isinstance(key, str):
-            raise ValueError("a key must be text; put quotes around anything in braces")
-        if key in mapping:
-            raise ValueError(f"the key {key!r} appears twice; keep one")
-        mapping[key] = value
-    return mapping
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Keeps every value as text, and bounds what aliases can make of a small file."""
-
-    _repeated_characters = 0
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        return _unrepeated(self.construct_pairs(node, deep))
-
-    def construct_scalar(self, node: Any) -> Any:
-        if node.style is None and node.value in ("null", "Null", "NULL", "~"):
-            return None
-        return node.value
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        # Aliases can blow a small file up to gigabytes.
-        alias = self.check_event(yaml.AliasEvent)
-        node = super().compose_node(parent, index)
-        if alias:
-            if not isinstance(node, yaml.ScalarNode):
-                raise ValueError("an alias may stand only for a single value; write the list out")
-            self._repeated_characters += len(node.value)
-            if self._repeated_characters > MAX_REQUEST_BYTES:
-                raise ValueError("its aliases make it larger than 1 MiB; move the bulk to a file")
-        return node

@@ -11,10 +11,12 @@ from spotwake.azure.credentials import signed_in_as
 from spotwake.azure.errors import explained, is_outage
 from spotwake.azure.retry import Retry
 from spotwake.azure.timeouts import call_with_timeout
+from spotwake.client import command_checks
 from spotwake.client.uploads import LocalFiles, files_for, upload_files
 from spotwake.errors import SpotwakeError
 from spotwake.model.connection import Connection
 from spotwake.model.message import RunMessage
+from spotwake.model.record import FIRST_RELEASE_FIELDS
 from spotwake.model.request import Request, check_run_id
 from spotwake.model.run import Run, now
 from spotwake.model.validation import suggestion
@@ -46,9 +48,18 @@ def plan(connection: Connection, requests: Sequence[Request]) -> Plan:
         if secret not in connection.secrets:
             hint = suggestion(secret, connection.secrets)
             raise SpotwakeError(f"secrets: the stack has no secret {secret}; {hint}")
+    known = FIRST_RELEASE_FIELDS | set(connection.request_fields)
+    if unknown := sorted(first.model_dump(exclude_defaults=True).keys() - known):
+        raise SpotwakeError(
+            f"{unknown[0]}: this stack's workers do not know that key. Have the stack deployed "
+            "with this release of spotwake, and get a new connection file if you use one."
+        )
+    files = files_for(first)
+    for request in requests:
+        command_checks.check(request.command, files.code)
     return Plan(
         [request.model_copy(update={"queue": name}) for request in requests],
-        files_for(first),
+        files,
         _prices(connection, name) if first.max_cost else {},
     )
 

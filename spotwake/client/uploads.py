@@ -1,14 +1,18 @@
 """The files that a request needs from this machine: finding them, and uploading them."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from spotwake.client import local_files
+from spotwake.client import local_files, requirement_checks
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import Request, is_local
+from spotwake.model.validation import some_of
 from spotwake.storage import uploads
 from spotwake.storage.blobs import Blobs
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,13 @@ class LocalFiles:
 
 
 def files_for(request: Request) -> LocalFiles:
-    code, requirements = {}, request.requirements
+    code, requirements = dict[str, Path](), request.requirements
     if request.code and is_local(request.code):
-        code = local_files.code_files(Path(request.code))
+        code, left_out = local_files.code_files(Path(request.code))
+        if left_out:
+            log.warning("Left out of `code`: %s.", some_of(left_out, most=20))
+    if isinstance(requirements, list):
+        requirement_checks.check_list(requirements)
     if isinstance(requirements, str) and (code or not request.code):
         file = Path(requirements)
         if not file.is_file():
@@ -32,6 +40,7 @@ def files_for(request: Request) -> LocalFiles:
         inside = (name for name, path in code.items() if path.samefile(file))
         requirements = next(inside, ".spotwake-requirements.txt")
         code[requirements] = file
+        requirement_checks.check_file(file, {path.resolve() for path in code.values()})
     inputs = {
         name: local_files.input_files(f"inputs.{name}", Path(source))
         for name, source in request.inputs.items()

@@ -57,6 +57,8 @@ class Connection(BaseModel, frozen=True):
     """The names that a request can ask for."""
     container_url: str
     cluster: ClusterAddress
+    request_fields: list[str] = []
+    """Those that the stack's workers know, beyond the first release's."""
     prices_url: str | None = None
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import Self
 from urllib.parse import quote, unquote_to_bytes
 
@@ -10,31 +11,52 @@ from pydantic import BaseModel
 Span = tuple[int, int, int]
 """A file's index, an offset in that file, and a length."""
 
+WORK = ".spotwake-work/"
+"""In a manifest, the request's `outputs` lie under this. They share no piece with other files."""
 
-class StoredFile(BaseModel):
-    """One file of the folder."""
+
+class _Entry(BaseModel):
+    """Anything in a folder."""
 
     path: str
-    size: int
-    executable: bool = False
     percent_encoded: bool | None = None
     """Set if the name is not UTF-8, which JSON cannot hold. `path` then spells out its bytes."""
+    mode: int | None = None
+    modified_ns: int | None = None
 
     @classmethod
-    def of(cls, name: str, status: os.stat_result) -> Self:
-        stored = cls(path="", size=status.st_size, executable=bool(status.st_mode & 0o100))
+    def named(cls, name: str, **fields: object) -> Self:
         try:
-            stored.path = os.fsencode(name).decode()
+            return cls.model_validate({"path": os.fsencode(name).decode(), **fields})
         except UnicodeDecodeError:
-            stored.path, stored.percent_encoded = quote(os.fsencode(name)), True
-        return stored
+            return cls.model_validate({"path": encoded(name), "percent_encoded": True, **fields})
 
     @property
     def name(self) -> str:
         """The name on this machine. macOS and Windows take no name that is not Unicode."""
-        if self.percent_encoded and sys.platform == "linux":
-            return os.fsdecode(unquote_to_bytes(self.path))
-        return self.path
+        return decoded(self.path) if self.percent_encoded and sys.platform == "linux" else self.path
+
+
+class StoredFile(_Entry):
+    """A file. A link to another file is stored with its content too, for the first release."""
+
+    size: int
+    executable: bool = False
+    target: str | None = None
+    """Percent-encoded, if the file is a symbolic link."""
+    same_as: str | None = None
+    """Percent-encoded: the earlier file of which this is a hard link."""
+
+
+class StoredFolder(_Entry):
+    """A folder, which may be empty."""
+
+
+class StoredLink(_Entry):
+    """A symbolic link to anything but a stored file."""
+
+    target: str
+    """Percent-encoded."""
 
 
 class Piece(BaseModel):
@@ -46,12 +68,77 @@ class Piece(BaseModel):
 
 
 class Manifest(BaseModel):
-    """All that is needed to put the folder together again, and to check it."""
+    """All that is needed to put the folder together again. Of two files alike, the later counts."""
 
     format: int = 1
     files: list[StoredFile]
     pieces: list[Piece]
+    folders: list[StoredFolder] | None = None
+    links: list[StoredLink] | None = None
 
     def encode(self) -> bytes:
         # Uploads are named by this text's hash, so a field that is not set must add nothing to it.
         return self.model_dump_json(exclude_none=True).encode()
+
+    @property
+    def entries(self) -> list[_Entry]:
+        return [*(self.folders or []), *self.files, *(self.links or [])]
+
+    def part(self, *, work: bool) -> "Manifest":
+        """Return the request's `outputs`, under their names in the working folder, or the rest."""
+
+        def moved(entry: _Entry) -> dict[str, str | None]:
+            same_as = getattr(entry, "same_as", None)
+            hard_link = {"same_as": same_as.removeprefix(WORK)} if same_as else {}
+            return {"path": entry.path.removeprefix(WORK), **hard_link}
+
+        indexes = [n for n, file in enumerate(self.files) if file.path.startswith(WORK) == work]
+        folders = (each for each in self.folders or [] if each.path.startswith(WORK) == work)
+        links = (each for each in self.links or [] if each.path.startswith(WORK) == work)
+        part = self._with_files(indexes)
+        part.files = [file.model_copy(update=moved(file)) for file in part.files]
+        part.folders = [folder.model_copy(update=moved(folder)) for folder in folders]
+        part.links = [link.model_copy(update=moved(link)) for link in links]
+        return part
+
+    def _with_files(self, indexes: Sequence[int]) -> "Manifest":
+        """Keep these files, and their pieces. No piece may hold both them and others."""
+        new = {old: number for number, old in enumerate(indexes)}
+        pieces = [
+            piece.model_copy(update={"spans": [(new[n], at, size) for n, at, size in piece.spans]})
+            for piece in self.pieces
+            if piece.spans[0][0] in new
+        ]
+        return Manifest(files=[self.files[index] for index in indexes], pieces=pieces)
+
+
+def overlay(manifests: Sequence[Manifest]) -> Manifest:
+    """Return one manifest in which each of these lies over those before it."""
+    merged = Manifest(files=[], pieces=[], folders=[], links=[])
+    for manifest in manifests:
+        shift, names = len(merged.files), {entry.path for entry in manifest.entries}
+        merged.files += manifest.files
+        for piece in manifest.pieces:
+            spans = [(index + shift, at, size) for index, at, size in piece.spans]
+            merged.pieces.append(piece.model_copy(update={"spans": spans}))
+        folders = [each for each in merged.folders or [] if each.path not in names]
+        links = [each for each in merged.links or [] if each.path not in names]
+        merged.folders, merged.links = (
+            folders + (manifest.folders or []),
+            links + (manifest.links or []),
+        )
+    # A hidden file stays listed only while it shares a piece with one that counts.
+    counting = set({file.path: index for index, file in enumerate(merged.files)}.values())
+    merged.pieces = [piece for piece in merged.pieces if counting & {n for n, _, _ in piece.spans}]
+    listed = counting | {index for piece in merged.pieces for index, _, _ in piece.spans}
+    result = merged._with_files(sorted(listed))
+    result.folders, result.links = merged.folders, merged.links
+    return result
+
+
+def encoded(name: str) -> str:
+    return quote(os.fsencode(name))
+
+
+def decoded(text: str) -> str:
+    return os.fsdecode(unquote_to_bytes(text))

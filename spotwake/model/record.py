@@ -21,7 +21,7 @@ NEEDS_A_NEWER_WORKER = "this run needs a newer worker"
 REFUSAL_RETRIES = 2
 """After an upgrade, unfinished Jobs keep their old worker, so the next pod may well be newer."""
 
-_FIRST_RELEASE_FIELDS = {
+FIRST_RELEASE_FIELDS = {
     *("format", "name", "queue", "command", "train_seconds", "code", "requirements", "inputs"),
     *("env", "secrets", "retries", "max_runtime", "stall_timeout", "max_cost"),
 }
@@ -34,7 +34,7 @@ def encode(run: Run) -> bytes:
         # Defaults are left out, so that a new field touches only the runs that use it.
         given = run.request.model_dump(mode="json", exclude_defaults=True)
         document["request"] = request = run.full_request or {"format": 1, **given}
-        if run.unknown_fields or not request.keys() <= _FIRST_RELEASE_FIELDS:
+        if run.unknown_fields or not request.keys() <= FIRST_RELEASE_FIELDS:
             document |= {"request": _stand_in(given), "full_request": request}
     return json.dumps(document, separators=(",", ":")).encode()
 

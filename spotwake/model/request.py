@@ -1,6 +1,7 @@
 """What a user asks to have trained."""
 
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -112,6 +113,23 @@ def _listed(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _paths(value: Any) -> Any:
+    return [path.strip() for path in value.split(",")] if isinstance(value, str) else value
+
+
+def _in_the_working_folder(text: str) -> str:
+    path = PurePosixPath(text.replace("\\", "/"))
+    if not text.strip() or path.is_absolute() or ".." in path.parts or text.startswith(("~", "$")):
+        raise ValueError("give a path inside the working folder, such as `out`")
+    if re.search(r"[*?]", text):
+        raise ValueError("patterns are not supported; name the folder, or `.` for all of it")
+    return str(path)
+
+
+def _unlimited(value: Any) -> Any:
+    return 0 if str(value).strip().lower() in ("off", "never", "false") else value
+
+
 def _dollars(value: Any) -> Any:
     return value.strip().removeprefix("$") if isinstance(value, str) else value
 
@@ -134,9 +152,15 @@ class Request(BaseModel, frozen=True, extra="forbid"):
     inputs: dict[
         Annotated[str, AfterValidator(_folder_name)], Annotated[Text, AfterValidator(_source)]
     ] = {}
+    outputs: Annotated[
+        list[Annotated[Text, AfterValidator(_in_the_working_folder)]], BeforeValidator(_paths)
+    ] = Field(default=[], max_length=100)
+    """Paths in the working folder that are stored with each checkpoint, restored, and fetched."""
     env: dict[VariableName, Text] = {}
     secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = []
     retries: int = Field(default=2, ge=0, le=100)
+    max_unsaved_evictions: Annotated[int, BeforeValidator(_unlimited)] = Field(default=20, ge=0)
+    """Evictions in a row without a new checkpoint before the run is stopped, or 0 for no limit."""
     max_runtime: Annotated[float | None, BeforeValidator(_duration)] = Field(
         default=None, gt=0, allow_inf_nan=False
     )

@@ -30,6 +30,15 @@ class Snapshot(_Stored):
     step: int | None = None
     taken: datetime | None = None
     """When its last file was written."""
+    logs_only: bool = False
+    """The command had written logs, and nothing that looks like a save."""
+    doubts: list[str] = []
+    """What to tell the user when an attempt starts from it."""
+
+    @property
+    def attempt(self) -> int:
+        """The number of the attempt that stored it, which is the third part of its prefix."""
+        return int(self.prefix.split("/")[2])
 
 
 class Machine(_Stored):
@@ -64,11 +73,20 @@ class Attempt(_Stored):
     activities: dict[Activity, datetime] = {}
     """When each began, in order."""
     restored: Snapshot | None = None
+    ignored_the_checkpoint: bool = False
+    """The command did not read what was restored, and so began again."""
+    outputs: Snapshot | None = None
+    """What this attempt wrote."""
     first_step: int | None = None
     last_step: int | None = None
     first_step_at: datetime | None = None
     stalled_seconds: float = 0
     """How long saves have held up the training loop."""
+
+    @property
+    def made_no_step(self) -> bool:
+        """Whether the helper counted steps, and counted none."""
+        return self.first_step is not None and self.last_step == self.first_step
 
     @property
     def seconds(self) -> float:
@@ -112,7 +130,10 @@ class Run(_Stored):
     attempts: list[Attempt] = []
     checkpoints: list[Snapshot] = []
     """Oldest first."""
+    passed_over: list[Snapshot] = []
+    """Checkpoints that were suspected of making attempts fail. They stay stored."""
     outputs: Snapshot | None = None
+    """Of all attempts together."""
     warnings: list[str] = []
     spare_messages: list[int] = []
     """These are being discarded, and so must never start an attempt."""

@@ -4,7 +4,7 @@ Each function changes the run in place, inside a conditional write of its record
 called again on its own result. `at` is the time by Azure's clock.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -70,6 +70,12 @@ def end_attempt(run: Run, ending: Ending, at: datetime) -> None:
         _become(run, "cancelled", CANCELLED, at)
     elif ending.final or _is_out_of_retries(run):
         _become(run, "failed", attempt.reason, at)
+    elif count := _too_many_unsaved_evictions(run):
+        reason = (
+            f"evicted {count} times in a row without saving anything new. Have the script save "
+            "more often, or submit it with `max_unsaved_evictions: off`"
+        )
+        _become(run, "failed", reason, at)
     else:
         _become(run, "queued", attempt.reason, at)
 
@@ -117,8 +123,19 @@ def fail_unreadable(document: Any, message: int, reason: str) -> bool:
 
 def commit_checkpoint(run: Run, checkpoint: Snapshot) -> None:
     """Make an uploaded checkpoint the newest, and drop the oldest."""
-    if checkpoint not in run.checkpoints:
-        run.checkpoints = [*run.checkpoints, checkpoint][-KEPT_CHECKPOINTS:]
+    if checkpoint in run.checkpoints:
+        return
+    restored = run.attempts[-1].restored
+    if restored in run.checkpoints[:-1] and run.checkpoints[-1].attempt < len(run.attempts):
+        # This attempt started from an older one, and the newer is only suspected, so it is kept.
+        run.passed_over.append(run.checkpoints.pop())
+    run.checkpoints = [*run.checkpoints, checkpoint][-KEPT_CHECKPOINTS:]
+
+
+def commit_outputs(run: Run, by_attempt: Mapping[int, Snapshot], together: Snapshot) -> None:
+    for number, outputs in by_attempt.items():
+        run.attempts[number - 1].outputs = outputs
+    run.outputs = together
 
 
 def discard_checkpoint(run: Run, checkpoint: Snapshot, warning: str) -> None:
@@ -131,6 +148,12 @@ def discard_checkpoint(run: Run, checkpoint: Snapshot, warning: str) -> None:
 def warn(run: Run, warning: str) -> None:
     if (warning := _storable(warning)) not in run.warnings:
         run.warnings = [*run.warnings, warning][-_KEPT_WARNINGS:]
+
+
+def withdraw(run: Run, warnings: Collection[str]) -> None:
+    """Take back warnings that no longer hold."""
+    stored = set(map(_storable, warnings))
+    run.warnings = [warning for warning in run.warnings if warning not in stored]
 
 
 def is_refusal(attempt: Attempt) -> bool:
@@ -146,6 +169,19 @@ def _is_out_of_retries(run: Run) -> bool:
     failures = sum(attempt.outcome == "failed" for attempt in run.this_round) - refusals
     refused_too_often = refusals > REFUSAL_RETRIES and is_refusal(run.attempts[-1])
     return failures > run.request.retries or refused_too_often
+
+
+def _too_many_unsaved_evictions(run: Run) -> int | None:
+    saves = [checkpoint for checkpoint in run.checkpoints if not checkpoint.logs_only]
+    last_saver, count = max((save.attempt for save in saves), default=0), 0
+    for attempt in reversed(run.this_round):
+        # The helper saves on a notice even if it has made no step.
+        if attempt.number <= last_saver and not attempt.made_no_step:
+            break
+        if attempt.outcome in ("evicted", "lost") and "training" in attempt.activities:
+            count += 1
+    most = run.request.max_unsaved_evictions if run.request else 0
+    return count if most and count >= most else None
 
 
 def _become(run: Run, state: State, reason: str | None, at: datetime) -> None:

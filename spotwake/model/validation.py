@@ -60,3 +60,9 @@ def _keys_at(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:
     # In a list or a mapping of models, the next part of the path is the entry's index or name.
     in_collection = field.annotation not in (inner, inner | None)
     return _keys_at(inner, path[2 if in_collection else 1 :])
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Name the first few, and count the rest."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(shortened, names[:most])) + more

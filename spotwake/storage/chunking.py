@@ -2,7 +2,7 @@
 
 import struct
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from spotwake.model.manifest import Span
@@ -13,11 +13,11 @@ _LARGE_BYTES = 512 * 1024
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 
 
-def cut(files: Sequence[tuple[Path, int]]) -> list[list[Span]]:
-    """Return pieces of at most one block that cover each of these (path, size) exactly once."""
+def cut(files: Mapping[int, tuple[Path, int]]) -> list[list[Span]]:
+    """Return pieces of at most one block that cover each file's path and size exactly once."""
     pieces: list[list[Span]] = []
     small: list[Span] = []
-    for index, (path, size) in enumerate(files):
+    for index, (path, size) in files.items():
         position = 0
         for start, length in _large_regions(path, size):
             small += _blocks(index, position, start)

@@ -45,17 +45,26 @@ def run_data(run_id: str) -> str:
     return f"data/{run_id}/"
 
 
-def attempt_data(run_id: str, attempt: int) -> str:
-    """Return the attempt's own prefix. Those of later attempts sort after it."""
-    return f"{run_data(run_id)}{attempt:06}/"
+def run_outputs(run_id: str) -> str:
+    """Return the prefix of a run's outputs. The first release would delete them under `data/`."""
+    return f"outputs/{run_id}/"
+
+
+def of_attempt(run_prefix: str, attempt: int) -> str:
+    """Return an attempt's own part of a run's prefix. Those of later attempts sort after it."""
+    return f"{run_prefix}{attempt:06}/"
 
 
 def checkpoint(run_id: str, attempt: int, number: int) -> str:
-    return f"{attempt_data(run_id, attempt)}checkpoint-{number:06}/"
+    return f"{of_attempt(run_data(run_id), attempt)}checkpoint-{number:06}/"
 
 
-def outputs(run_id: str, attempt: int) -> str:
-    return f"{attempt_data(run_id, attempt)}outputs/"
+def outputs(run_id: str, attempt: int, number: int) -> str:
+    return f"{of_attempt(run_outputs(run_id), attempt)}{number:06}/"
+
+
+def merged_outputs(outputs_prefix: str) -> str:
+    return f"{outputs_prefix}all/"
 
 
 def manifest(snapshot_prefix: str) -> str:

@@ -14,16 +14,17 @@ def prune(blobs: Blobs, run: Run, attempt: int) -> None:
     a write has seen any commit whose reply was lost, and voids any that is still on its way.
 
     It is then safe even if the worker has since been replaced, because a later attempt uses only
-    its own blobs and those of the checkpoints in `run`.
+    its own blobs and those of the snapshots in `run`.
     """
     needed = set()
-    for snapshot in filter(None, [*run.checkpoints, run.outputs]):
+    outputs = [run.outputs, *(each.outputs for each in run.attempts)]
+    for snapshot in filter(None, [*run.checkpoints, *run.passed_over, *outputs]):
         try:
             pieces = snapshots.read_manifest(blobs, snapshot).pieces
         except SpotwakeError:
             # A later attempt may have deleted the manifest, and still be using its pieces.
             return
         needed |= {paths.manifest(snapshot.prefix), *(piece.blob for piece in pieces)}
-    later = paths.attempt_data(run.id, attempt + 1)
-    names = blobs.names(paths.run_data(run.id))
-    in_parallel(blobs.delete, [name for name in names if name < later and name not in needed])
+    for prefix in (paths.run_data(run.id), paths.run_outputs(run.id)):
+        later, names = paths.of_attempt(prefix, attempt + 1), blobs.names(prefix)
+        in_parallel(blobs.delete, [name for name in names if name < later and name not in needed])

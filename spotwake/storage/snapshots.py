@@ -6,40 +6,67 @@ Each piece is a request of its own. Given blobs that retry, a transfer repeats o
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 from spotwake.errors import SpotwakeError
 from spotwake.model import versions
-from spotwake.model.manifest import Manifest, Piece, Span, StoredFile
+from spotwake.model.manifest import WORK, Manifest, Piece, Span, StoredFile
 from spotwake.model.run import Snapshot
 from spotwake.parallel import in_parallel
-from spotwake.storage import paths
+from spotwake.storage import paths, placing
 from spotwake.storage.blobs import Blobs, MissingBlobError
 from spotwake.storage.chunking import cut
+from spotwake.storage.placing import DamagedSnapshotError
 
 
-class DamagedSnapshotError(SpotwakeError):
-    """What is stored does not match its manifest, so no retry can help."""
+class FileChangedError(SpotwakeError):
+    """A file was written to while it was being stored."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"The file {name!r} changed while it was being stored. Try again.")
+        self.name = name
 
 
-def store_pieces(files: Mapping[str, Path], place: Callable[[str, bytes], str]) -> Manifest:
+class Source(NamedTuple):
+    """A file to store, up to this length."""
+
+    path: Path
+    size: int
+    executable: bool = False
+
+
+def store_pieces(sources: Mapping[str, Source], place: Callable[[str, bytes], str]) -> Manifest:
     """Cut the files up. `place` is given each piece's hash and bytes, and returns its blob."""
-    names = sorted(files)
-    entries = [StoredFile.of(name, files[name].stat()) for name in names]
+    names = sorted(sources)
+
+    def read(index: int, at: int, length: int) -> bytes:
+        with sources[names[index]].path.open("rb") as file:
+            file.seek(at)
+            if len(data := file.read(length)) < length:
+                raise FileChangedError(names[index])
+        return data
 
     def store(spans: list[Span]) -> Piece:
-        data = b"".join(_read(files[names[index]], at, length) for index, at, length in spans)
+        data = b"".join(read(*span) for span in spans)
         sha256 = hashlib.sha256(data).hexdigest()
         return Piece(blob=place(sha256, data), sha256=sha256, spans=spans)
 
-    sized = [(files[name], entry.size) for name, entry in zip(names, entries, strict=True)]
-    return Manifest(files=entries, pieces=in_parallel(store, cut(sized)))
+    pieces = []
+    for work in (False, True):
+        part = [index for index, name in enumerate(names) if name.startswith(WORK) == work]
+        pieces += cut({index: sources[names[index]][:2] for index in part})
+    files = [
+        StoredFile.named(name, size=sources[name].size, executable=sources[name].executable)
+        for name in names
+    ]
+    return Manifest(files=files, pieces=in_parallel(store, pieces))
 
 
-def upload(
-    blobs: Blobs, prefix: str, files: Mapping[str, Path], reusable: Iterable[Piece] = ()
-) -> Snapshot:
-    """Upload the files and then their manifest. The snapshot counts once a record names it."""
+def upload_pieces(
+    blobs: Blobs, prefix: str, sources: Mapping[str, Source], reusable: Iterable[Piece] = ()
+) -> Manifest:
     stored = {piece.sha256: piece.blob for piece in reusable}
 
     def place(sha256: str, data: bytes) -> str:
@@ -48,7 +75,11 @@ def upload(
             stored[sha256] = paths.piece(prefix, sha256)
         return stored[sha256]
 
-    manifest = store_pieces(files, place)
+    return store_pieces(sources, place)
+
+
+def store_manifest(blobs: Blobs, prefix: str, manifest: Manifest) -> Snapshot:
+    """Store the manifest, after all its pieces. The snapshot counts once a record names it."""
     encoded = manifest.encode()
     blobs.write(paths.manifest(prefix), encoded)
     return Snapshot(
@@ -63,39 +94,52 @@ def read_manifest(blobs: Blobs, snapshot: Snapshot) -> Manifest:
     return versions.parse(Manifest, encoded, f"The manifest of {snapshot.prefix}")
 
 
-def download(blobs: Blobs, snapshot: Snapshot, folder: Path) -> list[Path]:
-    """Put the snapshot's files into the folder. Nothing there changes unless all are whole."""
-    manifest = read_manifest(blobs, snapshot)
-    targets = [inside(folder, entry.name) for entry in manifest.files]
+def pieces_of(blobs: Blobs, snapshots: Iterable[Snapshot]) -> list[Piece]:
+    """Return the pieces of those of the snapshots whose manifests can be read."""
+    pieces = []
+    for snapshot in snapshots:
+        with suppress(SpotwakeError):
+            pieces += read_manifest(blobs, snapshot).pieces
+    return pieces
+
+
+def assemble(
+    blobs: Blobs,
+    manifest: Manifest,
+    folder: Path,
+    *,
+    on_a_node: bool = False,
+    before_placing: Callable[[Path, Path], None] = lambda staged, target: None,
+) -> list[Path]:
+    """Download the manifest's files into the folder, and return them. All arrive, or none does."""
+    files = placing.files_that_count(manifest)
+    for entry in manifest.entries:
+        placing.inside(folder, entry.name)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".spotwake-", dir=folder) as staging:
-        staged = [Path(staging, str(index)) for index in range(len(targets))]
-        for path, entry in zip(staged, manifest.files, strict=True):
-            path.touch(0o777 if entry.executable else 0o666)
+        staged = {}
+        for index, file in files.items():
+            if not placing.is_placed_as_a_link(file, on_a_node):
+                staged[index] = Path(staging, str(index))
+                staged[index].touch(0o777 if file.executable else 0o666)
 
         def fetch(piece: Piece) -> None:
             data = memoryview(_read_checked(blobs, piece.blob, piece.sha256))
             if len(data) != sum(length for _, _, length in piece.spans):
                 raise DamagedSnapshotError("a file changed while it was being stored")
             for index, at, length in piece.spans:
-                with staged[index].open("r+b") as file:
-                    file.seek(at)
-                    file.write(data[:length])
+                if index in staged:
+                    with staged[index].open("r+b") as file:
+                        file.seek(at)
+                        file.write(data[:length])
                 data = data[length:]
 
-        in_parallel(fetch, manifest.pieces)
-        for path, target in zip(staged, targets, strict=True):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
-    return targets
-
-
-def inside(folder: Path, name: str) -> Path:
-    """Return where a stored file of this name goes, and refuse a name that leads outside."""
-    path = PurePosixPath(name)
-    if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
-        raise DamagedSnapshotError(f"{name!r} lies outside its folder")
-    return folder / path
+        needed = (each for each in manifest.pieces if any(n in staged for n, _, _ in each.spans))
+        in_parallel(fetch, needed)
+        for index, path in staged.items():
+            before_placing(path, folder / files[index].name)
+        placing.place(manifest, staged, folder, Path(staging))
+    return [folder / file.name for file in files.values()]
 
 
 def _read_checked(blobs: Blobs, name: str, sha256: str) -> bytes:
@@ -106,9 +150,3 @@ def _read_checked(blobs: Blobs, name: str, sha256: str) -> bytes:
     if hashlib.sha256(data).hexdigest() != sha256:
         raise DamagedSnapshotError("one of its blobs does not match the stored hash")
     return data
-
-
-def _read(path: Path, at: int, length: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(at)
-        return file.read(length)

@@ -18,8 +18,13 @@ def upload(blobs: Blobs, files: Mapping[str, Path]) -> str:
             blobs.write(name, data)
         return name
 
+    statuses = {name: path.stat() for name, path in files.items()}
+    sources = {
+        name: snapshots.Source(files[name], status.st_size, bool(status.st_mode & 0o100))
+        for name, status in statuses.items()
+    }
     manifest = snapshots.store_pieces(
-        files, lambda sha256, data: store_once(paths.upload_piece(sha256), data)
+        sources, lambda sha256, data: store_once(paths.upload_piece(sha256), data)
     ).encode()
     sha256 = hashlib.sha256(manifest).hexdigest()
     store_once(paths.manifest(paths.upload(sha256)), manifest)
@@ -29,4 +34,4 @@ def upload(blobs: Blobs, files: Mapping[str, Path]) -> str:
 def download(blobs: Blobs, source: str, folder: Path) -> None:
     sha256 = source.removeprefix(STORED)
     stored = Snapshot(prefix=paths.upload(sha256), manifest_sha256=sha256, size=0)
-    snapshots.download(blobs, stored, folder)
+    snapshots.assemble(blobs, snapshots.read_manifest(blobs, stored), folder)

@@ -16,9 +16,10 @@ import torch
 from spotwake import Connection, Request
 from spotwake.azure.retry import NO_RETRY
 from spotwake.model import record
-from spotwake.storage import snapshots, uploads
+from spotwake.storage import uploads
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.runs import Runs
+from spotwake_trainer.worker.checkpoints.listing import Tree
 from spotwake_trainer.worker.checkpoints.restore import restore
 from spotwake_trainer.worker.claim import claim
 from support.memory_blobs import Wire, an_attempt
@@ -90,7 +91,7 @@ def test_the_helpers_checkpoint_resumes_to_the_weights_of_the_run_that_was_left_
 ):
     blobs = Blobs(wire)
     retried = claim(Runs(blobs), "cancelled", an_attempt(round=1), 60, {})
-    restored = restore(retried, tmp_path / "checkpoint", NO_RETRY)
+    restored = restore(retried, Tree(tmp_path / "checkpoint", tmp_path), NO_RETRY, pytest.fail)
     uploads.download(blobs, retried.run.request.code, tmp_path)
     folders = {"SPOTWAKE_CHECKPOINT_DIR": "checkpoint", "SPOTWAKE_OUTPUT_DIR": "."}
     said = subprocess.check_output(
@@ -101,6 +102,6 @@ def test_the_helpers_checkpoint_resumes_to_the_weights_of_the_run_that_was_left_
         text=True,
     )
     assert f"Resumed from step {restored.step}" in said
-    (twin,) = snapshots.download(blobs, Runs(blobs).read("succeeded").outputs, tmp_path / "twin")
+    (twin,) = client_on(wire).fetch("succeeded", tmp_path / "twin")
     # Not bit for bit: the first steps were made on another processor.
     torch.testing.assert_close(torch.load(tmp_path / "weights.pt"), torch.load(twin))

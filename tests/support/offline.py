@@ -16,6 +16,7 @@ CONNECTION = Connection(
     service_bus_id="bus",
     queues={"queue": {"pools": ["gpu"], "gpus": 1}},
     pools={"gpu": {"vm_size": "size", "spot": True, "gpus": 1, "price_per_hour": 1}},
+    request_fields=["outputs", "max_unsaved_evictions"],
     container_url="https://localhost/runs",
     cluster=dict.fromkeys(
         ("resource_manager", "id", "namespace", "plugin_namespace", "location"), ""

@@ -293,7 +293,7 @@ class Rig:
     def run_file(self, attempt, name):
         """In the attempt's folder on its node, or None if it is not there yet."""
         uid = self.pod(attempt.pod)["metadata"]["uid"]
-        return next((self.sandbox.folder / "pods" / uid).glob(f"scratch/.run-*/{name}"), None)
+        return next((self.sandbox.folder / "pods" / uid).glob(f"scratch/.spotwake/{name}"), None)
 
     def processes_of(self, attempt):
         """The pod's processes, the worker first."""

@@ -9,6 +9,10 @@ from typing import Any, TypeVar
 
 PARTIAL_SUFFIX = ".spotwake-partial"
 """Marks a file that is still being written, and is never published."""
+WHOLE_MARK = ".spotwake-whole"
+"""A script that touches this file in its checkpoint folder says that its save is whole."""
+WARNING_PREFIX = "spotwake warning: "
+"""A stage that prepares the command prints this ahead of what the run's status should show."""
 
 
 def checkpoint_name(step: int) -> str:

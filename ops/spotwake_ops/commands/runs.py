@@ -156,12 +156,16 @@ def retry(
 def fetch(
     run_id: RunId,
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    attempt: Annotated[
+        int | None,
+        typer.Option(min=1, help="Only this one's. Default: the later over the earlier."),
+    ] = None,
     stack: Stack = None,
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Download a run's outputs into a folder."""
-    files = open_client(stack, connection).fetch(run_id, folder)
+    files = open_client(stack, connection).fetch(run_id, folder, attempt=attempt)
     say(f"Fetched {len(files)} file{'' if len(files) == 1 else 's'} into {folder}")
     if as_json:
         print_json({"files": list(map(str, files))})

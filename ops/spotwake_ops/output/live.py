@@ -19,7 +19,7 @@ _INTERRUPTED = 130
 
 def follow(client: Client, run_id: str, timeout: float | None) -> Run:
     console = Console(stderr=True, force_terminal=sys.stderr.isatty(), soft_wrap=True)
-    shown, shown_at = None, 0.0
+    shown, shown_at, warned = None, 0.0, set()
     try:
         with Live(console=console, transient=True, redirect_stdout=False) as current:
             for run in client.watch(run_id, timeout):
@@ -30,6 +30,10 @@ def follow(client: Client, run_id: str, timeout: float | None) -> Run:
                 if news != shown or overdue:
                     console.print(line)
                     shown, shown_at = news, time.monotonic()
+                for warning in run.warnings:
+                    if warning not in warned:
+                        warned.add(warning)
+                        console.print(Text(views.printable(f"warning: {warning}")))
                 current.update(line if console.is_terminal else "")
     except KeyboardInterrupt:
         say(f"Stopped following. The run goes on; `spotwake cancel {run_id}` would stop it.")

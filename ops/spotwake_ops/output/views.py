@@ -7,7 +7,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from spotwake.client.phases import Phase
-from spotwake.model.run import Run
+from spotwake.model.run import Run, now
 from spotwake.model.summary import Summary
 
 _CONTROL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -41,6 +41,8 @@ def one_line(run: Run, phase: Phase) -> str:
         parts.append(f"loss {run.loss:.4g}")
     if run.seconds_left is not None and phase.name == "training":
         parts.append(f"about {duration(run.seconds_left)} left")
+    if phase.name == "training" and (age := _age_of_the_checkpoint(run)):
+        parts.append(f"saved {age}")
     if run.finished and run.reason:
         parts.append(run.reason.splitlines()[0])
     return printable(", ".join(parts))
@@ -62,10 +64,25 @@ def in_full(run: Run, phase: Phase) -> str:
             f"({attempt.device}), {duration(attempt.seconds)}{steps}{why}"
         )
     if run.checkpoints and run.state != "succeeded":
-        step = run.checkpoints[-1].step
-        lines.append("  checkpoint: " + ("stored" if step is None else f"step {step}"))
+        newest = run.checkpoints[-1]
+        what = "only logs" if newest.logs_only else "stored"
+        what = what if newest.step is None else f"step {newest.step}"
+        lines.append(
+            ", ".join(filter(None, [f"  checkpoint: {what}", _age_of_the_checkpoint(run)]))
+        )
     lines += [f"  warning: {warning}" for warning in run.warnings]
     return printable("\n".join(lines))
+
+
+def _age_of_the_checkpoint(run: Run) -> str | None:
+    if (
+        not (run.checkpoints and (taken := run.checkpoints[-1].taken))
+        or run.checkpoints[-1].logs_only
+    ):
+        return None
+    # While a worker reports, its clock is used, which is the one that dated the checkpoint.
+    at = run.attempts[-1].heartbeat if run.state == "running" else now()
+    return f"{duration(max(0, (at - taken).total_seconds()))} ago"
 
 
 def table(runs: Sequence[Summary]) -> str:

@@ -5,6 +5,14 @@ import pytest
 from support.rig import outcomes
 from support.waiting import until
 
+KNOWS_NOTHING_OF_SPOTWAKE = """
+[ -e out/latest ] && exec cp "$(cat out/latest)" out/model
+mkdir -p out/epoch-1
+echo half-trained > out/epoch-1/weights
+echo "$PWD/out/epoch-1/weights" > out/epoch-1/path
+ln -s epoch-1/path out/latest
+sleep 600
+"""
 WITH_LOADER_WORKERS = """
 import os, pathlib, signal, sys, time
 from torch.utils.data import DataLoader
@@ -58,6 +66,20 @@ def test_a_script_saves_behind_a_wrapper_and_beside_its_loaders_workers(rig, tmp
     until(lambda: "loading" in rig.log(run_id))
     rig.client.evict(run_id)
     assert outcomes(rig.finished(run_id)) == ["evicted", "succeeded"]
+
+
+def test_a_script_that_only_writes_to_its_working_folder_resumes_and_is_fetched(rig, tmp_path):
+    (tmp_path / "run.yaml").write_text("code: .\ncommand: sh train.sh | tee log\noutputs: [out]")
+    (tmp_path / "train.sh").write_text(KNOWS_NOTHING_OF_SPOTWAKE)
+    run_id = rig.json("submit", tmp_path)["id"]
+    until(lambda: rig.client.status(run_id).checkpoints)
+    assert "checkpoint: stored, " in rig.spotwake("status", run_id).stdout
+    rig.client.evict(run_id)
+    assert outcomes(rig.finished(run_id)) == ["evicted", "succeeded"]
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/model").write_text("an older one")
+    assert "Replaced" in rig.spotwake("fetch", run_id, tmp_path).stderr
+    assert (tmp_path / "out/model").read_text() == "half-trained\n"
 
 
 def test_a_run_whose_node_dies_without_notice_goes_on_from_its_last_checkpoint(rig):

@@ -104,12 +104,12 @@ def test_code_leaves_out_what_is_ignored_private_or_installed(tmp_path):
         tmp_path / "job",
         {".spotwakeignore": "data/\r\n*.log\r\n".encode("utf-16"), "src/.gitignore": "!keep.log"},
     )
-    assert sorted(local_files.code_files(tmp_path / "job")) == sorted(kept)
+    assert sorted(local_files.code_files(tmp_path / "job")[0]) == sorted(kept)
 
 
 def test_the_enclosing_repositorys_ignore_file_counts(tmp_path):
     write(tmp_path, {".git/HEAD": "", ".gitignore": "*.ckpt", "job/a.py": "", "job/b.ckpt": ""})
-    assert list(local_files.code_files(tmp_path / "job")) == ["a.py"]
+    assert list(local_files.code_files(tmp_path / "job")[0]) == ["a.py"]
 
 
 def test_a_link_out_of_the_code_folder_is_refused(tmp_path):

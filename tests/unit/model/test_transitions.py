@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from spotwake.model import transitions
-from spotwake.model.run import now
+from spotwake.model.run import Snapshot, now
 from spotwake.model.transitions import Ending
 from spotwake_trainer.worker.claim import ReplacedError
 from support.memory_blobs import next_claim, runs_with_one
@@ -29,3 +29,21 @@ def test_cancel_ends_a_run_whose_worker_has_long_been_silent():
     assert cancel(5).state == "cancelled"
     with pytest.raises(ReplacedError):
         claim.write()
+
+
+@pytest.mark.parametrize(("bound", "state"), [(3, "failed"), ("off", "queued")])
+def test_a_run_that_is_evicted_again_and_again_without_saving_is_stopped(bound, state):
+    def evict(saves=False):
+        def train(run):
+            run.attempts[-1].activities = {"training": now()}
+            if saves:
+                saved = Snapshot(prefix=f"data/run/{claim.number}/", manifest_sha256="", size=0)
+                transitions.commit_checkpoint(run, saved)
+
+        claim = next_claim(runs)
+        claim.end(Ending("evicted"), train)
+        return claim.run.state
+
+    runs = runs_with_one(max_unsaved_evictions=bound)
+    assert {evict(saves) for saves in (False, False, True, False, False)} == {"queued"}
+    assert evict() == state

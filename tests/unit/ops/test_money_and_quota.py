@@ -53,6 +53,17 @@ def interrupted_run():
     return Run(id="run", request=None, state="succeeded", attempts=[lost, last], **times)
 
 
+@pytest.mark.parametrize(
+    ("change", "useful"),
+    [({"ignored_the_checkpoint": True}, 60), ({"first_step": 5, "last_step": 5}, 29)],
+    ids=["it began again", "it made no step"],
+)
+def test_neither_lost_work_nor_an_attempt_without_a_step_is_useful(change, useful):
+    run = interrupted_run()
+    run.attempts[1] = run.attempts[1].model_copy(update=change)
+    assert report([run], platform()).seconds["useful"] == useful * 60
+
+
 def test_wall_time_is_split_and_the_saving_is_net_of_the_waste():
     found = report([interrupted_run()], platform(price_per_hour=0.6, on_demand_per_hour=3))
     minutes = {kind: seconds / 60 for kind, seconds in found.seconds.items()}

@@ -1,9 +1,11 @@
 """Storing a folder and a log, and getting them back, over a wire that fails."""
 
 import hashlib
+import os
 import random
 import time
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +18,7 @@ from azure.core.exceptions import (
     ServiceResponseError,
 )
 
+from spotwake import SpotwakeError
 from spotwake.azure.retry import Retry
 from spotwake.model.manifest import Manifest
 from spotwake.model.run import Snapshot
@@ -29,6 +32,18 @@ from support.memory_blobs import Wire, http_error
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def upload(blobs, files):
+    sources = {
+        name: snapshots.Source(path, path.stat().st_size, os.access(path, os.X_OK))
+        for name, path in files.items()
+    }
+    return snapshots.store_manifest(blobs, "x/", snapshots.upload_pieces(blobs, "x/", sources))
+
+
+def download(blobs, snapshot, folder):
+    snapshots.assemble(blobs, snapshots.read_manifest(blobs, snapshot), folder)
 
 
 @pytest.fixture
@@ -62,7 +77,7 @@ def test_a_folder_comes_back_with_every_name_byte_and_mode(wire, tmp_path):
     (source / "caf\udce9").write_text("Latin-1")
     (source / "caf%E9").write_text("how that one is spelled in the manifest")
     files = {name: source / name for name in contents(source)}
-    snapshots.download(Blobs(wire), snapshots.upload(Blobs(wire), "x/", files), tmp_path / "copy")
+    download(Blobs(wire), upload(Blobs(wire), files), tmp_path / "copy")
     assert contents(tmp_path / "copy") == contents(source)
     assert (tmp_path / "copy/run.sh").stat().st_mode & 0o100
 
@@ -73,7 +88,7 @@ def test_a_manifest_cannot_write_outside_its_folder(wire, tmp_path, name):
     wire.upload_blob("x/manifest.json", encoded := Manifest(files=[file], pieces=[]).encode())
     stored = Snapshot(prefix="x/", manifest_sha256=hashlib.sha256(encoded).hexdigest(), size=0)
     with pytest.raises(snapshots.DamagedSnapshotError, match="outside its folder"):
-        snapshots.download(Blobs(wire), stored, tmp_path / "inside")
+        download(Blobs(wire), stored, tmp_path / "inside")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -98,7 +113,7 @@ def test_only_the_piece_that_failed_is_sent_or_fetched_again(wire, four_pieces, 
             raise error
 
     wire.before, blobs = fail_twice, Blobs(wire).with_retry(Retry())
-    snapshots.download(blobs, snapshots.upload(blobs, "x/", four_pieces), tmp_path / "copy")
+    download(blobs, upload(blobs, four_pieces), tmp_path / "copy")
     assert contents(tmp_path / "copy") == {n: path.read_bytes() for n, path in four_pieces.items()}
     assert sorted(requests.values()) == [1] * 8 + [3, 3]
 
@@ -116,7 +131,7 @@ def test_a_transfer_that_has_taken_hours_still_gets_its_ten_minutes(wire, four_p
 
     wire.before = slow_and_then_down
     with pytest.raises(ServiceRequestError):
-        snapshots.upload(Blobs(wire).with_retry(Retry()), "x/", four_pieces)
+        upload(Blobs(wire).with_retry(Retry()), four_pieces)
     assert len(failures) == 10
 
 
@@ -167,3 +182,24 @@ def test_no_further_piece_is_begun_once_one_has_given_up():
     with pytest.raises(ServiceRequestError):
         in_parallel(give_up, range(100))
     assert len(begun) <= 6
+
+
+def test_a_link_in_a_manifest_cannot_lead_a_write_outside(wire, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    links = [{"path": name, "target": str(outside)} for name in ("a", "a/b")]
+    with pytest.raises(SpotwakeError, match="is not a folder"):
+        snapshots.assemble(Blobs(wire), Manifest(files=[], pieces=[], links=links), tmp_path / "in")
+    assert list(outside.iterdir()) == list((tmp_path / "in").iterdir()) == []
+
+
+@pytest.mark.parametrize("in_the_way", [Path.touch, lambda path: path.symlink_to(path.parents[1])])
+def test_a_download_that_cannot_finish_changes_nothing(wire, tmp_path, in_the_way):
+    (tmp_path / "new").write_text("new")
+    stored = upload(Blobs(wire), dict.fromkeys(["a", "b/c", "z/model"], tmp_path / "new"))
+    (folder := tmp_path / "results").mkdir()
+    (folder / "a").write_text("mine")
+    in_the_way(folder / "z")
+    with pytest.raises(SpotwakeError, match="z is not a folder"):
+        download(Blobs(wire), stored, folder)
+    assert (sorted(os.listdir(folder)), (folder / "a").read_text()) == (["a", "z"], "mine")  # noqa: PTH208
+    assert not (tmp_path / "model").exists()

@@ -7,13 +7,13 @@ import zipfile
 import pytest
 from azure.core.exceptions import ServiceResponseError
 
-from spotwake.azure.retry import NO_RETRY, Retry
+from spotwake.azure.retry import NO_RETRY
 from spotwake.model.run import now
-from spotwake.model.transitions import Ending
 from spotwake.storage import snapshots
 from spotwake.storage.blobs import BLOCK_BYTES
 from spotwake.storage.pruning import prune
 from spotwake_trainer.worker.checkpoints import completeness
+from spotwake_trainer.worker.checkpoints.listing import Tree
 from spotwake_trainer.worker.checkpoints.publish import Publisher
 from spotwake_trainer.worker.checkpoints.restore import restore
 from support.memory_blobs import Wire, next_claim, runs_with_one
@@ -29,15 +29,17 @@ class Attempt:
         self.claim = next_claim(runs)
         self.folder = scratch / f"attempt-{self.claim.number}"
         self.folder.mkdir()
-        restore(self.claim, self.folder, NO_RETRY)
-        self.saves = completeness.SaveDetector(self.folder)
-        self.saves.mark_published(completeness.listing(self.folder))
+        tree, self.warnings = Tree(self.folder, scratch), []
+        self.restored = restore(self.claim, tree, NO_RETRY, self.warnings.append)
+        self.saves = completeness.SaveDetector(tree)
+        self.saves.start(restored=bool(self.restored))
         self.publisher = Publisher(self.claim, self.saves, scratch / "staging")
 
     def publish(self, retry=NO_RETRY):
-        self.saves.look()
-        files = self.saves.whole_save()
-        return files and self.publisher.publish(files, retry)
+        for _ in range(2):
+            self.saves.look()
+        save = self.saves.whole_save()
+        return save and self.publisher.publish(save, retry)
 
     @property
     def files(self):
@@ -121,8 +123,10 @@ def test_a_replaced_worker_that_prunes_late_spares_the_pieces_that_its_successor
 def test_a_folder_is_published_only_when_quiet_and_with_no_file_open(attempt, monkeypatch):
     first = attempt()
     script = 'exec 3> "$0"; echo half >&3; read _; echo whole >&3'
-    writer = subprocess.Popen(["sh", "-c", script, first.folder / "model"], stdin=subprocess.PIPE)
-    until(lambda: first.files.get("model"))
+    writer = subprocess.Popen(
+        ["sh", "-c", script, first.folder / "model.pt"], stdin=subprocess.PIPE
+    )
+    until(lambda: first.files.get("model.pt"))
     assert not first.publish()
     writer.communicate(b"\n")
     monkeypatch.setattr(completeness, "QUIET_SECONDS", 3600)
@@ -130,58 +134,27 @@ def test_a_folder_is_published_only_when_quiet_and_with_no_file_open(attempt, mo
     assert first.claim.run.checkpoints == []
     monkeypatch.setattr(completeness, "QUIET_SECONDS", 0)
     assert first.publish()
-    assert attempt().files == {"model": b"half\nwhole\n"}
+    assert attempt().files == {"model.pt": b"half\nwhole\n"}
 
 
-@pytest.mark.parametrize(
-    ("exit_code", "saves", "was_writing", "whole"),
-    [
-        (0, False, False, True),
-        (143, True, False, True),
-        (143, False, False, False),
-        (0, False, True, False),
-        (137, True, False, False),
-        (1, True, False, False),
-    ],
-)
-def test_a_commands_last_files_count_only_if_it_left_in_order(
-    attempt, monkeypatch, exit_code, saves, was_writing, whole
-):
-    first = attempt()
-    (first.folder / "model").write_text("earlier")
-    monkeypatch.setattr(completeness, "is_writing_in", lambda _: was_writing)
-    first.saves.ask_for_a_save(lambda: None)
-    if saves:
-        (first.folder / "model").write_text("saved on SIGTERM")
-    assert bool(first.saves.last_save(exit_code)) == whole
-
-
-def test_a_checkpoint_that_is_deleted_during_its_upload_is_still_stored_whole(attempt):
+def test_a_checkpoint_that_is_deleted_during_its_upload_is_still_stored_whole(wire, attempt):
     first = attempt()
     (first.folder / "old").write_bytes(data := random.Random(0).randbytes(7 * BLOCK_BYTES))
-    assert first.publish(Retry(check=lambda: (first.folder / "old").unlink(missing_ok=True)))
+    wire.before = lambda call, _: call == "upload_blob" and (first.folder / "old").unlink(True)
+    assert first.publish()
     assert attempt().files == {"old": data}
 
 
-def test_a_file_that_is_rewritten_during_its_upload_is_not_committed(attempt):
+def test_a_file_that_is_rewritten_during_its_upload_is_not_committed(wire, attempt):
     first = attempt()
     (first.folder / "model").write_text("first")
-    assert not first.publish(Retry(check=lambda: (first.folder / "model").write_text("second")))
+    wire.before = lambda call, _: (
+        call == "upload_blob" and (first.folder / "model").write_text(str(now()))
+    )
+    assert not first.publish()
     assert first.claim.run.checkpoints == []
-
-
-def test_a_checkpoint_that_the_command_cannot_start_from_is_passed_over(attempt):
-    def crashed_at_once(run):
-        run.attempts[-1].restored = run.checkpoints[-1]
-        run.attempts[-1].activities = {"training": now()}
-
-    first = attempt()
-    for text in ("good", "unloadable"):
-        (first.folder / "model").write_text(text)
-        first.publish()
-    second = attempt()
-    assert second.files == {"model": b"unloadable"}
-    second.claim.end(Ending("failed", "exit code 1"), change=crashed_at_once)
-    third = attempt()
-    assert third.files == {"model": b"good"}
-    assert "failed after restoring it" in third.claim.run.warnings[0]
+    # From then on it is copied first, however often it is overwritten.
+    before = first.files
+    assert first.publish()
+    wire.before = lambda *_: None
+    assert attempt().files == before

@@ -33,12 +33,12 @@ from spotwake.storage.blobs import Blobs
 from spotwake.storage.runs import Runs
 from spotwake_trainer.worker.attempt import background, supervisor
 from spotwake_trainer.worker.attempt.runner import Runner
-from spotwake_trainer.worker.checkpoints import completeness
+from spotwake_trainer.worker.checkpoints import completeness, listing
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.prepare import overlay
 from spotwake_trainer.worker.queue.dispatch import dispatch
 from support.memory_blobs import Wire, an_attempt, runs_with_one
-from support.offline import worker_config
+from support.offline import client_on, worker_config
 
 STEPS = 4
 RECORD = "records/run.json"
@@ -54,7 +54,7 @@ class Killed(BaseException):
 class Script:
     """Makes a step and saves each time that the runner looks at it, and exits 0 on SIGTERM."""
 
-    output_bytes = 0
+    output_bytes, orphan_crashed = 0, False
 
     def __init__(self, command, environment, secrets, folder):
         self.saved = Path(environment[pod_environment.CHECKPOINT_DIR], "model")
@@ -73,7 +73,7 @@ class Script:
         if worker.evicted:
             worker.notices.give("Preempt event", 3600)
         else:
-            for name in ("heartbeat", "watching", "publishing"):
+            for name in ("heartbeat", "watching", "watching", "publishing"):
                 next(task for task in worker.tasks if task.name == name).run()
         return False
 
@@ -147,7 +147,8 @@ class Worker:
         self._stopped.release()
 
     def _train(self, claim):
-        Runner(claim, lambda: self.lock_lost, self.notices, worker_config(self.world.folder)).run()
+        (scratch := self.world.folder / self.name).mkdir()
+        Runner(claim, lambda: self.lock_lost, self.notices, worker_config(scratch)).run()
 
     def _before_a_call(self, call, name):
         self.about_to_write = (call, name) == ("upload_blob", RECORD)
@@ -268,7 +269,10 @@ class World(RuleBasedStateMachine):
 
     @invariant()
     def all_that_the_record_names_is_stored(self):
-        for snapshot in filter(None, [*self.run.checkpoints, self.run.outputs]):
+        run = self.run
+        for snapshot in filter(
+            None, [*run.checkpoints, run.outputs, *(each.outputs for each in run.attempts)]
+        ):
             pieces = snapshots.read_manifest(self.runs.blobs, snapshot).pieces
             assert all(piece.blob in self.container.blobs for piece in pieces)
 
@@ -285,7 +289,7 @@ class World(RuleBasedStateMachine):
             succeeded = [each.outcome for each in run.attempts].count("succeeded")
             assert (run.state, succeeded) in [("succeeded", 1), ("cancelled", 0)]
             if succeeded:
-                (model,) = snapshots.download(self.runs.blobs, run.outputs, self.folder / "fetched")
+                (model,) = client_on(Wire(self.container)).fetch("run", self.folder / "fetched")
                 assert json.loads(model.read_text()) == list(range(STEPS))
         finally:
             shutil.rmtree(self.folder)
@@ -304,7 +308,7 @@ def explore(monkeypatch):
     monkeypatch.setattr(overlay, "suits", lambda _: False)
     monkeypatch.setattr(completeness, "QUIET_SECONDS", 0)
     monkeypatch.setattr(completeness, "_PAUSE_PER_LOOK", 0)
-    monkeypatch.setattr(completeness, "is_writing_in", lambda _: False)
+    monkeypatch.setattr(listing, "open_for_writing", list)
     limits = settings(
         max_examples=150,
         stateful_step_count=25,

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 
 from spotwake.model import transitions
-from spotwake.model.run import Attempt, Run, Snapshot, now
+from spotwake.model.run import Attempt, Run, now
 from spotwake.model.transitions import Ending
 from spotwake.storage.runs import Runs
 
@@ -56,12 +56,9 @@ class Claim:
             self.run = self._runs.update(self.run.id, fenced)
             return self.run
 
-    def end(
-        self, ending: Ending, outputs: Snapshot | None = None, change: Change = lambda _: None
-    ) -> None:
+    def end(self, ending: Ending, change: Change = lambda _: None) -> None:
         def close(run: Run) -> None:
             change(run)
-            run.outputs = outputs or run.outputs
             transitions.end_attempt(run, ending, now())
 
         try:

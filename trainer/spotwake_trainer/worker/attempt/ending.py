@@ -7,7 +7,7 @@ from spotwake.model.run import Outcome
 from spotwake.model.transitions import Ending
 from spotwake_trainer.worker.attempt.stop import Cause, Stop
 
-_KILLED = 137
+_BROKEN_PIPE, _KILLED, _TERMINATED = 120, 137, 143
 _OUTCOMES: dict[Cause, Outcome] = {
     "cancel": "cancelled",
     "notice": "evicted",
@@ -27,6 +27,23 @@ class Exit:
     asked_to_stop: bool = False
     killed: bool = False
     """It was still running when its time to save was up."""
+    orphan_crashed: bool = False
+    final: bool = False
+    """Another attempt would fail in the same way."""
+
+    @property
+    def is_orderly(self) -> bool:
+        """Whether the process chose this code, rather than crashing or dying of a signal."""
+        return self.code not in (1, _BROKEN_PIPE) and self.code <= 128 and not self.orphan_crashed
+
+    @property
+    def is_a_wrappers(self) -> bool:
+        """Whether the code says nothing of the program that saves.
+
+        A script that starts it dies of SIGTERM, and torchrun exits 1 however its ranks have ended.
+        """
+        is_torchruns = self.code == 1 and "SignalException" in self.log_tail
+        return is_torchruns or (self.code == _TERMINATED and not self.orphan_crashed)
 
 
 @dataclass(frozen=True)
@@ -56,4 +73,5 @@ def decide(result: Exit | Fault | None, stops: Sequence[Stop]) -> Ending:
         return Ending("failed", result.reason, result.final)
     assert result, "only a stop can leave an attempt without a result"
     hint = ", killed, most often for memory" if result.code == _KILLED else ""
-    return Ending("failed", f"{result.failure} exit code {result.code}{hint}\n{result.log_tail}")
+    reason = f"{result.failure} exit code {result.code}{hint}\n{result.log_tail}"
+    return Ending("failed", reason, result.final)

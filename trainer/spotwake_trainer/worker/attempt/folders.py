@@ -1,6 +1,5 @@
 """An attempt's folders and files on the node."""
 
-import tempfile
 from pathlib import Path
 
 
@@ -8,8 +7,10 @@ class Folders:
     """An attempt's paths. They share a mount with /tmp, so files can be renamed between them."""
 
     def __init__(self, scratch: Path) -> None:
-        # Hidden, so that a command's `rm -rf /tmp/*` spares it.
-        root = Path(tempfile.mkdtemp(prefix=".run-", dir=scratch))
+        # The same in every attempt, since frameworks store absolute paths in their checkpoints.
+        # It is hidden, so that a command's `rm -rf /tmp/*` spares it.
+        root = scratch / ".spotwake"
+        root.mkdir()
         self.work = root / "work"
         self.input = root / "input"
         self.output = root / "output"
@@ -19,6 +20,7 @@ class Folders:
         self.staging = root / "staging"
         self.venv = root / "venv"
         self.sources = root / "sources.json"
+        self.shell_notes = root / "shell-notes"
         self.progress = root / "progress.json"
         self.save_hints = root / "save-hints.json"
         self.log = root / "log"

@@ -8,12 +8,12 @@ from spotwake.model import transitions
 from spotwake.model.run import Activity, Reading, Run, Snapshot, now
 from spotwake_trainer.protocol import Progress, SaveHints, read_note, write_note
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.checkpoints.publish import Publisher
 from spotwake_trainer.worker.claim import Claim
 
 log = logging.getLogger(__name__)
 
 _KEPT_READINGS = 120
+_MOST_WARNINGS = 15
 # Until a run has lived longer, its node is taken to last about this long.
 _LEAST_LIFE_SECONDS = 60
 
@@ -21,14 +21,17 @@ _LEAST_LIFE_SECONDS = 60
 class Heartbeat:
     """Collects what the attempt has to report, and writes it to the record with each beat."""
 
-    def __init__(self, claim: Claim, folders: Folders, publisher: Publisher) -> None:
+    def __init__(self, claim: Claim, folders: Folders) -> None:
         self._claim = claim
         self._folders = folders
-        self._publisher = publisher
         self._activities: dict[Activity, datetime] = {}
         self._warnings: list[str] = []
         self.restored: Snapshot | None = None
         self.exit_code: int | None = None
+        self.ignored_the_checkpoint = False
+        self.upload_seconds = 0.0
+        self._passing: str | None = None
+        self._passed: list[str] = []
 
     @property
     def progress(self) -> Progress | None:
@@ -38,23 +41,33 @@ class Heartbeat:
         self._activities.setdefault(activity, now())
 
     def warn(self, warning: str) -> None:
-        if warning not in self._warnings:
+        if warning not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
             self._warnings.append(warning)
             log.warning("%s", warning)
+
+    def warn_for_now(self, warning: str | None) -> None:
+        """Show a warning until it is replaced, or taken back with None."""
+        if warning and not self._passing:
+            log.warning("%s", warning)
+        if self._passing and self._passing != warning:
+            self._passed = [*self._passed[-100:], self._passing]
+        self._passing = warning
 
     def send(self) -> None:
         """Write to the record. The reply is also how the attempt learns of a cancel."""
         run = self._claim.write(self.update)
         # On a full disk the helper keeps the hints that it has.
         with suppress(OSError):
-            write_note(self._folders.save_hints, _save_hints(run, self._publisher.upload_seconds))
+            write_note(self._folders.save_hints, _save_hints(run, self.upload_seconds))
 
     def update_basics(self, run: Run) -> None:
         """Add to the record what the worker knows by itself."""
         attempt = run.attempts[-1]
         attempt.activities, attempt.restored = dict(self._activities), self.restored
         attempt.exit_code = self.exit_code
-        for warning in self._warnings:
+        attempt.ignored_the_checkpoint = self.ignored_the_checkpoint
+        transitions.withdraw(run, self._passed)
+        for warning in filter(None, [*self._warnings, self._passing]):
             transitions.warn(run, warning)
 
     def update(self, run: Run) -> None:

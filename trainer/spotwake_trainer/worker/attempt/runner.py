@@ -1,18 +1,18 @@
 """One attempt at a run: restore, run the stages, store what they left, and record the end."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import suppress
 
 from azure.core.exceptions import AzureError
 
 from spotwake import pod_environment
 from spotwake.azure.errors import first_line, is_transient
 from spotwake.azure.retry import Retry
-from spotwake.model.run import Snapshot, now
-from spotwake.model.transitions import CANCELLED, Ending
-from spotwake.storage import paths, snapshots
+from spotwake.errors import SpotwakeError
+from spotwake.model.run import now
+from spotwake.model.transitions import CANCELLED, Ending, is_refusal
 from spotwake.storage.pruning import prune
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.ending import Exit, Fault, decide
@@ -21,21 +21,21 @@ from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
 from spotwake_trainer.worker.attempt.limits import over_budget
 from spotwake_trainer.worker.attempt.run_log import keeping_the_log
 from spotwake_trainer.worker.attempt.stages import Stage, stages_for
-from spotwake_trainer.worker.attempt.stop import WRAP_UP_SECONDS, Stop, StoppedError, StopSignal
+from spotwake_trainer.worker.attempt.stop import Stop, StoppedError, StopSignal
+from spotwake_trainer.worker.attempt.storing import Storing
 from spotwake_trainer.worker.attempt.supervisor import Supervisor
-from spotwake_trainer.worker.checkpoints.completeness import Listing, SaveDetector, listing
-from spotwake_trainer.worker.checkpoints.publish import Publisher
-from spotwake_trainer.worker.checkpoints.restore import restore
 from spotwake_trainer.worker.claim import Claim, ReplacedError
 from spotwake_trainer.worker.config import WorkerConfig
 from spotwake_trainer.worker.node.eviction_notices import Notices
+from spotwake_trainer.worker.process.command import CannotRunError
 from spotwake_trainer.worker.process.secrets import MissingSecretError, read_secrets
 
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 2
-_PUBLISH_SECONDS = 0.5
-_SPOT_NOTICE_SECONDS = 30
+_PUBLISH_SECONDS = 0.25
+_WATCH_SECONDS = 0.1
+_FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS = 10, 120
 
 
 class Runner:
@@ -51,12 +51,9 @@ class Runner:
         self._config = config
         self._stop = StopSignal(notices, self._causes_to_stop)
         self._folders = folders = Folders(config.scratch)
-        self._saves = SaveDetector(folders.checkpoint)
-        self._publisher = Publisher(claim, self._saves, folders.staging)
-        self._heartbeat = Heartbeat(claim, folders, self._publisher)
-        self._supervisor = Supervisor(config, folders, self._stop, self._heartbeat, self._saves)
-        self._outputs: Snapshot | None = None
-        self._command_ended = False
+        self._heartbeat = Heartbeat(claim, folders)
+        self._storing = Storing(claim, folders, self._stop, self._heartbeat)
+        self._supervisor = Supervisor(config, folders, self._stop, self._heartbeat, self._storing)
 
     def run(self) -> None:
         """Return once the attempt's end is in the record.
@@ -76,7 +73,7 @@ class Runner:
             log.info("Attempt %s: %s", attempt.number, summary)
         # What made the heartbeat fail would make this write fail too.
         last_update = self._heartbeat.update_basics if heartbeat.failed else self._heartbeat.update
-        Retry()("end the attempt", lambda: claim.end(ending, self._outputs, last_update))
+        Retry()("end the attempt", lambda: claim.end(ending, last_update))
         # Under a notice the message must go back first, and the next attempt prunes instead.
         if claim.run.finished or not self._stop.has("notice"):
             with suppress(AzureError):
@@ -85,9 +82,8 @@ class Runner:
     def _train(self) -> Ending:
         try:
             self._heartbeat.begin("restoring")
-            retry = Retry(check=self._stop.raise_if_given)
-            self._heartbeat.restored = restore(self._claim, self._folders.checkpoint, retry)
-            self._saves.mark_published(listing(self._folders.checkpoint))
+            self._back_off()
+            self._storing.restore()
             *preparations, command = stages_for(self._request, self._folders)
             for stage in preparations:
                 ending = decide(self._run(stage), self._stop.stops)
@@ -97,6 +93,21 @@ class Runner:
         except Exception as error:
             return decide(_fault_in(error), self._stop.stops)
 
+    def _back_off(self) -> None:
+        """After a failure, give whatever caused it time to pass. The time doubles with each."""
+        earlier = self._claim.run.this_round[:-1]
+        failures = [each for each in earlier if each.outcome == "failed" and not is_refusal(each)]
+        if failures and failures[-1] is earlier[-1]:
+            pause = min(
+                _FIRST_BACK_OFF_SECONDS * 2 ** (len(failures) - 1), _LONGEST_BACK_OFF_SECONDS
+            )
+            end = time.monotonic() + min(
+                pause, pause - (now() - failures[-1].heartbeat).total_seconds()
+            )
+            while time.monotonic() < end:
+                self._stop.raise_if_given()
+                time.sleep(0.1)
+
     def _run(self, stage: Stage) -> Exit:
         secrets = read_secrets(self._config.secrets, self._request.secrets)
         return self._supervisor.run(
@@ -104,84 +115,41 @@ class Runner:
         )
 
     def _run_the_command(self, stage: Stage) -> Ending:
-        # Apart from publishing, so that saves count as signs of life while an upload is held up.
-        watching = background.Task("watching", self._watch, self._stop)
-        publishing = background.Task("publishing", self._publish, self._stop)
+        storing = self._storing
+        storing.start()
+        # Apart from publishing, so that saves are still noticed while an upload is held up.
+        watching = background.Task("watching", storing.watch, self._stop)
+        publishing = background.Task("publishing", storing.publish, self._stop)
         with (
             background.repeating(publishing, _PUBLISH_SECONDS),
-            background.repeating(watching, _PUBLISH_SECONDS),
+            background.repeating(watching, _WATCH_SECONDS),
         ):
             try:
                 result = self._run(stage)
                 # Decided now: a stop that comes during the uploads does not change what happened.
                 ending = decide(result, self._stop.stops)
             finally:
-                self._command_ended = True
+                storing.command_ended = True
                 self._heartbeat.begin("saving")
         if self._claim.replaced:
             raise ReplacedError
         if ending.outcome == "succeeded":
-            self._store_the_outputs()
+            self._heartbeat.warn_for_now(None)
+            storing.store_a_success()
+            self._if_possible("last save", storing.store_the_final_checkpoint)
         else:
-            self._store_what_is_left(result, ending)
+            self._if_possible("last save", lambda: storing.store_the_last_save(result, ending))
+            self._if_possible("last outputs", lambda: storing.store_the_last_outputs(ending))
         return ending
 
-    def _store_what_is_left(self, result: Exit, ending: Ending) -> None:
-        """Keep what can be kept of an attempt that did not succeed. Its ending stays as it is."""
-        # A node that shuts down signals the command itself, before the worker can ask.
-        signalled = result.asked_to_stop or ending.outcome == "evicted"
-        stopped_in_order = signalled and not result.killed
+    def _if_possible(self, what: str, store: Callable[[], None]) -> None:
+        """Store something whose loss is a warning, and does not change how the attempt ended."""
         try:
-            if files := self._saves.last_save(result.code if stopped_in_order else None):
-                self._publisher.publish(files, Retry(check=self._stop.raise_if_out_of_time))
-            # A failed command's outputs are often its evidence.
-            if ending.outcome == "failed" and listing(self._folders.output):
-                self._store_the_outputs()
+            store()
         except Exception as error:
             fault = _fault_in(error)
             cause = fault.reason if fault else "the upload did not fit into the notice"
-            self._heartbeat.warn(f"Attempt {self._claim.number} lost its last files: {cause}")
-
-    def _store_the_outputs(self) -> None:
-        claim, folder = self._claim, self._folders.output
-        folder.parent.stat()  # raises if the command has deleted the run's folders
-        blobs = claim.blobs.with_retry(Retry(check=self._stop.raise_if_out_of_time))
-        files = {name: folder / name for name in listing(folder)}
-        self._outputs = snapshots.upload(blobs, paths.outputs(claim.run.id, claim.number), files)
-
-    def _watch(self) -> None:
-        with self._warning_of_file_errors():
-            self._saves.look()
-        if problem := self._saves.problem():
-            self._heartbeat.warn(problem)
-
-    def _publish(self) -> None:
-        if files := self._saves.whole_save():
-            retry = Retry(check=partial(self._raise_if_upload_is_useless, files))
-            with self._warning_of_file_errors():
-                self._publisher.publish(files, retry)
-        if not self._stop.has("notice") and (refusal := self._publisher.prune_if_due()):
-            self._heartbeat.warn(f"Older checkpoints could not be deleted: {refusal}")
-        if self._publisher.upload_seconds > _SPOT_NOTICE_SECONDS - 2 * WRAP_UP_SECONDS:
-            self._heartbeat.warn(
-                "A checkpoint takes too long to upload for a 30 s eviction notice, so an eviction "
-                "goes back to the last periodic one"
-            )
-
-    @contextmanager
-    def _warning_of_file_errors(self) -> Iterator[None]:
-        """Training is worth more than one save, and the next may well work."""
-        try:
-            yield
-        except OSError as error:
-            self._heartbeat.warn(f"A checkpoint could not be stored: {error.strerror}")
-
-    def _raise_if_upload_is_useless(self, files: Listing) -> None:
-        self._stop.raise_if_out_of_time()
-        # The last save goes first, but only if it will fit; otherwise this one is the best.
-        fits = 0 < 1.5 * self._publisher.upload_seconds < self._stop.seconds_to_store
-        if self._command_ended and fits and self._saves.has_the_helper_saved_since(files):
-            raise StoppedError
+            self._heartbeat.warn(f"Attempt {self._claim.number} lost its {what}: {cause}")
 
     def _causes_to_stop(self) -> Iterator[Stop]:
         run = self._claim.run
@@ -217,7 +185,9 @@ def _fault_in(error: Exception) -> Fault | None:
         return None
     if isinstance(error, MissingSecretError):
         return Fault(str(error), final=True)
-    if isinstance(error, OSError | AzureError):  # a missing program, or a full disk
-        return Fault(f"the command could not be run or its files stored: {first_line(error)}")
+    if isinstance(error, CannotRunError):
+        return Fault(f"the command could not be run: {error}", final=True)
+    if isinstance(error, OSError | AzureError | SpotwakeError):  # a full disk, say
+        return Fault(f"the run's files could not be stored or restored: {first_line(error)}")
     log.error("The worker has a fault of its own", exc_info=error)
     return Fault(f"the worker failed ({type(error).__name__}: {first_line(error)})")

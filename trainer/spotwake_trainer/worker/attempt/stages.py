@@ -9,10 +9,13 @@ from spotwake.model.request import Request
 from spotwake.model.run import Activity
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.prepare import overlay
+from spotwake_trainer.worker.process import shell
 
 _PYTHON = [sys.executable, "-P", "-m"]
 _FETCH = "spotwake_trainer.worker.prepare.fetch_inputs"
 _INSTALL = "spotwake_trainer.worker.prepare.install_requirements"
+# A shell's codes for a program that may not be run, or is not there.
+_NOT_RUN = (126, 127)
 _BUILT_IN_WORKLOAD = "spotwake_trainer.workloads.language_model"
 
 
@@ -21,10 +24,13 @@ class Stage:
     """One program to run, with the variables that it gets on top of the pod's."""
 
     activity: Activity
-    command: str | list[str]
+    command: list[str]
     environment: dict[str, str]
     failure: str
     """What to say ahead of its exit code."""
+    final_codes: tuple[int, ...] = (os.EX_DATAERR,)
+    """After these exit codes, another attempt would fail in the same way."""
+    shell_text: str | None = None
 
 
 def stages_for(request: Request, folders: Folders) -> list[Stage]:
@@ -38,8 +44,12 @@ def stages_for(request: Request, folders: Folders) -> list[Stage]:
             stages.append(_installing(request.requirements, environment, folders))
         environment = overlay.activated(folders.venv, environment)
     built_in = [*_PYTHON, _BUILT_IN_WORKLOAD, "--seconds", str(request.train_seconds)]
+    text = request.command if isinstance(request.command, str) else None
     command = request.command or built_in
-    return [*stages, Stage("training", command, environment, "the command failed:")]
+    words = (
+        shell.arguments_for(command, folders.shell_notes) if isinstance(command, str) else command
+    )
+    return [*stages, Stage("training", words, environment, "the command failed:", _NOT_RUN, text)]
 
 
 def _fetching(request: Request, folders: Folders) -> Stage:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
+from spotwake.model.validation import shortened
+from spotwake_trainer.protocol import WARNING_PREFIX
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.ending import Exit
 from spotwake_trainer.worker.attempt.folders import Folders
@@ -15,8 +17,9 @@ from spotwake_trainer.worker.attempt.resource_guard import DiskGuard, memory_exc
 from spotwake_trainer.worker.attempt.run_log import tail_of
 from spotwake_trainer.worker.attempt.stages import Stage
 from spotwake_trainer.worker.attempt.stop import Stop, StopSignal
-from spotwake_trainer.worker.checkpoints.completeness import SaveDetector
+from spotwake_trainer.worker.attempt.storing import Storing
 from spotwake_trainer.worker.config import WorkerConfig
+from spotwake_trainer.worker.process import shell
 from spotwake_trainer.worker.process.command import Command
 
 log = logging.getLogger(__name__)
@@ -35,12 +38,13 @@ class Supervisor:
         folders: Folders,
         stop: StopSignal,
         heartbeat: Heartbeat,
-        saves: SaveDetector,
+        storing: Storing,
     ) -> None:
         self._folders = folders
         self._stop = stop
         self._heartbeat = heartbeat
-        self._saves = saves
+        self._storing = storing
+        self._notes_read = 0
         self._guards: dict[str, Callable[[], Stop | None]] = {
             "memory guard": partial(memory_exceeded, config),
             "disk guard": DiskGuard(config).exceeded,
@@ -69,23 +73,56 @@ class Supervisor:
                     task = background.Task(name, partial(self._guard, exceeded), self._stop)
                     # The last save must not wait for a walk of the disk to finish.
                     guards.enter_context(background.repeating(task, _GUARD_SECONDS, join=False))
-                asked_to_stop = not self._ends_by_itself(command, watchdog)
+                asked_to_stop = not self._ends_by_itself(stage, command, watchdog)
                 killed = asked_to_stop and not self._stops_in_time(command)
+                if killed:
+                    self._storing.note_an_interruption()
             finally:
                 code = self._heartbeat.exit_code = command.kill()
                 copier.join(2)
         if stage.activity == "training" and not asked_to_stop:
             time.sleep(_SIGNAL_SECONDS)
-        return Exit(code, stage.failure, tail_of(self._folders.log), asked_to_stop, killed)
+        tail, failure = tail_of(self._folders.log), stage.failure
+        if stage.activity != "training":
+            self._pass_on_warnings()
+        elif not asked_to_stop and (hidden := self._check_the_lines(stage, code)):
+            code = self._heartbeat.exit_code = hidden
+            failure = "the command failed inside a pipeline:"
+        final = code in stage.final_codes
+        return Exit(code, failure, tail, asked_to_stop, killed, command.orphan_crashed, final)
+
+    def _check_the_lines(self, stage: Stage, code: int | None) -> int | None:
+        """Warn of lines that failed. Return any exit code that the last pipeline has hidden."""
+        notes = self._folders.shell_notes
+        size = notes.stat().st_size if stage.shell_text and notes.exists() else 0
+        if not (stage.shell_text and size) or (code is None and size == self._notes_read):
+            return None
+        self._notes_read = size
+        for line in shell.failures_in(stage.shell_text, notes):
+            if line.is_last and line.in_a_pipeline and code == 0:
+                return line.code
+            if not line.is_last or code == 0:
+                self._heartbeat.warn(
+                    f"Line {line.number} of the command failed with exit code {line.code}, and the "
+                    f"rest went on: {shortened(line.text)}"
+                )
+        return None
+
+    def _pass_on_warnings(self) -> None:
+        with self._folders.log.open(errors="replace") as lines:
+            found = [line.strip() for line in lines if line.startswith(WARNING_PREFIX)]
+        for line in found:
+            self._heartbeat.warn(line.removeprefix(WARNING_PREFIX))
 
     def _guard(self, exceeded: Callable[[], Stop | None]) -> None:
         # A command that is already stopping may use the margin below the limit for its last save.
         if (stop := exceeded()) and not self._stop.stops:
             self._stop.give(stop)
 
-    def _ends_by_itself(self, command: Command, watchdog: Watchdog) -> bool:
+    def _ends_by_itself(self, stage: Stage, command: Command, watchdog: Watchdog) -> bool:
         while not command.has_ended(0.2):
-            signs_of_life = (command.output_bytes, self._saves.changes_seen)
+            self._check_the_lines(stage, None)
+            signs_of_life = (command.output_bytes, self._storing.saves.changes_seen)
             if stall := watchdog.stalled(time.monotonic(), self._heartbeat.progress, signs_of_life):
                 self._stop.give(stall)
             if self._stop.stops:
@@ -97,7 +134,9 @@ class Supervisor:
             return False
         log.info("Asking the command to save and stop: %s", self._stop.stops[0].reason)
         self._heartbeat.begin("saving")
-        self._saves.ask_for_a_save(command.ask_to_stop)
+        self._storing.note_an_interruption()
+        self._storing.saves.note_the_request_to_stop()
+        command.ask_to_stop()
         asked = time.monotonic()
         while self._stop.seconds_to_save > 0:
             if command.has_ended(0.05):

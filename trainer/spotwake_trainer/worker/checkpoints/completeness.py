@@ -1,112 +1,373 @@
-"""Judging when the checkpoint folder holds a whole save."""
+"""Judging, file by file, when the stored folders hold a whole save."""
 
-import os
-import stat
+import threading
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
-from spotwake_trainer.protocol import PARTIAL_SUFFIX, checkpoint_step
-from spotwake_trainer.worker.process.tree import is_writing_in
+from spotwake.model.validation import some_of
+from spotwake_trainer.protocol import WHOLE_MARK, checkpoint_step
+from spotwake_trainer.worker.checkpoints import file_kinds
+from spotwake_trainer.worker.checkpoints.listing import Entry, Listing, Tree
+from spotwake_trainer.worker.checkpoints.log_history import LogHistory
+from spotwake_trainer.worker.checkpoints.pattern import Pattern
 
 QUIET_SECONDS = 5
+"""How long a save must rest if nothing else shows that it is whole."""
 
-_RESTLESS_SECONDS = 600
-_TERMINATED = 143
-# The pause after a look at the folder is this many times the CPU time that the look took.
+# The pause after a look at the folders is this many times the CPU time that the look took.
 _PAUSE_PER_LOOK = 50
 
-Listing = dict[str, tuple[int, int, int]]
-"""For each file's relative path: its inode, size and modification time."""
 
+@dataclass(frozen=True)
+class Save:
+    """The folders at one moment. Logs have the length that they had then."""
 
-def listing(folder: Path) -> Listing:
-    files, skip = {}, len(f"{folder}/")
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            path = f"{parent}/{name}"
-            try:
-                status = os.stat(path)  # noqa: PTH116 - Path takes four times as long
-            except FileNotFoundError:
-                continue
-            if stat.S_ISREG(status.st_mode) and not name.endswith(PARTIAL_SUFFIX):
-                files[path[skip:]] = (status.st_ino, status.st_size, status.st_mtime_ns)
-    return files
+    entries: Listing
+    moment_ns: int
+    logs: Collection[str] = ()
+    loose: Collection[str] = ()
+    """These are no part of the training's state, and are stored as they are found."""
+    logs_only: bool = False
+    doubts: list[str] = field(default_factory=list)
+    """What to tell the user if a later attempt starts from this."""
 
 
 class SaveDetector:
-    """Watches the checkpoint folder, and says when it holds something new that is whole."""
+    """Watches the folders. docs/resuming.md gives the rules that it goes by."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, tree: Tree, helper_is_training: Callable[[], bool] = lambda: False) -> None:
+        self.tree = tree
+        self._helper_is_training = helper_is_training
+        self._moments = (0, 0)
         self.changes_seen = 0
-        self._published: Listing = {}
+        self.overwritten: set[str] = set()
+        """The files that the command has been seen to write again in place."""
+        self.obstacle: str | None = None
+        """Why the newest changes are not a whole save yet."""
+        self.blocked_since = time.monotonic()
+        self._pattern = Pattern()
+        self._logs: dict[str, LogHistory] = defaultdict(LogHistory)
+        self._held_open: dict[str, float] = {}
+        self._text_logs: set[str] = set()
+        self._appended: set[str] = set()
         self._seen: Listing = {}
-        self._whole: Listing | None = None
-        self._seen_since = time.monotonic()
+        self._settled: Listing = {}
+        self._published: Listing = {}
+        self._from_the_code: Listing = {}
+        self._whole: Save | None = None
+        self._last_state: Listing = {}
+        self._changed_at = self._offered_at = time.monotonic()
         self._look_at = 0.0
-        self._unpublished_since: float | None = None
-        self._caught_writing = False
-        self._when_asked: Listing | None = None
+        self._is_at_rest = False
+        self._asked_ns: int | None = None
+        self._caught_writing: set[str] = set()
+        self._lock = threading.Lock()
 
-    def mark_published(self, files: Listing) -> None:
-        self._published, self._unpublished_since = files, None
+    def start(self, *, restored: bool) -> None:
+        """Take what the command starts with as stored, and learn from a restored save."""
+        entries = self.tree.listing()
+        self._seen, self._published, self._last_state = entries, entries, self._state(entries)
+        if restored:
+            self._note_writes(self._last_state)
+        else:
+            self._settled, self._from_the_code = dict(self._last_state), self._last_state
+        self._note_logs(entries)
 
-    def look(self) -> None:
-        """List the folder, unless it has so many files that the last look must do for a while."""
-        if time.monotonic() < self._look_at:
-            return
-        started = time.thread_time()
-        files = listing(self.folder)
-        if files != self._seen:
-            self._seen, self._seen_since = files, time.monotonic()
-            self.changes_seen += 1
-        self._whole = None
-        if files and files != self._published:
-            self._unpublished_since = self._unpublished_since or time.monotonic()
-            quiet = time.monotonic() - self._seen_since >= QUIET_SECONDS
-            if self._only_the_helper_wrote(files) or (quiet and not is_writing_in(self.folder)):
-                self._whole = files
-        self._look_at = time.monotonic() + _PAUSE_PER_LOOK * (time.thread_time() - started)
+    def mark_published(self, save: Save) -> None:
+        with self._lock:
+            self._published, self._is_at_rest = save.entries, False
+            self._offered_at = time.monotonic()
+            if self._whole is save:
+                self._whole = None
 
-    def whole_save(self) -> Listing | None:
-        """Return the helper's new files at once, and any others when they have come to rest."""
-        whole = self._whole
-        return None if whole == self._published else whole
+    def give_up_on(self, save: Save, changed: str) -> None:
+        """Forget a save whose file was overwritten before it was stored."""
+        with self._lock:
+            self.overwritten.add(changed)
+            if self._whole is save:
+                self._whole, self._is_at_rest = None, False
 
-    def ask_for_a_save(self, send_sigterm: Callable[[], None]) -> None:
-        """Signal the command, and remember what it was doing then."""
-        self._caught_writing = is_writing_in(self.folder)
-        send_sigterm()
-        self._when_asked = listing(self.folder)
-
-    def last_save(self, exit_code: int | None) -> Listing | None:
-        """Return what the ended command left, if that is new and whole.
-
-        `exit_code` is that of a command that stopped when it was asked to, or else None.
-        """
-        files = listing(self.folder)
-        # Dying of the signal, and saving and then exiting as if it had, give the same code.
-        saved = exit_code == _TERMINATED and self._when_asked not in (None, files)
-        # A command that crashed, was killed or left in mid-write may have left half a file.
-        orderly = saved or exit_code not in (None, 1, *range(129, 256))
-        whole = (orderly and not self._caught_writing) or self._only_the_helper_wrote(files)
-        return files if whole and files != self._published else None
-
-    def has_the_helper_saved_since(self, earlier: Listing) -> bool:
-        files = listing(self.folder)
-        return files != earlier and self._only_the_helper_wrote(files)
-
-    def problem(self) -> str | None:
-        """Tell the user why nothing is being published, once that has gone on for long."""
-        since = self._unpublished_since
-        if not since or time.monotonic() - since <= _RESTLESS_SECONDS:
-            return None
-        return (
-            "Nothing was published for ten minutes: the checkpoint folder must be left alone, "
-            f"with no file open, for {QUIET_SECONDS} s. Keep logs elsewhere"
+    def has_the_helper_saved_since(self, save: Save) -> bool:
+        return any(
+            _is_the_helpers(name) and name not in save.entries for name in self.tree.listing()
         )
 
-    def _only_the_helper_wrote(self, files: Listing) -> bool:
-        changed = {name for name, _ in files.items() ^ self._published.items()}
-        return all(checkpoint_step(name) is not None for name in changed)
+    def look(self) -> None:
+        """Look at the folders, unless they are so large that the last look must do for a while."""
+        if time.monotonic() >= self._look_at:
+            started = time.thread_time()
+            entries = self.tree.listing()
+            with self._lock:
+                if entries != self._seen or not self._is_at_rest:
+                    self._judge(entries)
+            self._look_at = time.monotonic() + _PAUSE_PER_LOOK * (time.thread_time() - started)
+
+    def whole_save(self) -> Save | None:
+        """Return the newest whole save that is not published yet."""
+        return self._whole
+
+    def note_the_request_to_stop(self) -> None:
+        self._asked_ns = time.time_ns()
+
+    def note_an_interruption(self) -> None:
+        self._caught_writing |= self.tree.being_written()
+
+    def last_save(self, *, in_order: bool, perhaps_in_order: bool = False) -> Save | None:
+        """Return the newest whole save that the ended command has left, if it is not published.
+
+        `in_order` says that the command ended as it meant to when it was asked to stop. With
+        `perhaps_in_order`, a wrapper has hidden whether it did.
+        """
+        entries = self.tree.listing()
+        self._note_logs(entries)
+        state, was_at_rest = self._state(entries), dict(self._settled)
+        self._note_writes(state)
+        changed = self._changed(state)
+        checked = {name: file_kinds.is_whole(self.tree.path_of(name)) for name in changed}
+        unchecked = [n for n in changed if not checked[n] and was_at_rest.get(n) != state[n]]
+        expected = self._pattern.expectation()
+        newest = max((state[name].modified_ns for name in changed), default=0)
+        # File times come from a clock that lags by up to a tick.
+        asked = (self._asked_ns or time.time_ns()) - 10_000_000
+        saved_on_request = expected.began * 1e9 >= asked or (
+            newest >= asked and not expected.missing
+        )
+        marked = self._marked(entries, changed)
+        if marked is not None:
+            whole = marked
+        elif False in checked.values() or self._caught_writing.intersection(unchecked):
+            whole = False
+        elif in_order:
+            whole = saved_on_request or not expected.missing
+        elif perhaps_in_order and saved_on_request:
+            whole = not expected.missing
+        else:
+            whole = expected.is_familiar and not expected.missing and not unchecked
+        if not changed and (in_order or perhaps_in_order):
+            # What was written on request is the script's state, whatever it looks like.
+            reports = (name for name in self._loose(entries) if not file_kinds.is_side_file(name))
+            if any(entries[name].modified_ns >= asked for name in reports):
+                return self.final_state()
+            if not state:
+                return self._logs_alone(entries)
+            if self._reports_have_changed(entries):
+                return self._cut(entries, list(state), set())
+        if not (changed and whole):
+            why = f"the command ended before {self._shown(changed)} was known to be whole"
+            self.obstacle = why if changed else None
+            return self._whole
+        self.obstacle = None
+        # No step follows a save on request, and rows that were buffered arrive only on exit.
+        return self.final_state() if newest >= asked else self._cut(entries, changed, set())
+
+    def final_state(self) -> Save | None:
+        """Return the folders just as they are, if that is not what is published."""
+        entries = self.tree.listing()
+        if _without_folders(entries) == _without_folders(self._published):
+            return None
+        newest = max((entry.modified_ns for entry in entries.values()), default=0)
+        return Save(entries, newest)
+
+    def _judge(self, entries: Listing) -> None:
+        at, previous, self._seen = time.monotonic(), self._seen, entries
+        if entries != previous:
+            self.changes_seen += 1
+        if self._text_logs and not self._asked_ns:
+            # One that is closed in mid-run was no log, but a file that took long to write.
+            self._text_logs &= self.tree.being_written()
+        self._note_logs(entries)
+        state = self._state(entries)
+        if state != self._last_state:
+            self._last_state, self._changed_at = state, at
+        if self._is_at_rest:
+            self._is_at_rest, self.blocked_since = False, at
+        if not (changed := self._changed(state)):
+            self.obstacle, self.blocked_since = None, at
+            self._offer_the_rest(entries, state)
+            return
+        written = self.tree.being_written()
+        self._note_open_files(written)
+        self.overwritten.update(
+            name for name in changed if name in self._settled
+            if self._settled[name].inode == state[name].inode and self._settled[name] != state[name]
+        )  # fmt: skip
+        # A temporary file is left out until it has rested, since it may yet be renamed.
+        rested = at - self._changed_at >= QUIET_SECONDS
+        passing = {
+            n for n in changed if file_kinds.is_temporary(n) and (n in written or not rested)
+        }
+        changed = [name for name in changed if name not in passing]
+        # The helper's file appears by a rename, so it needs no second look.
+        moving = [
+            name
+            for name in changed
+            if name in written or (previous.get(name) != state[name] and not _is_the_helpers(name))
+        ]
+        self._note_writes({name: state[name] for name in changed if name not in moving})
+        if moving or not changed:
+            self.obstacle = (
+                f"{self._shown(moving or passing)} is open for writing, or keeps changing"
+            )
+        else:
+            self.obstacle = self._why_not_whole(entries, changed, at - self._changed_at)
+        if not self.obstacle:
+            self._is_at_rest, self.blocked_since = True, at
+            stays = {name: entry for name, entry in entries.items() if name not in passing}
+            if not self._whole or self._state(self._whole.entries) != self._state(stays):
+                self._whole = self._cut(stays, changed, written)
+
+    def _why_not_whole(self, entries: Listing, changed: list[str], quiet: float) -> str | None:
+        if (marked := self._marked(entries, changed)) is not None:
+            return None if marked else "the file that marks its save as whole has not been written"
+        if self._helper_is_training():
+            return "other files are stored with the helper's next save"
+        expected = self._pattern.expectation()
+        if expected.missing and quiet < QUIET_SECONDS + 3 * expected.seconds:
+            return f"its earlier saves also had {self._shown(expected.missing)}"
+        only_the_best = all(map(file_kinds.is_best, changed))
+        if (only_the_best or not expected.is_familiar) and quiet < QUIET_SECONDS:
+            return f"{self._shown(changed)} has not rested for {QUIET_SECONDS} s"
+        torn = [name for name in changed if file_kinds.is_whole(self.tree.path_of(name)) is False]
+        return f"{self._shown(torn)} is cut short" if torn else None
+
+    def _marked(self, entries: Listing, changed: list[str]) -> bool | None:
+        """Whether the script or its framework says that the save is whole. None if neither does."""
+        if mark := entries.get(WHOLE_MARK):
+            return all(entries[name].modified_ns <= mark.modified_ns for name in changed)
+        if any(map(_is_the_helpers, changed)):
+            return True
+        return file_kinds.marked_by_a_framework(entries, changed)
+
+    def _offer_the_rest(self, entries: Listing, state: Listing) -> None:
+        """Logs and reports wait for the next save, unless they may be the script's only state."""
+        waited = time.monotonic() - self._offered_at
+        if not state:
+            if waited >= 2 * QUIET_SECONDS and not self._helper_is_training():
+                self._offered_at, self._whole = time.monotonic(), self._logs_alone(entries)
+        elif not self._reports_have_changed(entries):
+            self._is_at_rest = True
+        elif waited >= 60 * QUIET_SECONDS:
+            self._offered_at = time.monotonic()
+            self._whole = self._cut(entries, list(state), self.tree.being_written())
+
+    def _reports_have_changed(self, entries: Listing) -> bool:
+        reports = (name for name in self._loose(entries) if not file_kinds.is_side_file(name))
+        return any(entries[name] != self._published.get(name) for name in reports)
+
+    def _logs_alone(self, entries: Listing) -> Save | None:
+        if _without_folders(entries) == _without_folders(self._published):
+            return None
+        doubt = (
+            "No save was restored, only logs. If the script starts anew, their first rows repeat"
+        )
+        logs = set(filter(self._is_log, entries))
+        return Save(entries, time.time_ns(), logs, self._loose(entries), True, [doubt])
+
+    def _cut(self, entries: Listing, changed: list[str], written: set[str]) -> Save:
+        """Return the save that ends with these files, with each log as it was then."""
+        helpers = [name for name in entries if _is_the_helpers(name)]
+        regular = [name for name in self._state(entries) if not file_kinds.is_best(name)]
+        # The helper dates its file to the moment that it holds.
+        weights = list(filter(file_kinds.is_weights, regular))
+        dating = helpers or (self._pattern.saves_weights and weights) or regular or changed
+        moment = max(entries[name].modified_ns for name in dating)
+        weights_at = max((entries[name].modified_ns for name in helpers or weights), default=moment)
+        if moment != self._moments[1]:
+            self._moments = (self._moments[1], moment)
+        cut, doubts = dict(entries), []
+        for name in filter(self._is_log, entries.keys() & self._logs.keys()):
+            then, is_certain = self._logs[name].at(moment, is_exact=bool(helpers))
+            if not then:
+                del cut[name]
+            elif self._is_table(name) and (name in written or then != entries[name]):
+                size = file_kinds.length_of_whole_rows(self.tree.path_of(name), then.size)
+                cut[name] = then._replace(size=size)
+            else:
+                cut[name] = then
+            if not self._is_table(name):
+                continue
+            if name in written:
+                why = "was open at the save"
+            elif not then or (self._moments[0] and self._logs[name].trails(*self._moments)):
+                why = "gets its rows after each save"
+            elif then != self._logs[name].at(weights_at, is_exact=bool(helpers))[0]:
+                why = "went on after the weights were saved"
+            elif not is_certain:
+                why = "was growing quickly at the save"
+            else:
+                continue
+            shown = self.tree.shown(name)
+            doubts.append(f"{shown} {why}, so rows from around then may be missing or repeated")
+        return Save(cut, moment, set(filter(self._is_log, cut)), self._loose(cut), doubts=doubts)
+
+    def _state(self, entries: Listing) -> Listing:
+        """Return the files and links that training would resume from."""
+        return {
+            name: entry
+            for name, entry in entries.items()
+            if entry.kind in ("file", "link") and not self._is_log(name)
+            if not self._is_loose(name) and self._from_the_code.get(name) != entry
+        }
+
+    def _changed(self, state: Listing) -> list[str]:
+        return [name for name, entry in state.items() if self._published.get(name) != entry]
+
+    def _is_log(self, name: str) -> bool:
+        return name in self._text_logs or name in self._appended or file_kinds.is_log(name)
+
+    def _is_loose(self, name: str) -> bool:
+        return file_kinds.is_side_file(name) or self._pattern.is_chatty(name)
+
+    def _loose(self, entries: Listing) -> set[str]:
+        return {name for name in entries if self._is_loose(name) and not self._is_log(name)}
+
+    def _is_table(self, name: str) -> bool:
+        return name in self._appended or file_kinds.is_table(name)
+
+    def _note_logs(self, entries: Listing) -> None:
+        for name, entry in entries.items():
+            if entry.kind != "file":
+                continue
+            if self._is_log(name):
+                self._logs[name].note(entry)
+            elif name.endswith((".txt", ".dat")):  # a log if it gains lines, whatever its name
+                history = self._logs[name]
+                before = history.latest
+                history.note(entry)
+                has_grown = before and before.inode == entry.inode and 0 < before.size < entry.size
+                path = self.tree.path_of(name)
+                if before and has_grown and file_kinds.has_more_lines(path, before.size):
+                    self._appended.add(name)
+                    self._pattern.ignore(name)
+
+    def _note_writes(self, state: Listing) -> None:
+        new = [name for name, entry in state.items() if self._settled.get(name) != entry]
+        for name in sorted(new, key=lambda name: state[name].modified_ns):
+            if not file_kinds.is_best(name):
+                at = state[name].modified_ns / 1e9
+                self._pattern.note(name, at, existed=name in self._settled)
+            self._settled[name] = state[name]
+
+    def _note_open_files(self, written: set[str]) -> None:
+        """Text that stays open is a log, whatever its name."""
+        at = time.monotonic()
+        self._held_open = {name: self._held_open.get(name, at) for name in written}
+        for name, since in self._held_open.items():
+            named_like_a_save = file_kinds.is_weights(name) or file_kinds.is_temporary(name)
+            is_held = at - since >= QUIET_SECONDS and not named_like_a_save
+            if is_held and file_kinds.is_text(self.tree.path_of(name)):
+                self._text_logs.add(name)
+
+    def _shown(self, names: Collection[str]) -> str:
+        return some_of(sorted(map(self.tree.shown, names)))
+
+
+def _is_the_helpers(name: str) -> bool:
+    return checkpoint_step(name) is not None
+
+
+def _without_folders(entries: Listing) -> dict[str, Entry]:
+    """A folder's time changes with each temporary file, which is no reason to store it again."""
+    return {name: entry for name, entry in entries.items() if entry.kind != "folder"}

@@ -1,9 +1,8 @@
 """Uploading a save, committing it as a checkpoint, and deleting what it replaces."""
 
-import errno
 import logging
-import shutil
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,15 +11,15 @@ from azure.core.exceptions import AzureError
 
 from spotwake.azure.errors import first_line, is_transient
 from spotwake.azure.retry import Retry
-from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
 from spotwake.model.manifest import Piece
+from spotwake.model.run import Snapshot
 from spotwake.storage import paths, snapshots
-from spotwake.storage.blobs import Blobs
 from spotwake.storage.pruning import prune
 from spotwake.storage.runs import Runs
 from spotwake_trainer.protocol import checkpoint_step
-from spotwake_trainer.worker.checkpoints.completeness import Listing, SaveDetector, listing
+from spotwake_trainer.worker.checkpoints.capture import Capture
+from spotwake_trainer.worker.checkpoints.completeness import Save, SaveDetector
 from spotwake_trainer.worker.claim import Claim
 
 log = logging.getLogger(__name__)
@@ -37,14 +36,13 @@ class Publisher:
         self._saves = saves
         self._staging = staging
         self._uploads = 0
-        self._prune_due = claim.number > 1  # an evicted attempt has no time for it
+        self.prune_due = claim.number > 1  # an evicted attempt has no time for it
         self.upload_seconds = 0.0
         """How long the last upload took."""
 
-    def publish(self, files: Listing, retry: Retry) -> bool:
-        """Make these files the newest checkpoint. Return False if they changed meanwhile."""
-        claim, started = self._claim, time.monotonic()
-        failures = []
+    def publish(self, save: Save, retry: Retry, also_reusable: Iterable[Piece] = ()) -> bool:
+        """Make the save the newest checkpoint. Return False if its files changed meanwhile."""
+        claim, started, failures = self._claim, time.monotonic(), []
 
         def note_the_failure(error: BaseException) -> bool:
             failures.append(error)
@@ -52,27 +50,26 @@ class Publisher:
 
         patient = replace(retry, when=note_the_failure)
         blobs = claim.blobs.with_retry(patient)
-        self._uploads += 1
+        # A commit whose reply was lost has changed which checkpoint is about to be dropped. Only
+        # that one's pieces are reused, so that one bad blob cannot spoil both that are kept.
+        dropped = Runs(blobs).read(claim.run.id).checkpoints[: 1 - transitions.KEPT_CHECKPOINTS]
+        reusable = [*snapshots.pieces_of(blobs, dropped), *also_reusable]
+        self._uploads, self.prune_due = self._uploads + 1, True
         prefix = paths.checkpoint(claim.run.id, claim.number, self._uploads)
+        capture = Capture(
+            self._saves.tree, save.entries, save.logs, save.loose, self._saves.overwritten
+        )
         try:
-            if not (staged := self._stage(files)):
-                return False
-            checkpoint = snapshots.upload(blobs, prefix, staged, self._reusable(blobs))
-            if listing(self._staging) != files:
-                log.info("A checkpoint file was rewritten during its upload; waiting for the next")
-                return False
-        finally:
-            shutil.rmtree(self._staging, ignore_errors=True)
-        steps = [step for name in files if (step := checkpoint_step(name)) is not None]
-        checkpoint.step = max(steps, default=None)
-        newest = max(written for _, _, written in files.values())
-        checkpoint.taken = datetime.fromtimestamp(newest / 1e9, UTC)
+            manifest = capture.upload(blobs, prefix, self._staging, reusable)
+        except snapshots.FileChangedError as changed:
+            self._saves.give_up_on(save, changed.name)
+            return False
+        checkpoint = _described(snapshots.store_manifest(blobs, prefix, manifest), save)
         patient(
             "commit a checkpoint",
             lambda: claim.write(lambda run: transitions.commit_checkpoint(run, checkpoint)),
         )
-        self._saves.mark_published(files)
-        self._prune_due = True
+        self._saves.mark_published(save)
         if not failures:  # an outage says nothing of how long the next upload will take
             self.upload_seconds = time.monotonic() - started
         which = "" if checkpoint.step is None else f" of step {checkpoint.step}"
@@ -80,8 +77,8 @@ class Publisher:
         return True
 
     def prune_if_due(self) -> str | None:
-        """Delete what the newest checkpoint replaced. Return the cause if storage refuses."""
-        if not self._prune_due:
+        """Delete what the newest snapshots replaced. Return the cause if storage refuses."""
+        if not self.prune_due:
             return None
         refusal = None
         # Not the record as it was last seen: a commit whose reply was lost may have changed it.
@@ -92,36 +89,13 @@ class Publisher:
             if is_transient(error):
                 raise
             refusal = first_line(error)
-        self._prune_due = False
+        self.prune_due = False
         return refusal
 
-    def _reusable(self, blobs: Blobs) -> list[Piece]:
-        """Return the pieces of the checkpoint about to be dropped.
 
-        Reusing none of the newest one's means that one bad blob cannot spoil both that are kept.
-        """
-        # A commit whose reply was lost has changed which one that is.
-        kept = Runs(blobs).read(self._claim.run.id).checkpoints
-        if len(kept) < transitions.KEPT_CHECKPOINTS:
-            return []
-        try:
-            return snapshots.read_manifest(blobs, kept[0]).pieces
-        except SpotwakeError:
-            return []
-
-    def _stage(self, files: Listing) -> dict[str, Path]:
-        """Make hard links, which keep the files for the upload even if the command deletes them."""
-        staged = {name: self._staging / name for name in files}
-        try:
-            for name, link in staged.items():
-                link.parent.mkdir(parents=True, exist_ok=True)
-                file = (self._saves.folder / name).resolve()
-                try:
-                    link.hardlink_to(file)
-                except OSError as error:
-                    if error.errno != errno.EXDEV:
-                        raise
-                    link.symlink_to(file)  # the save has a link to a file on another mount
-        except FileNotFoundError:
-            return {}
-        return staged
+def _described(checkpoint: Snapshot, save: Save) -> Snapshot:
+    steps = [step for name in save.entries if (step := checkpoint_step(name)) is not None]
+    checkpoint.step, checkpoint.doubts = max(steps, default=None), save.doubts
+    checkpoint.logs_only = save.logs_only
+    checkpoint.taken = datetime.fromtimestamp(min(save.moment_ns / 1e9, time.time()), UTC)
+    return checkpoint

@@ -1,49 +1,93 @@
-"""Filling the checkpoint folder from the newest checkpoint that is good."""
+"""Giving an attempt the folders of the newest checkpoint that is good."""
 
 import logging
-from pathlib import Path
+import os
+import shutil
+from collections.abc import Callable
+from datetime import timedelta
 
 from spotwake.azure.retry import Retry
 from spotwake.model import transitions
-from spotwake.model.run import Run, Snapshot
+from spotwake.model.manifest import WORK
+from spotwake.model.run import Attempt, Run, Snapshot
 from spotwake.storage import snapshots
+from spotwake.storage.placing import DamagedSnapshotError
+from spotwake_trainer.worker.checkpoints.listing import Tree
 from spotwake_trainer.worker.claim import Claim
 
 log = logging.getLogger(__name__)
 
+# A command that fails later than this has most likely loaded its checkpoint.
+_TIME_TO_LOAD = timedelta(minutes=2)
+_FAILURES_OF_A_SUSPECT = 2
 
-def restore(claim: Claim, folder: Path, retry: Retry) -> Snapshot | None:
-    """Return the checkpoint that the folder now holds, or None if there was none to use."""
 
-    def discard(checkpoint: Snapshot, why: str) -> None:
-        name = checkpoint.prefix if checkpoint.step is None else f"of step {checkpoint.step}"
-        log.warning("%s", warning := f"Skipped the checkpoint {name}: {why}")
-        retry(
-            "skip a checkpoint",
-            lambda: claim.write(
-                lambda run: transitions.discard_checkpoint(run, checkpoint, warning)
-            ),
+def restore(claim: Claim, tree: Tree, retry: Retry, warn: Callable[[str], None]) -> Snapshot | None:
+    """Fill the checkpoint folder, and return the checkpoint, or None if there was none to use."""
+    candidates = list(reversed(claim.run.checkpoints))
+    if len(candidates) > 1 and _is_suspect(claim.run, candidates[0]):
+        candidates.append(suspect := candidates.pop(0))
+        warn(
+            f"Passed over the checkpoint {_name(suspect)}, since two attempts in a row failed soon "
+            "after restoring it. It is still stored"
         )
-
-    if suspect := _could_not_start_from(claim.run):
-        discard(suspect, "the last attempt failed after restoring it")
-    for checkpoint in reversed(list(claim.run.checkpoints)):
+    for checkpoint in candidates:
         try:
-            snapshots.download(claim.blobs.with_retry(retry), checkpoint, folder)
-        except snapshots.DamagedSnapshotError as error:
-            discard(checkpoint, f"it is damaged ({error})")
+            blobs = claim.blobs.with_retry(retry)
+            manifest = snapshots.read_manifest(blobs, checkpoint)
+            snapshots.assemble(blobs, manifest, tree.folder, on_a_node=True)
+        except DamagedSnapshotError as error:
+            warning = f"Skipped the checkpoint {_name(checkpoint)}: it is damaged ({error})"
+            _discard(claim, checkpoint, warning, retry)
         else:
             step = "" if checkpoint.step is None else f" of step {checkpoint.step}"
             log.info("Restored the checkpoint%s", step)
+            for doubt in checkpoint.doubts:
+                warn(doubt)
             return checkpoint
+    if any("training" in attempt.activities for attempt in claim.run.attempts[:-1]):
+        warn(f"Attempt {claim.number} starts from nothing: no earlier attempt left a checkpoint")
     return None
 
 
-def _could_not_start_from(run: Run) -> Snapshot | None:
-    """Return the newest checkpoint, if the last attempt's command got nowhere from it."""
-    if len(run.checkpoints) < transitions.KEPT_CHECKPOINTS or len(run.this_round) < 2:
-        return None
-    last, newest = run.attempts[-2], run.checkpoints[-1]
-    crashed = last.outcome == "failed" and "training" in last.activities
-    got_nowhere = last.restored == newest and last.last_step == last.first_step
-    return newest if crashed and got_nowhere else None
+def move_the_work_into_place(tree: Tree) -> None:
+    """Put the restored `outputs` into the working folder, in place of what the code has there."""
+    restored = tree.folder / WORK
+    if not restored.is_dir():
+        return
+    # A folder that is listed along with another inside it has been moved with it by then.
+    for path in sorted(os.listdir(restored) if "." in tree.kept else tree.kept):  # noqa: PTH208
+        source, target = restored / path, tree.work / path
+        if os.path.lexists(source):
+            if target.is_dir() and not target.is_symlink():
+                shutil.rmtree(target)
+            target.unlink(missing_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(target)
+    shutil.rmtree(restored)
+
+
+def _discard(claim: Claim, checkpoint: Snapshot, warning: str, retry: Retry) -> None:
+    log.warning("%s", warning)
+    retry(
+        "skip a checkpoint",
+        lambda: claim.write(lambda run: transitions.discard_checkpoint(run, checkpoint, warning)),
+    )
+
+
+def _is_suspect(run: Run, checkpoint: Snapshot) -> bool:
+    """Whether the last commands that ended by themselves all got nowhere from this checkpoint."""
+    failed = [attempt for attempt in run.attempts if attempt.outcome == "failed"]
+    last = [each for each in failed if "training" in each.activities][-_FAILURES_OF_A_SUSPECT:]
+    got_nowhere = [each for each in last if each.restored == checkpoint and _crashed_at_once(each)]
+    return len(got_nowhere) == _FAILURES_OF_A_SUSPECT
+
+
+def _crashed_at_once(attempt: Attempt) -> bool:
+    crashed = (attempt.reason or "").startswith("the command failed")
+    soon = attempt.heartbeat - attempt.activities["training"] < _TIME_TO_LOAD
+    return crashed and soon and attempt.last_step == attempt.first_step
+
+
+def _name(checkpoint: Snapshot) -> str:
+    return checkpoint.prefix if checkpoint.step is None else f"of step {checkpoint.step}"

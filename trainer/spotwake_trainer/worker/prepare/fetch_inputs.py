@@ -5,9 +5,9 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -19,8 +19,8 @@ from spotwake.azure.retry import Retry
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import STORED
 from spotwake.parallel import in_parallel
-from spotwake.storage import snapshots, uploads
-from spotwake.storage.blobs import BLOCK_BYTES, Blob, open_container
+from spotwake.storage import placing, uploads
+from spotwake.storage.blobs import BLOCK_BYTES, Blob, MissingBlobError, open_container
 from spotwake_trainer.worker.config import read_config
 from spotwake_trainer.worker.node.self_install import provide
 from spotwake_trainer.worker.prepare import https_download
@@ -44,7 +44,7 @@ def _explained(source: str, action: Callable[[], Any]) -> Any:
     except Exception as error:  # four libraries, with no base in common
         # A URL's query can be a signature.
         said = f"Cannot fetch {source} - {first_line(error)}"
-        raise SpotwakeError(re.sub(r"\?\S+", "", said)) from None
+        raise SpotwakeError(re.sub(r"\?\S+", "", said)) from error
 
 
 def _downloads(source: str, folder: Path) -> list[Download]:
@@ -67,21 +67,31 @@ def _downloads(source: str, folder: Path) -> list[Download]:
     return found
 
 
-def _place(key: str, prefix: str, folder: Path) -> Path | None:
-    """Return where an object goes, or None if the source does not cover it.
+def _places(sizes: Mapping[str, int], prefix: str, folder: Path) -> dict[str, Path]:
+    """Return where each object goes that the source covers, given the objects' sizes by key.
 
     A source names either one object or a folder of them, so `data` does not cover `data2/x`.
     """
-    if key.endswith("/"):
-        return None
-    if key == prefix:
-        return _target(folder, key.rpartition("/")[2])
-    under = f"{prefix.rstrip('/')}/" if prefix else ""
-    return _target(folder, key.removeprefix(under)) if key.startswith(under) else None
+    under = f"{prefix.rstrip('/')}/" if prefix.strip("/") else ""
+    names = {
+        key: PurePosixPath(key.removeprefix(under).lstrip("/"))
+        for key in sizes
+        if key.startswith(under)
+    }
+    # Consoles, Hadoop and Data Lake each leave an empty object to stand for a folder.
+    folders = {parent for name in names.values() for parent in name.parents}
+    for key, name in list(names.items()):
+        if key.endswith(("/", "_$folder$")) or (name in folders and not sizes[key]):
+            del names[key]
+        elif name in folders:
+            raise SpotwakeError(f"{key} is both a file and a folder there, which no disk can hold")
+    if prefix in sizes and not prefix.endswith("/") and (sizes[prefix] or not names):
+        names[prefix] = PurePosixPath(prefix.rpartition("/")[2])
+    return {key: _target(folder, str(name)) for key, name in names.items()}
 
 
 def _target(folder: Path, name: str) -> Path:
-    target = snapshots.inside(folder, name)
+    target = placing.inside(folder, name)
     target.parent.mkdir(parents=True, exist_ok=True)
     return target
 
@@ -108,9 +118,10 @@ def _from_blob(account: str, source: str, folder: Path) -> Iterator[Download]:
                 file.seek(offset)
                 file.write(blobs.read_range(blob.name, offset, length, blob.etag))
 
-    for blob in found:
-        is_folder = blob.metadata.get("hdi_isfolder") == "true"
-        if not is_folder and (target := _place(blob.name, prefix, folder)):
+    files = [blob for blob in found if blob.metadata.get("hdi_isfolder") != "true"]
+    places = _places({blob.name: blob.size for blob in files}, prefix, folder)
+    for blob in files:
+        if target := places.get(blob.name):
             target.touch()
             for offset in range(0, max(blob.size, 1), BLOCK_BYTES):
                 yield partial(download, blob, offset, target)
@@ -135,14 +146,31 @@ def _from_s3(bucket: str, prefix: str, folder: Path) -> Iterator[Download]:
         config=Config(signature_version=None if key_id else UNSIGNED, max_pool_connections=24),
     )
     transfer = TransferConfig(max_concurrency=3, max_io_queue=16)
-    for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-        for key in (item["Key"] for item in page.get("Contents", [])):
-            if target := _place(key, prefix, folder):
-                yield partial(s3.download_file, bucket, key, str(target), Config=transfer)
+    pages = s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+    sizes = {item["Key"]: item["Size"] for page in pages for item in page.get("Contents", [])}
+    for key, target in _places(sizes, prefix, folder).items():
+        yield partial(s3.download_file, bucket, key, str(target), Config=transfer)
+
+
+def _must_recur(error: BaseException | None) -> bool:
+    """Whether the source is not there, or refuses the worker, rather than being out of reach."""
+    reply = getattr(error, "response", None)
+    if isinstance(reply, dict):  # boto3's
+        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        status = getattr(reply, "status_code", None)
+    return isinstance(error, SpotwakeError | MissingBlobError) or status in (
+        400,
+        401,
+        403,
+        404,
+        410,
+    )
 
 
 if __name__ == "__main__":
     try:
         main(**json.loads(Path(sys.argv[1]).read_text()))
     except SpotwakeError as failure:
-        sys.exit(str(failure))
+        print(failure, file=sys.stderr)
+        sys.exit(os.EX_DATAERR if _must_recur(failure.__cause__) else 1)

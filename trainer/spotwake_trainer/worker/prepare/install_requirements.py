@@ -1,23 +1,90 @@
 """Installs a request's packages into its overlay. Arguments: the overlay, and then pip's."""
 
+import os
+import re
 import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
 
+from spotwake.model import requirements
+from spotwake_trainer.protocol import WARNING_PREFIX
 from spotwake_trainer.worker.prepare import overlay
+
+# These are built for one torch, and torch for the image's CUDA, which suits the node's driver.
+_BUILT_WITH_TORCH = re.compile(r"torch|torchvision|torchaudio")
+_PARTS_OF_TORCH = re.compile(r"triton|nvidia-.*-cu\d+")
+_NETWORK_TROUBLE = re.compile(
+    r"(?i)retrying|connection|timed out|name resolution|HTTP error (429|5\d\d)|too many \d+ error"
+)
 
 
 def main(folder: Path, wanted: list[str]) -> int:
+    """Return 0, EX_TEMPFAIL if another try might work, or else EX_DATAERR."""
     constraints = folder / "constraints.txt"
-    try:
-        constraints.write_text(f"torch=={metadata.version('torch')}\n")
-        print(f"Keeping the image's {constraints.read_text().strip()}", flush=True)
-    except metadata.PackageNotFoundError:
-        constraints.touch()
+    constraints.touch()
+    if torch := _version_of("torch"):
+        constraints.write_text(f"torch=={torch}\n")
+        print(f"Keeping the image's torch=={torch}", flush=True)
+        if wanted[0] == "--":
+            wanted = list(filter(None, map(_adapted, wanted)))
+        else:
+            wanted = [wanted[0], str(_adapted_file(Path(wanted[1]), folder))]
+    if wanted == ["--"]:
+        return 0
     pip = [str(overlay.python_of(folder)), "-m", "pip", "install", "--disable-pip-version-check"]
     options = ["--no-cache-dir", "--no-compile", "--no-input", "--progress-bar", "off"]
-    return subprocess.call([*pip, *options, "--constraint", str(constraints), *wanted])
+    command, might_pass = [*pip, *options, "--constraint", str(constraints), *wanted], False
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        for line in process.stdout or []:
+            sys.stdout.buffer.write(line)
+            sys.stdout.buffer.flush()
+            might_pass |= bool(_NETWORK_TROUBLE.search(line.decode(errors="replace")))
+    if process.returncode == 0:
+        return 0
+    return os.EX_TEMPFAIL if might_pass or process.returncode < 0 else os.EX_DATAERR
+
+
+def _adapted_file(file: Path, folder: Path) -> Path:
+    """Return a copy of the file, and of those it names, that goes with the image's torch."""
+    lines = []
+    for _, line in requirements.lines_of(file):
+        if included := requirements.included_by(line):
+            lines.append(f"{included[0]} {_adapted_file(file.parent / included[1], folder)}")
+        else:
+            lines.append(_adapted(line))
+    copy = folder / f"requirements-{len(list(folder.glob('requirements-*')))}.txt"
+    copy.write_text("\n".join(lines), "utf-8")
+    return copy
+
+
+def _adapted(line: str) -> str:
+    """Return the requirement, or nothing if the image's own package takes its place."""
+    name = requirements.package_in(line) or ""
+    if _PARTS_OF_TORCH.fullmatch(name) and _version_of(name):
+        return ""
+    if not (_BUILT_WITH_TORCH.fullmatch(name) and (have := _version_of(name))):
+        return line
+    asked = requirements.without_options(line)
+    is_any = asked.lower() == name or "${" in asked
+    if not (is_any or _is_satisfied(asked, have)):
+        print(f"{WARNING_PREFIX}The requirements ask for {asked}, and the image's {have} is used")
+    return ""
+
+
+def _is_satisfied(asked: str, version: str) -> bool:
+    # The image need not have `packaging`, but its pip does.
+    from pip._vendor.packaging.requirements import Requirement
+
+    wanted = Requirement(asked)
+    return not wanted.url and wanted.specifier.contains(version, prereleases=True)
+
+
+def _version_of(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 if __name__ == "__main__":

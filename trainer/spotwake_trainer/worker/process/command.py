@@ -14,7 +14,12 @@ from spotwake_trainer.worker.process.tree import (
     kill_descendants,
     reap_orphans,
     savers_in,
+    without_filters,
 )
+
+
+class CannotRunError(Exception):
+    """The program is not there, or may not be run."""
 
 
 def bundle_path() -> str:
@@ -34,36 +39,41 @@ class Command:
 
     def __init__(
         self,
-        command: str | list[str],
+        command: list[str],
         environment: Mapping[str, str],
         secrets: Mapping[str, str],
         folder: Path,
     ) -> None:
-        if isinstance(command, str):
-            # Without the trap the shell dies at once, while its program is still saving.
-            command = ["/bin/sh", "-c", f"trap 'exit $?' TERM; {command}"]
         adopt_orphans()
-        self._process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=python_environment({"PYTHONUNBUFFERED": "1", **environment, **secrets}),
-            bufsize=0,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        try:
+            self._process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=python_environment({"PYTHONUNBUFFERED": "1", **environment, **secrets}),
+                bufsize=0,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            raise CannotRunError(f"{error.filename}: {error.strerror}") from None
         self.output_bytes = 0
+        self.orphan_crashed = False
+        """Whether a program whose wrapper died of SIGTERM then failed, as in mid-save."""
+        self._asked_to_stop = False
         self._secrets = list(secrets.values())
 
     def has_ended(self, wait_seconds: float) -> bool:
-        reap_orphans(but_not=self._process.pid)
+        self._reap()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(wait_seconds)
         return self._process.returncode is not None
 
     def ask_to_stop(self) -> None:
-        for pid in savers_in(self._process.pid):
+        self._reap()
+        self._asked_to_stop = True
+        for pid in without_filters(savers_in(self._process.pid)):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
@@ -75,6 +85,7 @@ class Command:
         """End all that is left. Return the exit code as a shell would: 128 + N for signal N."""
         self._process.kill()
         code = self._process.returncode if self.has_ended(5) else -signal.SIGKILL
+        self._reap()
         kill_descendants()
         return code if code >= 0 else 128 - code
 
@@ -87,3 +98,8 @@ class Command:
                 # On a full disk the log has a gap, but the command is not blocked.
                 with suppress(OSError):
                     file.write(chunk)
+
+    def _reap(self) -> None:
+        codes = reap_orphans(but_not=self._process.pid)
+        crashed = any(code == 1 or (code < 0 and code != -signal.SIGTERM) for code in codes)
+        self.orphan_crashed |= self._asked_to_stop and crashed

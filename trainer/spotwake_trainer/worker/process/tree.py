@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 import time
 from collections import defaultdict
@@ -18,13 +19,18 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def reap_orphans(but_not: int) -> None:
-    """Collect the adopted processes that have ended. Each would stay a zombie and keep its id."""
+def reap_orphans(but_not: int) -> list[int]:
+    """Collect the adopted processes that have ended, and return their exit codes.
+
+    Each would otherwise stay a zombie, and keep its id. A signal gives a negative code.
+    """
+    codes = []
     with suppress(ChildProcessError):
         while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             if ended.si_pid == but_not:
-                return
-            os.waitpid(ended.si_pid, 0)
+                break
+            codes.append(os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1]))
+    return codes
 
 
 def descendants() -> list[int]:
@@ -57,16 +63,41 @@ def kill_descendants() -> None:
         time.sleep(0.005)
 
 
-def is_writing_in(folder: Path) -> bool:
+def without_filters(pids: list[int]) -> list[int]:
+    """Leave out the likes of `tee` behind a program that handles SIGTERM.
+
+    They end when it does. If they ended first, it would die of a broken pipe in mid-save.
+    """
+    handling = {pid for pid in pids if _handles_sigterm(pid)}
+    writers, spared = list(handling), set[int]()
+    for writer in writers:
+        pipes = {_target(writer, 1), _target(writer, 2)}
+        for pid in set(pids) - handling - spared:
+            if (source := _target(pid, 0)).startswith("pipe:") and source in pipes:
+                spared.add(pid)
+                writers.append(pid)
+    return [pid for pid in pids if pid not in spared]
+
+
+def open_for_writing() -> Iterator[Path]:
     for pid in descendants():
         with suppress(OSError):
             for descriptor in Path(f"/proc/{pid}/fd").iterdir():
                 with suppress(OSError):
                     # The link's own permission bits give the mode that the file was opened in.
-                    writable = descriptor.lstat().st_mode & 0o200
-                    if writable and descriptor.readlink().is_relative_to(folder):
-                        return True
-    return False
+                    if descriptor.lstat().st_mode & 0o200:
+                        yield descriptor.readlink()
+
+
+def _handles_sigterm(pid: int) -> bool:
+    caught = re.search(rb"SigCgt:\s*(\w+)", read_proc(f"{pid}/status"))
+    return bool(caught and int(caught[1], 16) >> (signal.SIGTERM - 1) & 1)
+
+
+def _target(pid: int, descriptor: int) -> str:
+    with suppress(OSError):
+        return str(Path(f"/proc/{pid}/fd/{descriptor}").readlink())
+    return ""
 
 
 def _processes() -> Iterator[tuple[int, bytes, list[bytes]]]:

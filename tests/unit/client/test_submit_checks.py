@@ -1,0 +1,130 @@
+"""What `submit` mends, refuses or remarks on, before a node is paid for."""
+
+import io
+import subprocess
+
+import pytest
+
+from spotwake import SpotwakeError
+from spotwake.client import submission
+from spotwake.client.request_file import read_request
+from support.offline import CONNECTION
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def make(text, connection=CONNECTION, **files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(content)
+        request = read_request(io.BytesIO(text.encode()), "run.yaml", tmp_path)
+        return submission.plan(connection, [request])
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "command: python3 args.py \\\n  --lr 0.1",
+        "command: python3 args.py \\\r\n  --lr 0.1\r\n",
+        "command: python3 args.py\n  --lr 0.1",
+        "command: >\n  python3 args.py \\\n  --lr 0.1\n",
+        "command: >-\n  python3 args.py\n    --lr 0.1\n",
+    ],
+)
+def test_a_command_that_yaml_folds_gets_its_arguments(plan, typed):
+    assert plan(typed).requests[0].command == "python3 args.py --lr 0.1"
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "command: |\n  python3 a.py \\\n    --lr 1\n  python3 b.py",
+        "command: |\n  python3 -c '\n  -x'",
+        "command: pip install a &&\n  python3 a.py",
+        "command: uv run --frozen\n  python3 a.py",
+        "command: >\n  A=1 B=2\n  timeout 3h\n  torchrun --nproc_per_node 2\n  ./a.py",
+        "command: |\n  case $A in\n  --x) echo x;;\n  esac",
+        "command: [bash, -c, python3 a.py]",
+        "command: [python3, a.py, echo is a word]",
+    ],
+)
+def test_a_command_that_means_what_it_says_is_let_through(plan, typed):
+    assert plan(typed).requests
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("command:\n  pip install a\n  python3 a.py", "line 3 begins another command"),
+        ("command:\n  - pip list\n  - python3 a.py", "'pip list' looks like a line for the shell"),
+        ("command: [nvidia-smi, python3 a.py]", "'python3 a.py' looks like a line"),
+        ("command: |\n  python3 a.py\n  --lr 1", "its line 2 begins with an option"),
+        ("command: |\n  python3 a.py \\ \n  --lr 1", "a space after the backslash"),
+        ("name: a\ncommand: echo loss: 1", "line 2: a value that has `: ` in it needs quotes"),
+        ("command: 'python3 a.py\nname: a\nretries: 1", "line 1: a quote is opened here"),
+        ("command: a\nenv:\n\tA: 1", "line 3: indent with spaces"),
+        ("command: a\nsecrets: [A, B\nname: a", "line 2: a bracket is opened here"),
+        ("```yaml\ncommand: a\n```", "line 1: remove the Markdown fence"),
+        ('{"command": "a",\n "name": "b"\n "retries": 1}', "line 3: Expecting ','"),
+        ("command: a\ngpus: 2", "whose `gpus` is set in the stack"),
+        ("command: a\nimage: b", "whose `image` is set in the stack"),
+        ("command: a\noutputs: [../out]", "a path inside the working folder"),
+        ("command: a\noutputs: ['*.pt']", "patterns are not supported"),
+        ("command: a\nrequirements: [numpy=1.26]", "write it as name==version"),
+        ("command: a\nrequirements: [requirements.txt]", "without the list"),
+    ],
+)
+def test_a_mistake_is_refused_in_the_users_terms(plan, typed, said):
+    with pytest.raises(SpotwakeError) as refusal:
+        plan(typed)
+    assert said in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("certifi @ file:///croot/certifi_1700501669400/work/certifi", "on your machine"),
+        ("pywin32==306", "cannot install that on Linux"),
+        ("pkg_resources==0.0.0", "cannot install that on Linux"),
+        ("-r ../base.txt", "not uploaded"),
+        ("-r r.txt", "include one another"),
+        ("-e git+git@example.com:a/b.git#egg=b", "no SSH key"),
+    ],
+)
+def test_a_requirement_that_no_node_can_install_is_refused_at_its_line(plan, line, said):
+    with pytest.raises(SpotwakeError, match=f"line 2 of .*{said}"):
+        plan("command: a\ncode: .\nrequirements: r.txt", **{"r.txt": f"six\n{line}\n"})
+
+
+def test_a_requirements_file_as_projects_have_them_is_let_through(plan):
+    text = (
+        "# training\n--extra-index-url https://example.com/whl\n-r more/r.txt\n-e .\n./vendor/a\n"
+        "torch==2.1.0+cu121\npeft[dev] >= 0.5, <1  # why\npywin32; sys_platform == 'win32'\n"
+        "git+https://example.com/a/b@main#egg=b\nc @ https://example.com/c.zip\n"
+        "six==1.16.0 \\\n    --hash=sha256:00\n"
+    )
+    typed = "command: a\ncode: .\nrequirements: r.txt"
+    assert plan(typed, **{"r.txt": text, "more/r.txt": "six"}).files.requirements == "r.txt"
+
+
+def test_tracked_files_are_sent_whatever_is_ignored_and_the_rest_is_named(plan, tmp_path, caplog):
+    files = ["logbook.py", "logs/parse.py", "logs/1.log", "login.txt", "data/x", ".env"]
+    plan(
+        "command: a",
+        **dict.fromkeys(files, ""),
+        **{".gitignore": "log*", ".spotwakeignore": "data"},
+    )
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    subprocess.run(["git", "add", "--force", *files[:2], *files[4:]], cwd=tmp_path, check=True)
+    sent = plan("command: a\ncode: .").files.code
+    assert sorted(sent) == [".gitignore", ".spotwakeignore", "logbook.py", "logs/parse.py"]
+    assert "Left out of `code`: .env, data/, login.txt, logs/1.log." in caplog.text
+
+
+def test_a_key_that_the_stacks_workers_do_not_know_is_refused(plan):
+    released = CONNECTION.model_copy(update={"request_fields": []})
+    assert plan("command: a\noutputs: ./out/").requests[0].outputs == ["out"]
+    with pytest.raises(SpotwakeError, match="outputs: this stack's workers do not know"):
+        plan("command: a\noutputs: out", released)

@@ -1,0 +1,59 @@
+"""Requirements and buckets as other tools leave them."""
+
+from importlib import metadata
+
+import pytest
+
+from spotwake import SpotwakeError
+from spotwake_trainer.worker.prepare import fetch_inputs, install_requirements, overlay
+from support.wheels import write_wheel
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    write_wheel(tmp_path, "extra", requires="torch")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+
+
+def test_a_pinned_torch_gives_way_to_the_images_with_a_warning(world, offline):
+    run = world.start("python3 -c 'import extra'", requirements=["torch==2.1.0", "extra"]).ended()
+    said = f"ask for torch==2.1.0, and the image's {metadata.version('torch')} is used"
+    assert (run.state, said in run.warnings[0]) == ("succeeded", True)
+
+
+def test_a_pin_is_found_in_an_included_file_of_any_encoding(offline, tmp_path, capsys):
+    (tmp_path / "all.txt").write_text("-r deep/base.txt  # ours\ntorch>=2\n")
+    (tmp_path / "deep").mkdir()
+    (tmp_path / "deep/base.txt").write_text("Torch \\\r\n  ==2.1.0\r\nextra\r\n", "utf-16")
+    overlay.create(venv := tmp_path / "venv")
+    assert install_requirements.main(venv, ["--requirement", str(tmp_path / "all.txt")]) == 0
+    assert capsys.readouterr().out.count("spotwake warning") == 1
+    assert list(venv.rglob("extra.py"))
+
+
+@pytest.mark.parametrize(
+    ("env", "state"),
+    [
+        ({}, "failed"),
+        (
+            {"PIP_NO_INDEX": "0", "PIP_INDEX_URL": "http://127.0.0.1:1", "PIP_RETRIES": "1"},
+            "queued",
+        ),
+    ],
+    ids=["no such package", "no index"],
+)
+def test_an_install_is_repeated_only_if_it_might_work(world, offline, env, state):
+    env = {"PIP_CONFIG_FILE": "/dev/null", "no_proxy": "127.0.0.1", **env}
+    assert world.start("true", requirements=["nothing-at-all"], env=env).ended().state == state
+
+
+def test_the_objects_that_stand_for_folders_are_passed_over(tmp_path):
+    sizes = {"set": 0, "set/": 0, "set/a": 0, "set/a/x": 1, "set/b_$folder$": 0, "set//c": 1}
+    sizes |= {"set/empty": 0, "set2/x": 1}
+    places = fetch_inputs._places(sizes, "set", tmp_path)
+    names = {key: str(path.relative_to(tmp_path)) for key, path in places.items()}
+    assert names == {"set/a/x": "a/x", "set//c": "c", "set/empty": "empty"}
+    assert fetch_inputs._places(sizes, "set/empty", tmp_path) == {"set/empty": tmp_path / "empty"}
+    with pytest.raises(SpotwakeError, match="set/a is both a file and a folder"):
+        fetch_inputs._places(sizes | {"set/a": 5}, "set", tmp_path)
