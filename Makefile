@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+FRAMEWORKS := .venv/.frameworks
 # Each test process may run a sandbox, which needs about a core and 2 GB of memory.
 CORES ?= $(shell $(PYTHON) -c 'import os; print(min(len(os.sched_getaffinity(0)), 4))')
 BY_FILE := --dist loadfile --no-loadscope-reorder
@@ -8,7 +9,8 @@ BY_FILE := --dist loadfile --no-loadscope-reorder
 # Compiling all of the Azure SDK would take minutes, so modules are compiled when first used.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow test-unit test-examples test-install chaos bench lint docs constraints
+.PHONY: setup demo test test-slow test-unit test-zoo test-examples test-install
+.PHONY: chaos bench lint docs constraints
 
 setup: $(INSTALLED)
 
@@ -34,8 +36,14 @@ test-slow: setup
 test-unit: setup
 	$(BIN)/pytest tests/unit
 
-test-examples: setup
+$(FRAMEWORKS): $(INSTALLED)
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,examples]'
+	@touch $@
+
+test-zoo: $(FRAMEWORKS)
+	$(BIN)/pytest tests/zoo --numprocesses $$(($(CORES) + 1))
+
+test-examples: $(FRAMEWORKS)
 	$(BIN)/pytest tests/examples
 
 test-install: setup

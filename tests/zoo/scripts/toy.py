@@ -1,0 +1,53 @@
+"""The model and data that the zoo's scripts share. The sleep stands for a GPU's work."""
+
+import os
+import time
+
+import torch
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 1))
+
+    def forward(self, x):
+        time.sleep(float(os.environ.get("STEP_SECONDS", "0")))
+        return self.layers(x)
+
+
+def setup():
+    torch.manual_seed(0)
+    model = Net()
+    return model, torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+
+
+def batch(number):
+    x = torch.randn(16, 8, generator=torch.Generator().manual_seed(number))
+    return x, x.sum(1, keepdim=True).sin()
+
+
+def train_step(model, optimizer, number):
+    x, y = batch(number)
+    loss = nn.functional.mse_loss(model(x), y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    print(f"step {number}: loss {loss.item():.4f}")
+    return loss.item()
+
+
+def train_epoch(model, optimizer, epoch):
+    return sum(train_step(model, optimizer, 4 * epoch + n) for n in range(4)) / 4
+
+
+def state(model, optimizer, **more):
+    return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), **more}
+
+
+def load(path, model, optimizer):
+    saved = torch.load(path)
+    model.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    return saved

@@ -1,0 +1,31 @@
+"""As Transformers' examples: Trainer, resumed from get_last_checkpoint."""
+
+import os
+
+import torch
+import toy
+import transformers
+from transformers.trainer_utils import get_last_checkpoint
+
+
+class Regression(toy.Net):
+    def forward(self, x, labels):
+        print("step : training")
+        return {"loss": torch.nn.functional.mse_loss(super().forward(x), labels)}
+
+
+torch.manual_seed(0)
+model = Regression()
+rows = [{"x": x, "labels": y} for x, y in zip(*toy.batch(0), strict=True)]
+arguments = transformers.TrainingArguments(
+    "out",
+    max_steps=40,
+    per_device_train_batch_size=4,
+    save_steps=4,
+    save_total_limit=2,
+    disable_tqdm=True,
+    report_to="none",
+)
+last = get_last_checkpoint("out") if os.path.isdir("out") else None
+transformers.Trainer(model, arguments, train_dataset=rows).train(resume_from_checkpoint=last)
+torch.save(model.state_dict(), "out/final.pt")
