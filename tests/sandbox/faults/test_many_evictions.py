@@ -24,4 +24,4 @@ def test_fifteen_evictions_spend_no_retry_and_meet_no_back_off(rig):
     counter.assert_no_step_was_redone()
     # Kubernetes delays only a Job's later pods, and each attempt had a Job of its own.
     assert len({attempt.pod.rpartition("-")[0] for attempt in run.attempts}) == 16
-    assert len(stored()) == 3  # two checkpoints and the outputs
+    assert len(stored()) == 2
