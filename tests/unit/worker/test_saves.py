@@ -8,6 +8,7 @@ import pytest
 
 from spotwake_trainer.worker.attempt import storing
 from spotwake_trainer.worker.checkpoints import completeness, publish
+from spotwake_trainer.worker.checkpoints.listing import Tree
 from spotwake_trainer.worker.checkpoints.pattern import Pattern
 from support.waiting import until
 
@@ -81,6 +82,20 @@ def test_frequent_saves_beside_an_open_log_need_no_silence(world, never_quiet, n
     )
     for files in every_checkpoint(world, 3):
         assert all(text.isdecimal() for name, text in files.items() if "events" not in name)
+
+
+def test_a_save_is_recognised_ahead_of_the_long_pause_that_a_large_folder_brings(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(completeness, "_PAUSE_PER_LOOK", 10**9)
+    saves = completeness.SaveDetector(Tree(tmp_path, tmp_path / "work"))
+    saves.start(restored=False)
+    for step in (1, 2):
+        (tmp_path / f"model_{step}.pt").write_text("weights")
+        (tmp_path / ".spotwake-whole").touch()
+        saves.look()
+        saves.look()
+        assert saves.whole_save().entries.keys() == {"model_1.pt", ".spotwake-whole"}
 
 
 def test_files_that_are_written_far_apart_are_never_mixed(world, never_pruned):

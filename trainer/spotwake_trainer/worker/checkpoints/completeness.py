@@ -59,7 +59,7 @@ class SaveDetector:
         self._whole: Save | None = None
         self._last_state: Listing = {}
         self._changed_at = self._offered_at = time.monotonic()
-        self._look_at = 0.0
+        self._look_at = self._pause_owed = 0.0
         self._is_at_rest = False
         self._asked_ns: int | None = None
         self._caught_writing: set[str] = set()
@@ -96,13 +96,20 @@ class SaveDetector:
 
     def look(self) -> None:
         """Look at the folders, unless they are so large that the last look must do for a while."""
-        if time.monotonic() >= self._look_at:
-            started = time.thread_time()
-            entries = self.tree.listing()
-            with self._lock:
-                if entries != self._seen or not self._is_at_rest:
-                    self._judge(entries)
-            self._look_at = time.monotonic() + _PAUSE_PER_LOOK * (time.thread_time() - started)
+        if time.monotonic() < self._look_at:
+            return
+        started = time.thread_time()
+        entries = self.tree.listing()
+        with self._lock:
+            has_changed = entries != self._seen
+            if has_changed or not self._is_at_rest:
+                self._judge(entries)
+        is_second = self._pause_owed > 0
+        self._pause_owed += _PAUSE_PER_LOOK * (time.thread_time() - started)
+        # A save counts once two looks agree. If saves come more often than pauses end, only a
+        # second look that follows at once can agree with the first.
+        if is_second or not has_changed:
+            self._look_at, self._pause_owed = time.monotonic() + self._pause_owed, 0
 
     def whole_save(self) -> Save | None:
         """Return the newest whole save that is not published yet."""
