@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ from spotwake.model.validation import some_of
 from spotwake_trainer.protocol import WHOLE_MARK, checkpoint_step
 from spotwake_trainer.worker.checkpoints import file_kinds
 from spotwake_trainer.worker.checkpoints.listing import Entry, Listing, Tree
-from spotwake_trainer.worker.checkpoints.log_history import LogHistory
+from spotwake_trainer.worker.checkpoints.logs import Logs
 from spotwake_trainer.worker.checkpoints.pattern import Pattern
 
 QUIET_SECONDS = 5
@@ -40,7 +39,6 @@ class SaveDetector:
     def __init__(self, tree: Tree, helper_is_training: Callable[[], bool] = lambda: False) -> None:
         self.tree = tree
         self._helper_is_training = helper_is_training
-        self._moments = (0, 0)
         self.changes_seen = 0
         self.overwritten: set[str] = set()
         """The files that the command has been seen to write again in place."""
@@ -48,10 +46,7 @@ class SaveDetector:
         """Why the newest changes are not a whole save yet."""
         self.blocked_since = time.monotonic()
         self._pattern = Pattern()
-        self._logs: dict[str, LogHistory] = defaultdict(LogHistory)
-        self._held_open: dict[str, float] = {}
-        self._text_logs: set[str] = set()
-        self._appended: set[str] = set()
+        self._logs = Logs(tree)
         self._seen: Listing = {}
         self._settled: Listing = {}
         self._published: Listing = {}
@@ -181,9 +176,8 @@ class SaveDetector:
         at, previous, self._seen = time.monotonic(), self._seen, entries
         if entries != previous:
             self.changes_seen += 1
-        if self._text_logs and not self._asked_ns:
-            # One that is closed in mid-run was no log, but a file that took long to write.
-            self._text_logs &= self.tree.being_written()
+        if not self._asked_ns:
+            self._logs.forget_closed_files()
         self._note_logs(entries)
         state = self._state(entries)
         if state != self._last_state:
@@ -195,7 +189,7 @@ class SaveDetector:
             self._offer_the_rest(entries, state)
             return
         written = self.tree.being_written()
-        self._note_open_files(written)
+        self._logs.note_open_files(written, QUIET_SECONDS)
         self.overwritten.update(
             name for name in changed if name in self._settled
             if self._settled[name].inode == state[name].inode and self._settled[name] != state[name]
@@ -269,7 +263,7 @@ class SaveDetector:
         doubt = (
             "No save was restored, only logs. If the script starts anew, their first rows repeat"
         )
-        logs = set(filter(self._is_log, entries))
+        logs = set(filter(self._logs.is_log, entries))
         return Save(entries, time.time_ns(), logs, self._loose(entries), True, [doubt])
 
     def _cut(self, entries: Listing, changed: list[str], written: set[str]) -> Save:
@@ -281,73 +275,32 @@ class SaveDetector:
         dating = helpers or (self._pattern.saves_weights and weights) or regular or changed
         moment = max(entries[name].modified_ns for name in dating)
         weights_at = max((entries[name].modified_ns for name in helpers or weights), default=moment)
-        if moment != self._moments[1]:
-            self._moments = (self._moments[1], moment)
-        cut, doubts = dict(entries), []
-        for name in filter(self._is_log, entries.keys() & self._logs.keys()):
-            then, is_certain = self._logs[name].at(moment, is_exact=bool(helpers))
-            if not then:
-                del cut[name]
-            elif self._is_table(name) and (name in written or then != entries[name]):
-                size = file_kinds.length_of_whole_rows(self.tree.path_of(name), then.size)
-                cut[name] = then._replace(size=size)
-            else:
-                cut[name] = then
-            if not self._is_table(name):
-                continue
-            if name in written:
-                why = "was open at the save"
-            elif not then or (self._moments[0] and self._logs[name].trails(*self._moments)):
-                why = "gets its rows after each save"
-            elif then != self._logs[name].at(weights_at, is_exact=bool(helpers))[0]:
-                why = "went on after the weights were saved"
-            elif not is_certain:
-                why = "was growing quickly at the save"
-            else:
-                continue
-            shown = self.tree.shown(name)
-            doubts.append(f"{shown} {why}, so rows from around then may be missing or repeated")
-        return Save(cut, moment, set(filter(self._is_log, cut)), self._loose(cut), doubts=doubts)
+        cut, doubts = self._logs.cut(entries, moment, weights_at, written, is_exact=bool(helpers))
+        return Save(
+            cut, moment, set(filter(self._logs.is_log, cut)), self._loose(cut), doubts=doubts
+        )
 
     def _state(self, entries: Listing) -> Listing:
         """Return the files and links that training would resume from."""
         return {
             name: entry
             for name, entry in entries.items()
-            if entry.kind in ("file", "link") and not self._is_log(name)
+            if entry.kind in ("file", "link") and not self._logs.is_log(name)
             if not self._is_loose(name) and self._from_the_code.get(name) != entry
         }
 
     def _changed(self, state: Listing) -> list[str]:
         return [name for name, entry in state.items() if self._published.get(name) != entry]
 
-    def _is_log(self, name: str) -> bool:
-        return name in self._text_logs or name in self._appended or file_kinds.is_log(name)
-
     def _is_loose(self, name: str) -> bool:
         return file_kinds.is_side_file(name) or self._pattern.is_chatty(name)
 
     def _loose(self, entries: Listing) -> set[str]:
-        return {name for name in entries if self._is_loose(name) and not self._is_log(name)}
-
-    def _is_table(self, name: str) -> bool:
-        return name in self._appended or file_kinds.is_table(name)
+        return {name for name in entries if self._is_loose(name) and not self._logs.is_log(name)}
 
     def _note_logs(self, entries: Listing) -> None:
-        for name, entry in entries.items():
-            if entry.kind != "file":
-                continue
-            if self._is_log(name):
-                self._logs[name].note(entry)
-            elif name.endswith((".txt", ".dat")):  # a log if it gains lines, whatever its name
-                history = self._logs[name]
-                before = history.latest
-                history.note(entry)
-                has_grown = before and before.inode == entry.inode and 0 < before.size < entry.size
-                path = self.tree.path_of(name)
-                if before and has_grown and file_kinds.has_more_lines(path, before.size):
-                    self._appended.add(name)
-                    self._pattern.ignore(name)
+        for name in self._logs.note(entries):
+            self._pattern.ignore(name)
 
     def _note_writes(self, state: Listing) -> None:
         new = [name for name, entry in state.items() if self._settled.get(name) != entry]
@@ -356,16 +309,6 @@ class SaveDetector:
                 at = state[name].modified_ns / 1e9
                 self._pattern.note(name, at, existed=name in self._settled)
             self._settled[name] = state[name]
-
-    def _note_open_files(self, written: set[str]) -> None:
-        """Text that stays open is a log, whatever its name."""
-        at = time.monotonic()
-        self._held_open = {name: self._held_open.get(name, at) for name in written}
-        for name, since in self._held_open.items():
-            named_like_a_save = file_kinds.is_weights(name) or file_kinds.is_temporary(name)
-            is_held = at - since >= QUIET_SECONDS and not named_like_a_save
-            if is_held and file_kinds.is_text(self.tree.path_of(name)):
-                self._text_logs.add(name)
 
     def _shown(self, names: Collection[str]) -> str:
         return some_of(sorted(map(self.tree.shown, names)))
