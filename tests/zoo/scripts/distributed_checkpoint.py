@@ -7,7 +7,7 @@ import torch.distributed.checkpoint as dcp
 import toy
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
-model, optimizer = toy.setup()
+model, optimizer = toy.setup(torch.optim.SGD)
 saves = sorted(Path("out").glob("step-*"))
 if saves:
     state = dict(zip(("model", "optim"), get_state_dict(model, optimizer), strict=True))

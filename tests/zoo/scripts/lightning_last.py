@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 class Module(pl.LightningModule):
     def __init__(self):
         super().__init__()
-        self.net, self.optimizer = toy.setup()
+        self.net, self.optimizer = toy.setup(torch.optim.SGD)
 
     def training_step(self, batch, _):
         x, y = toy.batch(self.global_step)
