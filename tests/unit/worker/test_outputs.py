@@ -54,6 +54,19 @@ def test_every_attempts_files_are_fetched_the_later_over_the_earlier(world, inte
         world.fetch(attempt=3)
 
 
+def test_a_file_that_hides_an_earlier_attempts_is_named_once(world):
+    first = world.start(f"""cd "$SPOTWAKE_OUTPUT_DIR"; echo $SPOTWAKE_ATTEMPT > early
+        [ $SPOTWAKE_ATTEMPT = 1 ] || until [ -e ../go ]; do sleep 0.05; done
+        echo $SPOTWAKE_ATTEMPT > late
+        if [ $SPOTWAKE_ATTEMPT = 1 ]; then {IDLE}; fi""")
+    first.ready().evict()
+    second = world.again()
+    until(lambda: "early hides" in str(world.run.warnings), 60)
+    (second.root / "go").touch()
+    said = str(second.ended().warnings)
+    assert (said.count("its early"), said.count("its late")) == (1, 1)
+
+
 def test_a_script_that_finishes_during_a_notice_keeps_its_model(world):
     finish = """echo model > "$SPOTWAKE_OUTPUT_DIR/final.pt"; exit 0"""
     world.start(f"[ $SPOTWAKE_ATTEMPT = 2 ] && exit; trap '{finish}' TERM; {IDLE}").ready().evict()

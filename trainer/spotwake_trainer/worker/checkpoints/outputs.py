@@ -38,6 +38,7 @@ class OutputStore:
         self._manifest = Manifest(files=[], pieces=[])
         self._overwritten: set[str] = set()
         self._caught_writing: set[str] = set()
+        self._said_to_hide: set[str] = set()
         self._uploads = 0
         self._look_at = self._logs_at = 0.0
 
@@ -132,7 +133,10 @@ class OutputStore:
             lambda: claim.write(lambda run: transitions.commit_outputs(run, every, together)),
         )
         self._stored, self._manifest = entries, manifest
-        if names := sorted({each.name for each in hidden if each.later == claim.number}):
+        hiding = {each.name for each in hidden if each.later == claim.number}
+        # The first at once and the rest at the end, or these would crowd out other warnings.
+        if (names := sorted(hiding - self._said_to_hide)) and (must or not self._said_to_hide):
+            self._said_to_hide.update(names)
             self._warn(
                 f"Attempt {claim.number} began with an empty SPOTWAKE_OUTPUT_DIR, and its "
                 f"{some_of(names)} hides an earlier attempt's. `spotwake fetch --attempt` gives "
