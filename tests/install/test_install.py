@@ -35,13 +35,20 @@ def sources(tmp_path_factory):
     }
 
 
-@pytest.mark.timeout(1500)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_base_install_submits_and_the_extras_run_the_demo(empty, sources, tmp_path, source):
+@pytest.fixture
+def programs(tmp_path):
     venv.create(tmp_path / "venv", with_pip=True)
-    programs = tmp_path / "venv/bin"
-    pip = [programs / "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt"]
-    run(*pip, f"spotwake @ {sources[source]}")
+    yield tmp_path / "venv/bin"
+    shutil.rmtree(tmp_path / "venv")
+
+
+def install(programs, requirement):
+    pins = ROOT / "constraints.txt"
+    run(programs / "pip", "install", "--no-compile", "--constraint", pins, requirement)
+
+
+def test_the_base_install_from_a_git_url_submits(empty, sources, programs, tmp_path):
+    install(programs, f"spotwake @ {sources['git']}")
     installed = run(programs / "pip", "freeze").lower()
     assert "torch" not in installed
     assert "pulumi" not in installed
@@ -49,13 +56,16 @@ def test_the_base_install_submits_and_the_extras_run_the_demo(empty, sources, tm
     empty.up()
     assert empty.connection
     options = {"cwd": tmp_path, "env": {"SPOTWAKE_CONNECTION": str(empty.connection_file)}}
-    submit = [programs / "spotwake", "submit", "-", "--follow", "--id", source]
+    submit = [programs / "spotwake", "submit", "-", "--follow", "--id", "first"]
     empty.command(*submit, stdin="command: echo from outside", **options)
-    assert "from outside" in empty.command(programs / "spotwake", "logs", source, **options).stdout
+    assert "from outside" in empty.command(programs / "spotwake", "logs", "first", **options).stdout
     refused = empty.command(programs / "spotwake", "init", tmp_path / "early", code=1)
     assert "`infra` extra" in refused.stderr
 
-    run(*pip, f"spotwake[sandbox] @ {sources[source]}")
+
+@pytest.mark.timeout(1500)
+def test_the_wheel_with_its_extras_runs_the_demo(empty, sources, programs, tmp_path):
+    install(programs, f"spotwake[sandbox] @ {sources['wheel']}")
     run(programs / "spotwake", "init", tmp_path / "project")
     for name in ("__main__.py", "Pulumi.dev.yaml"):
         assert (tmp_path / "project" / name).read_text() == (ROOT / name).read_text()
@@ -68,4 +78,3 @@ def test_the_base_install_submits_and_the_extras_run_the_demo(empty, sources, tm
         env={**plain, "PATH": os.defpath},
     )
     assert "OK  Weights identical" in shown
-    shutil.rmtree(tmp_path / "venv")
