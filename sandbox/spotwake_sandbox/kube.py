@@ -12,8 +12,6 @@ Json = dict[str, Any]
 class KubeError(Exception):
     """The API server has refused a request."""
 
-    pass
-
 
 class Kube:
     """A client of the sandbox's API server, by default as its administrator."""

@@ -1,5 +1,6 @@
 """Telling Azure's failures apart, and explaining them to users."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -59,6 +60,11 @@ def explain(error: AzureError) -> str:
 
 def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def without_queries(text: str) -> str:
+    """Remove each URL's query, which can be a signature."""
+    return re.sub(r"\?\S+", "", text)
 
 
 def _lacks_a_role(error: BaseException) -> bool:

@@ -1,7 +1,6 @@
 """Repeating one call to Azure through an outage, or until a new role has taken effect."""
 
 import logging
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import TypeVar
 
 import tenacity
 
-from spotwake.azure.errors import first_line, is_transient
+from spotwake.azure.errors import first_line, is_transient, without_queries
 from spotwake.azure.timeouts import NoAnswerError
 
 log = logging.getLogger(__name__)
@@ -40,8 +39,7 @@ class Retry:
             error = state.outcome.exception() if state.outcome else None
             if error and first_line(error) not in logged:
                 logged.add(first_line(error))
-                # Without any URL's query, which can be a signature.
-                cause = re.sub(r"\?\S+", "", " ".join(str(error).split()))
+                cause = without_queries(" ".join(str(error).split()))
                 log.warning("Cannot %s, and will try again: %s", action, cause)
 
         retrying = tenacity.Retrying(

@@ -84,7 +84,9 @@ class Storing:
         with self._warning_of_file_errors():
             if save and not (stopping and _may_get_more_rows(save)):
                 self._publish(save, Retry(check=partial(self._raise_if_superseded, save)))
-            if not stopping and self._outputs.store_if_changed(Retry(check=self._raise_if_ending)):
+            # The last save goes ahead of the outputs, which are stored again after it.
+            until_stopped = Retry(check=self._stop.raise_if_given)
+            if not stopping and self._outputs.store_if_changed(until_stopped):
                 self._publisher.prune_due = True
         if not self._stop.has("notice") and (refusal := self._publisher.prune_if_due()):
             self._heartbeat.warn(f"Older checkpoints could not be deleted: {refusal}")
@@ -198,11 +200,6 @@ class Storing:
         # The last save goes first, but only if it will fit; otherwise this one is the best.
         fits = 0 < 1.5 * self._publisher.upload_seconds < self._stop.seconds_to_store
         if self.command_ended and fits and self.saves.has_the_helper_saved_since(save):
-            raise StoppedError
-
-    def _raise_if_ending(self) -> None:
-        """The last save goes ahead of the outputs, which are stored again after it."""
-        if self._stop.stops:
             raise StoppedError
 
     @contextmanager

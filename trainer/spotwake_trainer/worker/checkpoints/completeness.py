@@ -96,7 +96,8 @@ class SaveDetector:
         started = time.thread_time()
         entries = self.tree.listing()
         with self._lock:
-            has_changed = entries != self._seen
+            if has_changed := entries != self._seen:
+                self.changes_seen += 1
             if has_changed or not self._is_at_rest:
                 self._judge(entries)
         is_second = self._pause_owed > 0
@@ -149,8 +150,7 @@ class SaveDetector:
             whole = expected.is_familiar and not expected.missing and not unchecked
         if not changed and (in_order or perhaps_in_order):
             # What was written on request is the script's state, whatever it looks like.
-            reports = (name for name in self._loose(entries) if not file_kinds.is_side_file(name))
-            if any(entries[name].modified_ns >= asked for name in reports):
+            if any(entries[name].modified_ns >= asked for name in self._reports(entries)):
                 return self.final_state()
             if not state:
                 return self._logs_alone(entries)
@@ -174,8 +174,6 @@ class SaveDetector:
 
     def _judge(self, entries: Listing) -> None:
         at, previous, self._seen = time.monotonic(), self._seen, entries
-        if entries != previous:
-            self.changes_seen += 1
         if not self._asked_ns:
             self._logs.forget_closed_files()
         self._note_logs(entries)
@@ -253,9 +251,11 @@ class SaveDetector:
             self._offered_at = time.monotonic()
             self._whole = self._cut(entries, list(state), self.tree.being_written())
 
+    def _reports(self, entries: Listing) -> list[str]:
+        return [name for name in self._loose(entries) if not file_kinds.is_side_file(name)]
+
     def _reports_have_changed(self, entries: Listing) -> bool:
-        reports = (name for name in self._loose(entries) if not file_kinds.is_side_file(name))
-        return any(entries[name] != self._published.get(name) for name in reports)
+        return any(entries[name] != self._published.get(name) for name in self._reports(entries))
 
     def _logs_alone(self, entries: Listing) -> Save | None:
         if _without_folders(entries) == _without_folders(self._published):

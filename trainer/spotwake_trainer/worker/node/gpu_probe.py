@@ -13,8 +13,6 @@ _TIMEOUT_SECONDS = 120
 class NoGpuError(Exception):
     """CUDA cannot be used on this node. The text says why."""
 
-    pass
-
 
 def find_gpu() -> str:
     """Return the first GPU's name.

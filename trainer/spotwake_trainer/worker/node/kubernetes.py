@@ -45,7 +45,7 @@ class Kubernetes:
         return cause_of_death(pod) if pod else None
 
     def keep_workers_off_this_node(self, fault: str) -> bool:
-        path = f"/nodes/{os.environ['SPOTWAKE_NODE']}"
+        path = f"/nodes/{os.environ[pod_environment.NODE]}"
         value = re.sub(r"[^A-Za-z0-9]+", "-", fault)[:63].strip("-")
         for _ in range(3):
             node = self._call("GET", path)

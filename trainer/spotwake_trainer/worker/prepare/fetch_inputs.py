@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -14,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 from azure.core.exceptions import AzureError
 
 from spotwake.azure.credentials import sign_in
-from spotwake.azure.errors import first_line, is_outage
+from spotwake.azure.errors import first_line, is_outage, without_queries
 from spotwake.azure.retry import Retry
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import STORED
@@ -42,9 +41,8 @@ def _explained(source: str, action: Callable[[], Any]) -> Any:
     try:
         return action()
     except Exception as error:  # four libraries, with no base in common
-        # A URL's query can be a signature.
         said = f"Cannot fetch {source} - {first_line(error)}"
-        raise SpotwakeError(re.sub(r"\?\S+", "", said)) from error
+        raise SpotwakeError(without_queries(said)) from error
 
 
 def _downloads(source: str, folder: Path) -> list[Download]:
