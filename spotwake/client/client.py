@@ -52,7 +52,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NO_ACCESS_SECONDS = 60
-_BATCH = 50
 
 
 class Client:
@@ -159,8 +158,7 @@ class Client:
         ended = [run for run in chosen if run.request and run.state in ("failed", "cancelled")]
         if not ended:
             raise SpotwakeError(f"None of these {len(chosen)} runs has failed or was cancelled.")
-        batches = (ended[at : at + _BATCH] for at in range(0, len(ended), _BATCH))
-        return [run for batch in batches for run in self._reopen(batch)]
+        return [run for batch in submission.in_batches(ended) for run in self._reopen(batch)]
 
     def fetch(
         self,

@@ -92,8 +92,7 @@ def submit(
         accepted = _accept(runs, plan, ids, signed_in_as(credential), base if count > 1 else None)
     opened = []
     with explained(f"queue the run (to try again, submit with --id {base})"):
-        for start in range(0, count, _BATCH):
-            batch = accepted[start : start + _BATCH]
+        for batch in in_batches(accepted):
             admitted = [run.id for run in batch if not tickets.is_held(run)]
             were_sent = in_parallel(runs.has_record, admitted)
             unsent = [each for each, sent in zip(admitted, were_sent, strict=True) if not sent]
@@ -101,6 +100,11 @@ def submit(
             send(connection, credential, plan.requests[0].queue, messages)
             opened += in_parallel(runs.open, batch)
     return opened
+
+
+def in_batches(runs: Sequence[Run]) -> list[Sequence[Run]]:
+    """So few that their messages can be sent within the time limit."""
+    return [runs[start : start + _BATCH] for start in range(0, len(runs), _BATCH)]
 
 
 def send(

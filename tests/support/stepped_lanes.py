@@ -7,7 +7,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 from unittest import mock
 
-from hypothesis.stateful import RuleBasedStateMachine
+from hypothesis.stateful import RuleBasedStateMachine, invariant
 
 from spotwake.azure.service_bus import Counts
 from spotwake.model import record, tickets
@@ -80,6 +80,10 @@ class Lanes(RuleBasedStateMachine):
         self.queues = {name: [] for name in LANES}
         self.sequences = {name: itertools.count(1) for name in LANES}
         self.actors, self.violations = [], []
+
+    @invariant()
+    def nobody_breaks_a_rule(self):
+        assert self.violations == [], self.violations
 
     def run(self, run_id):
         return record.decode(self.container.blobs[paths.record(run_id)].data, run_id)

@@ -17,6 +17,13 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="The id that `submit` 
 RunIds = Annotated[
     list[str], typer.Argument(metavar="RUN...", help="Ids of runs, or of whole sweeps.")
 ]
+RequestFile = Annotated[
+    Path | None, typer.Argument(help="YAML or JSON; - for standard input. Default: run.yaml.")
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a field, such as env.LR=0.1."),
+]
 Stack = Annotated[
     str | None, typer.Option("--stack", "-s", help="Pulumi stack. Default: the selected one.")
 ]

@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from spotwake_ops.commands.options import AsJson, ConnectionFile, Stack, open_client
+from spotwake_ops.commands.options import (
+    AsJson,
+    Changes,
+    ConnectionFile,
+    RequestFile,
+    Stack,
+    open_client,
+)
 from spotwake_ops.output.console import print_json, say
 
 app = typer.Typer()
@@ -14,9 +21,7 @@ app = typer.Typer()
 
 @app.command()
 def submit(
-    file: Annotated[
-        Path | None, typer.Argument(help="YAML or JSON; - for standard input. Default: run.yaml.")
-    ] = None,
+    file: RequestFile = None,
     run_id: Annotated[
         str | None, typer.Option("--id", help="Choose the id, which makes repeating this safe.")
     ] = None,
@@ -28,10 +33,7 @@ def submit(
             help="Go on from that run's checkpoint, and with its request if there is no file.",
         ),
     ] = None,
-    changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Override a field, such as env.LR=0.1."),
-    ] = None,
+    changes: Changes = None,
     grid: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=A,B", help="A run for each combination of env values."),

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from spotwake.errors import SpotwakeError
+from spotwake_ops.commands.options import Changes, RequestFile
 
 app = typer.Typer()
 
@@ -25,13 +26,8 @@ def _seconds(text: str) -> float:
 
 @app.command()
 def run(
-    file: Annotated[
-        Path | None, typer.Argument(help="YAML or JSON; - for standard input. Default: run.yaml.")
-    ] = None,
-    changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Override a field, such as env.LR=0.1."),
-    ] = None,
+    file: RequestFile = None,
+    changes: Changes = None,
     evict_after: Annotated[
         float | None,
         typer.Option(

@@ -6,6 +6,7 @@ import sys
 FAILED = 1
 TIMED_OUT = 3
 UNREACHABLE = 4
+INTERRUPTED = 130
 
 
 def say(message: str) -> None:

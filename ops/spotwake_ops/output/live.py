@@ -14,10 +14,9 @@ from spotwake.client import Client
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import Run
 from spotwake_ops.output import comparison, views
-from spotwake_ops.output.console import FAILED, TIMED_OUT, say
+from spotwake_ops.output.console import FAILED, INTERRUPTED, TIMED_OUT, say
 
 _REPEAT_SECONDS = 30
-_INTERRUPTED = 130
 _LOG_LINES = 5
 # Most of these may be redraws of one progress bar.
 _LOG_LINES_READ = 200
@@ -81,7 +80,7 @@ def _view(on_ctrl_c: str) -> Iterator[Live]:
             yield current
     except KeyboardInterrupt:
         say(f"Stopped following. {on_ctrl_c}")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
 
 
 def _that_fit(runs: Sequence[Run], room: int) -> list[Run]:

@@ -12,15 +12,13 @@ from spotwake.storage.blobs import Blobs
 from spotwake.storage.folder_blobs import FolderBlobs
 from spotwake.storage.logs import read_log
 from spotwake.storage.runs import Runs
-from spotwake_ops.output.console import FAILED, say
+from spotwake_ops.output.console import FAILED, INTERRUPTED, say
 from spotwake_ops.output.views import printable
 from spotwake_ops.trial.attempts import run_an_attempt
 from spotwake_ops.trial.fitting import fitted
 from spotwake_ops.trial.folders import results_folder, working_folder
 from spotwake_ops.trial.pod import new_pod
 from spotwake_ops.trial.verdict import judge
-
-_INTERRUPTED = 130
 
 
 def try_here(request: Request, evict_after: float | None, results: Path | None) -> int:
@@ -53,7 +51,7 @@ def try_here(request: Request, evict_after: float | None, results: Path | None) 
             verdict = judge(run, [_log(blobs, run, each.number) for each in run.attempts])
             print(f"{verdict.finding}. {verdict.detail}", flush=True)
             is_good &= verdict.resumed
-    return _INTERRUPTED if interrupted else 0 if is_good else FAILED
+    return INTERRUPTED if interrupted else 0 if is_good else FAILED
 
 
 def _tell_how_it_ended(run: Run, interrupted: bool) -> None:

@@ -266,10 +266,6 @@ class World(Lanes):
             self.runs.update(run_id, lambda now_: transitions.reopen(now_, run.round + 1, now()))
 
     @invariant()
-    def nobody_breaks_a_rule(self):
-        assert self.violations == []
-
-    @invariant()
     def an_open_lane_has_a_message_for_each_node(self):
         for run in map(self.run, REQUESTS):
             for queue, lane in LANES.items():

@@ -150,10 +150,6 @@ class World(Lanes):
             self.runs.update(run_id, lambda now_: transitions.reopen(now_, run.round + 1, now()))
 
     @invariant()
-    def nobody_breaks_a_rule(self):
-        assert self.violations == []
-
-    @invariant()
     def each_open_lane_has_a_message_and_a_run_that_has_begun_has_an_open_lane(self):
         for run in (run for run in map(self.run, REQUESTS) if not run.finished):
             assert not (run.this_round and tickets.is_held(run)), "no message, though it has begun"

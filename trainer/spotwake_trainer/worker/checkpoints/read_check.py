@@ -41,16 +41,15 @@ class ReadCheck:
     def was_ignored(self) -> bool:
         """Whether no weights have been read. Ask once, before the worker reads any itself."""
         files, self._files = self._files, {}
-        unread = [os.fstat(descriptor).st_atime_ns == at for descriptor, at in files.items()]
-        # An older file came with the code, and may be the script itself.
-        saved = [os.fstat(descriptor).st_mtime >= self._first_trained for descriptor in files]
-        for descriptor in files:
+        read = []
+        for descriptor, accessed in files.items():
+            if (status := os.fstat(descriptor)).st_atime_ns != accessed:
+                read.append(status)
             os.close(descriptor)
-        if any(
-            is_saved and not is_unread for is_saved, is_unread in zip(saved, unread, strict=True)
-        ):
+        # An older file came with the code, and may be the script itself.
+        if any(each.st_mtime >= self._first_trained for each in read):
             log.info("The command has read its restored save")  # `spotwake run` looks for this
-        return self._has_weights and bool(unread) and all(unread)
+        return self._has_weights and bool(files) and not read
 
 
 def _keeps_access_times(folder: Path) -> bool:

@@ -126,11 +126,8 @@ def _from_the_hub(address: str, folder: Path) -> Iterator[Download]:
     from spotwake_trainer.worker.prepare.hub import Repository
 
     repository = Repository(source := hub_source(address))
-    if read_config().connection.container_url:
-        blobs = _own_container()
-        commit = revisions.commit_of(blobs, _own_run(blobs), source, repository.newest_commit)
-    else:  # under `spotwake run`
-        commit = repository.newest_commit()
+    blobs = _own_container()
+    commit = revisions.commit_of(blobs, _own_run(blobs), source, repository.newest_commit)
     print(f"Fetching {address} at commit {commit}")
     for path, target in _places(repository.sizes(commit), source.path, folder).items():
         yield partial(repository.download, commit, path, target)
