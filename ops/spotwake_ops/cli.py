@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from spotwake.errors import SpotwakeError, UnreachableError
-from spotwake_ops.commands import platform, results, runs, submitting, trying
+from spotwake_ops.commands import comparing, platform, results, runs, submitting, trying
 from spotwake_ops.output.console import FAILED, UNREACHABLE, say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -17,6 +17,7 @@ app.add_typer(trying.app)
 app.add_typer(submitting.app)
 app.add_typer(runs.app)
 app.add_typer(results.app)
+app.add_typer(comparing.app)
 app.add_typer(platform.app)
 
 

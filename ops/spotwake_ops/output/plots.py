@@ -1,0 +1,86 @@
+"""A report as a picture."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from spotwake.client.report import Report
+from spotwake.durations import duration
+from spotwake.errors import SpotwakeError
+from spotwake.model.run import Run
+from spotwake.model.timeline import KINDS, timeline
+from spotwake_ops.output.views import printable
+
+_COLOURS = dict(zip(KINDS, ("#d9d9d9", "#56b4e9", "#009e73", "#d55e00", "#e69f00"), strict=True))
+_ENDINGS: dict[str, tuple[Any, str]] = {
+    "evicted": ("--", "evicted"),
+    "lost": (":", "lost without notice"),
+}
+_ON_DEMAND = "///"
+_DEADLINE: dict[str, Any] = {"marker": "D", "color": "black", "linestyle": ""}
+_MAX_PLOTTED_RUNS = 60
+
+
+def _label(run: Run) -> str:
+    if run.nodes == 1:
+        return printable(run.id)
+    waited = duration(sum(wait.seconds for wait in run.waits))
+    return f"{printable(run.id)}\n{run.nodes} nodes, gathering {waited} in all"
+
+
+def plot(report: Report, file: Path) -> None:
+    try:
+        from matplotlib.figure import Figure
+        from matplotlib.lines import Line2D
+        from matplotlib.patches import Patch
+    except ModuleNotFoundError:
+        raise SpotwakeError("--plot needs matplotlib. Install spotwake's `plot` extra.") from None
+    if not 0 < len(runs := report.runs) <= _MAX_PLOTTED_RUNS:
+        raise SpotwakeError(
+            f"--plot draws 1 to {_MAX_PLOTTED_RUNS} runs, and this report has {len(runs)}. "
+            "Name a run, or change --since."
+        )
+    timelines = list(map(timeline, runs))
+    start = min(run.submitted for run in runs)
+    span = max((s.end - start for each in timelines for s in each), default=timedelta())
+    units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
+    unit, size = next((u for u in units if span.total_seconds() > 5 * u[1]), units[-1])
+
+    def x(at: datetime) -> float:
+        return (at - start).total_seconds() / size
+
+    height = 0.3 + (0.4 if any(run.nodes > 1 for run in runs) else 0.3) * len(runs)
+    figure = Figure(figsize=(9, 3.4 + height), layout="constrained")
+    loss, bars = figure.subplots(2, sharex=True, height_ratios=[2.6, height])
+    for row, (run, stretches) in enumerate(zip(runs, timelines, strict=True)):
+        for each in stretches:
+            hatch = _ON_DEMAND if each.attempt and each.attempt.is_on_demand else None
+            width, colour = each.seconds / size, _COLOURS[each.kind]
+            bars.barh(row, width, left=x(each.start), color=colour, hatch=hatch)
+        if run.deadline and run.deadline - start < 2 * span:
+            bars.plot(x(run.deadline), row, **_DEADLINE)
+        for attempt in run.attempts:
+            readings = [each for each in run.losses if each.attempt == attempt.number]
+            times, values = [x(each.at) for each in readings], [each.loss for each in readings]
+            loss.plot(times, values, ".-", color=f"C{row}")
+            if attempt.ended and attempt.outcome in _ENDINGS and not attempt.moved:
+                style, _ = _ENDINGS[attempt.outcome]
+                bars.vlines(x(attempt.ended), row - 0.5, row + 0.5, "black", style)
+                if len(runs) == 1:
+                    loss.axvline(x(attempt.ended), color="black", linestyle=style, linewidth=1)
+    bars.set_yticks(range(len(runs)), list(map(_label, runs)))
+    bars.set_xlabel(f"{unit} since submission")
+    loss.set_ylabel("loss")
+    handles: list[Any] = [Patch(color=colour, label=kind) for kind, colour in _COLOURS.items()]
+    for style, label in _ENDINGS.values():
+        handles.append(Line2D([], [], color="black", linestyle=style, label=label))
+    if "on-demand" in report.by_capacity:
+        handles.append(Patch(facecolor="white", hatch=_ON_DEMAND, label="on demand"))
+    if any(run.deadline for run in runs):
+        handles.append(Line2D([], [], label="deadline", **_DEADLINE))
+    across = 7 if len(handles) <= 7 else 5
+    figure.legend(handles=handles, loc="outside upper center", ncols=across, frameon=False)
+    try:
+        figure.savefig(file, format=file.suffix[1:] or "png", dpi=110)
+    except (OSError, ValueError) as error:
+        raise SpotwakeError(f"Cannot write the plot to {file}: {error}") from None
