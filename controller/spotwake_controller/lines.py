@@ -12,7 +12,7 @@ from spotwake.azure import service_bus
 from spotwake.errors import SpotwakeError
 from spotwake.model.connection import lane_name
 from spotwake.model.run import Lane
-from spotwake.storage.runs import Runs
+from spotwake.storage.runs import Runs, UnknownRunError
 from spotwake_controller import policies, run_actions
 from spotwake_controller.line_view import LineView
 
@@ -49,6 +49,8 @@ class Lines:
                         self._runs,
                         lambda lane, message: service_bus.send_one(sender(lane), message),
                     )
+                except UnknownRunError:  # it has been deleted since the index was listed
+                    self._unreadable.add(action.run)
                 except SpotwakeError:
                     self._unreadable.add(action.run)
                     raise

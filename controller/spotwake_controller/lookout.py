@@ -1,7 +1,6 @@
 """Reading the cluster and the runs into a view of each lane, and one of each queue's runs."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -15,7 +14,7 @@ from spotwake.model.line import Entry, entry_of
 from spotwake.model.run import Run, now
 from spotwake.parallel import in_parallel
 from spotwake.storage import indexes, unfinished
-from spotwake.storage.runs import Runs
+from spotwake.storage.runs import Runs, UnknownRunError
 from spotwake_controller import holders
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.line_view import LineView
@@ -140,12 +139,17 @@ class Lookout:
         return list(filter(None, found)), None not in found, ended
 
     def read(self, run_ids: list[str]) -> list[Run | None]:
-        def read(run_id: str) -> Run | None:
-            with suppress(SpotwakeError):
-                return self._runs.read(run_id)
-            return None
+        """Give None for a record that cannot be read, and leave out a run that is deleted."""
 
-        return in_parallel(read, run_ids)
+        def read(run_id: str) -> list[Run | None]:
+            try:
+                return [self._runs.read(run_id)]
+            except UnknownRunError:
+                return []
+            except SpotwakeError:
+                return [None]
+
+        return [run for found in in_parallel(read, run_ids) for run in found]
 
 
 def _line(main: View, indexed: dict[str, Entry], records: list[Run]) -> LineView:

@@ -14,7 +14,7 @@ from spotwake.errors import SpotwakeError
 from spotwake.model import tickets, transitions, versions
 from spotwake.model.message import RunMessage, stored_number
 from spotwake.model.run import Holder, Lane, Run, now
-from spotwake.storage.runs import Runs
+from spotwake.storage.runs import Runs, UnknownRunError
 from spotwake_controller import holders
 
 log = logging.getLogger(__name__)
@@ -49,9 +49,9 @@ def sweep(receiver: ServiceBusReceiver, runs: Runs, window: int, lane: Lane = "m
                 continue
             run, pointer = found
             number = stored_number(message.sequence_number or 0, lane)
-            if transitions.is_obsolete(run, lane, pointer):
+            if not run or transitions.is_obsolete(run, lane, pointer):
                 receiver.complete_message(needed.pop())
-                log.info("Dropped a message that the run %s does not need", run.id)
+                log.info("Dropped a message that the run %s does not need", pointer.run)
             else:
                 swept.unlocked += [each for each in holders.of(run) if each.message == number]
     finally:
@@ -91,11 +91,17 @@ def fail_without_a_queue(runs: Runs, run_id: str, queue: str) -> None:
         runs.update(run_id, lambda run: transitions.strand(run, run.round, None, reason, now()))
 
 
-def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run, RunMessage] | None:
-    """A bare request, a run that has no record yet, or one of a later release is a worker's."""
+def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None, RunMessage] | None:
+    """Return the message's run, which is None if it is gone for good, and what the message says.
+
+    A bare request, a run that has no record yet, or one of a later release is a worker's.
+    """
     with suppress(SpotwakeError):
         pointer = _pointer_in(message)
-        return runs.read(pointer.run), pointer
+        with suppress(UnknownRunError):
+            return runs.read(pointer.run), pointer
+        if runs.is_gone(pointer.run):
+            return None, pointer
     return None
 
 

@@ -6,8 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from spotwake.model import transitions
+from spotwake import Request, Run
+from spotwake.model import record, transitions
 from spotwake.model.run import now
+from spotwake.storage import paths
+from spotwake.storage.runs import DELETED
 from spotwake_controller import messages
 from support.memory_blobs import next_claim, runs_with_one
 from support.received import received
@@ -31,10 +34,21 @@ class Receiver:
 def test_only_a_finished_rounds_message_is_dropped():
     runs = runs_with_one()
     runs.update("run", lambda run: transitions.cancel(run, now()))
+    runs.accept(Run(id="new", request=Request(command="train")))
     retried, unrecorded, bare = {"run": "run", "round": 1}, {"run": "new"}, {"command": "train"}
     receiver = Receiver(retried, unrecorded, {"run": "run"}, bare, "no request", {"run": "run"})
     messages.sweep(receiver, runs, window=4)
     assert (receiver.completed, receiver.abandoned) == ([3], [1, 2, 4, 5])
+
+
+@pytest.mark.parametrize("is_half_done", [True, False])
+def test_the_message_of_a_deleted_run_is_dropped(is_half_done):
+    runs = runs_with_one()
+    runs.blobs.write(paths.record("run"), record.tombstone("run"), {DELETED: "1"})
+    if not is_half_done:
+        runs.blobs.delete(paths.record("run"))
+    messages.sweep(receiver := Receiver({"run": "run"}), runs, window=1)
+    assert (receiver.completed, receiver.abandoned) == ([1], [])
 
 
 def test_an_attempt_has_lost_its_lock_only_if_its_own_message_can_be_had():

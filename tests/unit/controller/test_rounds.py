@@ -7,8 +7,9 @@ from unittest import mock
 import pytest
 from azure.core.exceptions import ServiceRequestError
 
+from spotwake import Request, Run
 from spotwake.azure.service_bus import Counts
-from spotwake.model import transitions
+from spotwake.model import tickets, transitions
 from spotwake.model.run import now
 from spotwake.model.transitions import Ending
 from spotwake.storage import paths, unfinished
@@ -102,6 +103,17 @@ def test_a_frozen_worker_whose_run_another_has_taken_over_loses_its_pod(monkeypa
     assert not world.cluster.end_pod.called
     world.run_for(70)
     world.cluster.end_pod.assert_called_with("pod")
+
+
+def test_a_run_that_is_deleted_under_a_round_is_no_fault_and_hides_no_idle_pod(world):
+    held = Run(id="held", request=Request(command="train", queue="queue"))
+    tickets.close(held, "main", now())
+    world.runs.open(held)
+    for run_id in ("run", "held"):
+        world.runs.blobs.delete(paths.record(run_id))
+    world.run_for(3)
+    assert read_report(world.runs.blobs).faults == []
+    world.cluster.remove_job.assert_called_with("job")
 
 
 def test_a_run_whose_queue_was_made_anew_gets_one_new_message(world):
