@@ -37,6 +37,7 @@ config:
 
   spotwake:results: {redundancy: GZRS, softDeleteDays: 7}
   spotwake:logAnalytics: {retentionInDays: 90}
+  # spotwake:retentionDays: 90
   # spotwake:keyVault: {name: NAME, resourceGroup: GROUP, secrets: {HF_TOKEN: hf-token}}
 
   # Choose these two before the first `up`: changing either replaces everything.

@@ -21,6 +21,8 @@ def main() -> NoReturn:
     for package in ("spotwake", "spotwake_controller"):
         logging.getLogger(package).setLevel(logging.INFO)
     logging.getLogger("azure").setLevel(logging.CRITICAL)
+    # Its warnings quote addresses, and the webhook's is a secret.
+    logging.getLogger("urllib3").setLevel(logging.CRITICAL)
     # Process 1 would ignore the signal. There is nothing to put away.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     self_install.use_bundled_libraries()
@@ -37,7 +39,7 @@ def _run() -> NoReturn:
     from spotwake.model.connection import Connection
     from spotwake.storage.blobs import open_container
     from spotwake.storage.runs import Runs
-    from spotwake_controller import repairs
+    from spotwake_controller import options, repairs
     from spotwake_controller.kubernetes import Kubernetes
     from spotwake_controller.rounds import Controller
 
@@ -46,14 +48,20 @@ def _run() -> NoReturn:
     credential = sign_in()
     arm = ResourceManager(connection.cluster.resource_manager, credential)
     blobs = open_container(connection.container_url, credential)
+    runs = Runs(blobs)
+    chores, announcer = options.chores_for(connection, runs)
+    for chore in chores:
+        chore.start()
     # Apart from the rounds, since it takes the longer the more runs have ever been made.
-    threading.Thread(target=repairs.keep_up, args=[blobs], daemon=True).start()
+    threading.Thread(target=repairs.keep_up, args=[blobs, bool(announcer)], daemon=True).start()
     controller = Controller(
         Kubernetes(connection.cluster.namespace),
-        Runs(blobs),
+        runs,
         partial(service_bus.open_bus, connection.service_bus, credential),
         partial(service_bus.count_messages, arm, connection.service_bus_id),
         connection.lanes,
+        chores,
+        announcer,
     )
     while True:
         # A round that hangs ends the process, and Kubernetes starts another.

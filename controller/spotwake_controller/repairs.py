@@ -1,4 +1,4 @@
-"""Holding the index of unfinished runs against the records, now and then."""
+"""Mending what storage keeps beside the records, now and then."""
 
 import logging
 import time
@@ -7,15 +7,18 @@ from typing import NoReturn
 from spotwake.azure.errors import first_line, without_queries
 from spotwake.storage import unfinished
 from spotwake.storage.blobs import Blobs
+from spotwake_controller.webhook import ledger
 
 log = logging.getLogger(__name__)
 
 _EVERY_SECONDS = 600
 
 
-def keep_up(blobs: Blobs) -> NoReturn:
+def keep_up(blobs: Blobs, has_a_webhook: bool) -> NoReturn:
     while True:
         try:
+            if not has_a_webhook:
+                ledger.discard(blobs)
             if count := unfinished.repair(blobs):
                 log.info("Brought %s entries of the index up to date", count)
         except Exception as error:  # the SDK also lets its transport's own errors through

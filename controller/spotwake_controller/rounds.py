@@ -2,8 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -11,7 +11,6 @@ from functools import partial
 from azure.core.exceptions import HttpResponseError
 from azure.servicebus import ServiceBusClient, ServiceBusSubQueue
 
-from spotwake.azure.errors import first_line, without_queries
 from spotwake.azure.service_bus import Counts, send_one
 from spotwake.azure.timeouts import call_with_timeout
 from spotwake.cluster.objects import is_paused
@@ -20,8 +19,9 @@ from spotwake.model.controller_report import ControllerReport
 from spotwake.model.run import Lane, now
 from spotwake.storage import unfinished
 from spotwake.storage.controller_report import write_report
-from spotwake.storage.runs import Runs
+from spotwake.storage.runs import Runs, UnknownRunError
 from spotwake_controller import messages, policies, run_actions
+from spotwake_controller.chores import Chore, fault_of
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.lines import Lines
 from spotwake_controller.lookout import Lookout
@@ -29,6 +29,7 @@ from spotwake_controller.policies import cannot_start, silent_workers
 from spotwake_controller.starts import Starts
 from spotwake_controller.sweep_pace import SweepPace
 from spotwake_controller.view import Action, EndPod, RemoveJob, SendAgain, SetHold, Sweep, View
+from spotwake_controller.webhook.announcer import Announcer
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,10 @@ class Controller:
         open_bus: Callable[[], ServiceBusClient],
         count: Callable[[str], Counts],
         lanes: Mapping[str, LaneOffer],
+        chores: Sequence[Chore] = (),
+        announcer: Announcer | None = None,
     ) -> None:
+        self._chores, self._announcer = chores, announcer
         self._kubernetes, self._runs = kubernetes, runs
         self._open_bus, self._count = open_bus, count
         self._lookout = Lookout(kubernetes, runs, lanes)
@@ -72,12 +76,18 @@ class Controller:
             with self._noting("store its report"):
                 # Where it has seen nothing yet, the starts that it has measured must stay stored.
                 known = report or ControllerReport(at=_UNDATED, starts=self._starts.by_queue())
-                news = {"at": now(), "faults": self._faults}
+                lasting = [fault for chore in self._chores for fault in chore.faults]
+                news = {"at": now(), "faults": self._faults + lasting}
                 write_report(self._runs.blobs, known.model_copy(update=news))
                 self._reported, self._faults = report, []
 
     def _look_and_act(self, is_thorough: bool) -> ControllerReport:
         sight, starts = self._lookout.look(is_thorough), self._starts
+        if self._announcer:
+            self._announcer.note(
+                [run for entries in sight.index.values() for run in entries],
+                {run: p for line in sight.lines.values() for run, p in line.prospects.items()},
+            )
         for name, view in sight.lanes.items():
             queue = self._lookout.offer(name).queue
             entries = sight.index.get(queue, {})
@@ -153,7 +163,8 @@ class Controller:
     def _send(self, queue: str, lane: Lane, run_ids: list[str]) -> None:
         with self._open_bus() as bus, bus.get_queue_sender(queue) as sender:
             for run in filter(None, self._lookout.read(run_ids)):
-                run_actions.send_again(run, lane, self._runs, lambda _, m: send_one(sender, m))
+                with suppress(UnknownRunError):
+                    run_actions.send_again(run, lane, self._runs, lambda _, m: send_one(sender, m))
 
     def _sweep(self, queue: str, lane: Lane, window: int) -> messages.Swept:
         # Opened only for this, since an open receiver takes messages that it was not asked for.
@@ -179,7 +190,7 @@ class Controller:
         try:
             yield
         except Exception as error:  # the SDKs also let their transports' own errors through
-            fault = f"it cannot {action}: {without_queries(first_line(error))[:300]}"
+            fault = fault_of(action, error)
             if fault not in self._faults:
                 log.warning("%s", fault)
                 self._faults = [*self._faults[-4:], fault]

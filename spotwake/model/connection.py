@@ -82,6 +82,8 @@ class Connection(BaseModel, frozen=True):
     request_fields: list[str] = []
     """Those that the stack's workers know beyond the first release's, and such kinds of input."""
     prices_url: str | None = None
+    retention_days: float | None = None
+    """The controller deletes a run this long after it has ended. With None, it deletes none."""
 
     @property
     def lanes(self) -> dict[str, LaneOffer]:

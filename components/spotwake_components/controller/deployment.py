@@ -13,7 +13,12 @@ from spotwake import pod_environment
 from spotwake.labels import CONTROLLER, NAME_LABEL
 from spotwake_components.access.identity import WorkloadIdentity, WorkloadIdentityArgs
 from spotwake_components.cluster.base import Aks
-from spotwake_components.controller.pod import BUNDLE_FILE, SERVICE_ACCOUNT, controller_pod
+from spotwake_components.controller.pod import (
+    BUNDLE_FILE,
+    SERVICE_ACCOUNT,
+    WEBHOOK_KEY,
+    controller_pod,
+)
 from spotwake_components.controller.rbac import grant_controller_rights
 from spotwake_components.home import Home
 from spotwake_components.pools.gpu_pools import GpuPools
@@ -37,6 +42,8 @@ class ControllerArgs:
     connection: pulumi.Input[dict[str, Any]]
     images: ImageSettings = field(default_factory=ImageSettings)
     package_index: str | None = None
+    webhook: pulumi.Input[str] | None = field(default=None, repr=False)
+    """The address to tell of runs that end or will be late."""
 
     @classmethod
     def of(
@@ -59,6 +66,7 @@ class ControllerArgs:
             connection=connection,
             images=settings.images,
             package_index=settings.package_index,
+            webhook=settings.webhook.get_secret_value() if settings.webhook else None,
         )
 
 
@@ -108,6 +116,9 @@ class Controller(pulumi.ComponentResource):
             **pip_settings(args.package_index),
             pod_environment.PLATFORM: pulumi.Output.json_dumps(args.connection, sort_keys=True),
         }
+        webhook = None
+        if args.webhook is not None:
+            webhook = _webhook_secret(f"{name}-webhook", args.webhook, namespace, options)
         apps.Deployment(
             name,
             metadata=meta.ObjectMetaArgs(
@@ -121,7 +132,11 @@ class Controller(pulumi.ComponentResource):
                 revision_history_limit=0,
                 selector=meta.LabelSelectorArgs(match_labels={NAME_LABEL: CONTROLLER}),
                 template=controller_pod(
-                    args.images.python, bundle.metadata.name, identity.client_id, environment
+                    args.images.python,
+                    bundle.metadata.name,
+                    identity.client_id,
+                    environment,
+                    webhook,
                 ),
             ),
             opts=options.merge(
@@ -129,3 +144,20 @@ class Controller(pulumi.ComponentResource):
             ),
         )
         self.register_outputs({})
+
+
+def _webhook_secret(
+    name: str, url: pulumi.Input[str], namespace: pulumi.Input[str], options: pulumi.ResourceOptions
+) -> pulumi.Output[str]:
+    """Return its name. Another address gets another random one, which restarts the pod."""
+    encoded = pulumi.Output.secret(url).apply(
+        lambda text: base64.b64encode(text.strip().encode()).decode()
+    )
+    secret = core.Secret(
+        name,
+        metadata=meta.ObjectMetaArgs(namespace=namespace),
+        immutable=True,
+        data={WEBHOOK_KEY: encoded},
+        opts=options.merge(pulumi.ResourceOptions(replace_on_changes=["data"])),
+    )
+    return secret.metadata.name

@@ -13,7 +13,9 @@ from spotwake_components.workers.pod import kubernetes_access
 
 SERVICE_ACCOUNT = "controller"
 BUNDLE_FILE = "controller.zip"
+WEBHOOK_KEY = "url"
 _USER = 65532
+_WEBHOOK_DIR = "/etc/spotwake/webhook"
 _MOUNTS = {"bundle": "/opt/spotwake", "kubernetes": "/etc/spotwake/kubernetes", "scratch": "/tmp"}
 
 
@@ -22,6 +24,7 @@ def controller_pod(
     bundle_name: pulumi.Input[str],
     client_id: pulumi.Input[str],
     environment: Mapping[str, pulumi.Input[str]],
+    webhook_secret: pulumi.Input[str] | None,
 ) -> core.PodTemplateSpecArgs:
     values = {
         **environment,
@@ -30,6 +33,12 @@ def controller_pod(
         "TMPDIR": _MOUNTS["scratch"],
         "PYTHONUNBUFFERED": "1",
     }
+    mounts, secrets = dict(_MOUNTS), []
+    if webhook_secret is not None:
+        mounts["webhook"] = _WEBHOOK_DIR
+        values[pod_environment.WEBHOOK_FILE] = f"{_WEBHOOK_DIR}/{WEBHOOK_KEY}"
+        source = core.SecretVolumeSourceArgs(secret_name=webhook_secret)
+        secrets.append(core.VolumeArgs(name="webhook", secret=source))
     container = core.ContainerArgs(
         name="controller",
         image=image,
@@ -42,7 +51,7 @@ def controller_pod(
         termination_message_policy="FallbackToLogsOnError",
         volume_mounts=[
             core.VolumeMountArgs(name=name, mount_path=path, read_only=name != "scratch" or None)
-            for name, path in _MOUNTS.items()
+            for name, path in mounts.items()
         ],
     )
     # On a GPU node without taints, it would keep that node from ever being idle.
@@ -83,6 +92,7 @@ def controller_pod(
                 core.VolumeArgs(
                     name="scratch", empty_dir=core.EmptyDirVolumeSourceArgs(size_limit="2Gi")
                 ),
+                *secrets,
             ],
         ),
     )

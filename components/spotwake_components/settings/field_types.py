@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from ipaddress import IPv4Network
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ _LABEL_KEY = rf"([a-z0-9]([a-z0-9.-]{{0,251}}[a-z0-9])?/)?{_LABEL_PART}"
 _RESERVED_LABEL = r"(.+\.)?(kubernetes\.io|k8s\.io|kubernetes\.azure\.com|spotwake)/.*"
 _LABELS_OF_AKS = ("agentpool", "accelerator", "storageprofile", "storagetier")
 _PRIVATE_RANGES = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")
+_MOST_DAYS = 36500
 _BYTES = {"mi": 2**20, "gi": 2**30, "ti": 2**40, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
@@ -136,6 +138,16 @@ def _public(cidr: str) -> str:
     return cidr
 
 
+def _retention_days(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 < float(value) <= _MOST_DAYS:
+            return float(value)
+    raise ValueError(
+        f"give a number of days above 0 and up to {_MOST_DAYS}, such as 30 or 0.5, or remove the "
+        "setting to keep runs until someone deletes them"
+    )
+
+
 def _index_url(text: str) -> str:
     url = urlsplit(text)
     if url.scheme not in ("http", "https") or not url.hostname or re.search(r"\s|\$\(", text):
@@ -221,6 +233,7 @@ KubernetesVersion = Annotated[
     # Without quotes, YAML reads 1.40 as 1.4.
     _matching(r"1\.[3-9]\d", 'give a minor version from "1.30" up, in quotes and without a patch'),
 ]
+RetentionDays = Annotated[float, BeforeValidator(_retention_days)]
 IndexUrl = Annotated[Text, AfterValidator(_index_url)]
 VaultSecretName = Annotated[
     Text, _matching(r"[A-Za-z0-9-]{1,127}", "a secret's name has only letters, digits and hyphens")

@@ -16,7 +16,7 @@ from pydantic.alias_generators import to_camel
 
 from spotwake.model.validation import describe, mistake, suggestion
 from spotwake_components import targets
-from spotwake_components.settings import cross_checks, hardening_checks
+from spotwake_components.settings import cross_checks, hardening_checks, webhook_checks
 from spotwake_components.settings.base import PersonSettings
 from spotwake_components.settings.hardening import ClusterSettings, NetworkSettings
 from spotwake_components.settings.models import (
@@ -46,6 +46,11 @@ def read_settings(program_version: int = 1) -> Settings:
     config = {**runtime_config.get_config_env(), **runtime_config.CONFIG.get()}
     is_secret = runtime_config.is_config_secret
     settings = parse_settings(config, pulumi.get_stack(), is_secret, program_version)
+    if program_version < 2 and (settings.webhook or settings.retention_days):
+        pulumi.log.warn(
+            "spotwake:webhook and spotwake:retentionDays do nothing unless this project's "
+            "__main__.py declares a Controller, as the one that `spotwake init` writes does."
+        )
     if settings.budget and not targets.target_for(settings).has_subscription:
         pulumi.log.warn(f"spotwake:budget is left out, since {settings.target} has no budgets.")
         return settings.model_copy(update={"budget": None})
@@ -147,6 +152,11 @@ def _secret_mistakes(given: dict[str, Any], is_secret: Callable[[str], bool]) ->
             "spotwake:packageIndex: a password here would show in every pod's spec; use an index "
             "that the network protects, or give requests a secret named PIP_INDEX_URL"
         )
+    if "webhook" in given and (
+        said := webhook_checks.mistake_in(given["webhook"], is_secret("spotwake:webhook"))
+    ):
+        del given["webhook"]
+        yield f"spotwake:webhook: {said}"
     secrets = given.get("secrets", {})
     if not isinstance(secrets, dict) or not all(
         isinstance(value, str) and value and "\0" not in value for value in secrets.values()

@@ -177,6 +177,10 @@ class Settings(SettingsGroup):
     """Used when the cluster is created; later changes have no effect."""
     retain_results: bool = False
     """Keep the storage account on `destroy`. Run `pulumi up` after changing it."""
+    retention_days: field_types.RetentionDays | None = None
+    """The controller **deletes each run** this many days after it has ended. By default, never."""
+    webhook: SecretStr | None = None
+    """A [webhook](webhook.md) to tell of runs that end or will be late. It must be a secret."""
     budget: BudgetSettings | None = None
     """A monthly budget over all that carries this stack's tag, GPU nodes included."""
     dead_letter_emails: Annotated[list[field_types.Email], OneOrMany] = []

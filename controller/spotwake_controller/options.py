@@ -1,0 +1,23 @@
+"""What the stack's `webhook` and `retentionDays` add to the controller's work."""
+
+import os
+from pathlib import Path
+
+from spotwake import pod_environment
+from spotwake.model.connection import Connection
+from spotwake.storage.runs import Runs
+from spotwake_controller import retention
+from spotwake_controller.chores import Chore
+from spotwake_controller.webhook.announcer import PAUSE_SECONDS, Announcer
+from spotwake_controller.webhook.receiver import Receiver
+
+
+def chores_for(connection: Connection, runs: Runs) -> tuple[list[Chore], Announcer | None]:
+    chores, announcer = [], None
+    if file := os.environ.get(pod_environment.WEBHOOK_FILE):
+        receiver = Receiver(Path(file).read_text("utf-8"), connection.cluster.namespace)
+        announcer = Announcer(runs, receiver)
+        chores.append(Chore("tell the webhook", announcer.tend, PAUSE_SECONDS))
+    if days := connection.retention_days:
+        chores.append(retention.chore(runs, days, has_a_webhook=announcer is not None))
+    return chores, announcer

@@ -1,0 +1,1 @@
+"""Telling the stack's webhook of runs that have ended or will be late. See docs/webhook.md."""

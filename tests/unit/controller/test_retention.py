@@ -1,0 +1,62 @@
+"""When the controller has old runs deleted."""
+
+from types import SimpleNamespace
+
+import pytest
+from azure.core.exceptions import ServiceRequestError
+
+from spotwake.storage import deletion
+from spotwake_controller import retention
+
+DAY = 86400
+
+
+@pytest.mark.parametrize(("days", "seconds"), [(30, 3600), (0.01, 864), (1e-9, 10)])
+def test_it_looks_hourly_or_as_often_as_runs_expire(hooked, days, seconds):
+    assert retention.chore(hooked.runs, days, False).take_a_turn() == seconds
+
+
+def test_a_run_is_deleted_after_its_days_and_that_is_logged(hooked, caplog):
+    caplog.set_level("INFO")
+    chore = retention.chore(hooked.runs, 2, has_a_webhook=False)
+    hooked.cancel(hooked.submit("run"))
+    for is_gone in (False, True):
+        hooked.clock.advance(1.1 * DAY)
+        chore.take_a_turn()
+        assert (hooked.runs.is_gone("run"), chore.faults) == (is_gone, [])
+    assert "Deleted run for retentionDays" in caplog.text
+
+
+@pytest.mark.parametrize("until", ["it is told", "a week is over"])
+def test_a_run_is_kept_for_the_webhook(hooked, until):
+    chore = retention.chore(hooked.runs, 1, has_a_webhook=True)
+    hooked.run_for(5)
+    hooked.cancel(hooked.submit("run"))
+    hooked.clock.advance(7.5 * DAY)
+    chore.take_a_turn()
+    assert not hooked.runs.is_gone("run")
+    hooked.run_for(5) if until == "it is told" else hooked.clock.advance(DAY)
+    chore.take_a_turn()
+    assert hooked.runs.is_gone("run")
+
+
+def test_a_failure_and_a_warning_stay_in_the_report_until_a_better_turn(hooked, monkeypatch):
+    def fail(*_):
+        raise ServiceRequestError("no route")
+
+    def outcome(*warnings):
+        return lambda *_: SimpleNamespace(runs=[], freed=0, warnings=warnings)
+
+    chore = retention.chore(hooked.runs, 30, has_a_webhook=False)
+    hooked.chores[:] = [chore]
+    for expire, pause, faults in [
+        (fail, 30, ["it cannot delete old runs: no route"]),
+        (outcome("x is damaged"), 3600, ["in deleting old runs: x is damaged"]),
+        (outcome(), 3600, []),
+    ]:
+        monkeypatch.setattr(deletion, "expire", expire)
+        assert chore.take_a_turn() == pause
+        for _ in range(2):
+            hooked.controller.run_a_round()
+            hooked.clock.advance(60)
+            assert hooked.faults() == faults
