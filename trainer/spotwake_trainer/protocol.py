@@ -18,6 +18,18 @@ TRAININGS = "spotwake-trainings"
 """In the checkpoint folder: a subfolder for each training of a framework's."""
 FINISHED_NAME = "spotwake-finished.pt"
 """The last checkpoint of such a training, once it has ended."""
+MOST_METRICS = 1000
+# What differs in a folder's name from one attempt to the next.
+PASSING = re.compile(
+    r"""
+    20\d\d[-_./]?[01]\d[-_./]?[0-3]\d[\dThms_:./\ -]*      # a date, with any time after it
+    | [A-Z][a-z]{2}\d\d_\d\d-\d\d[\d.-]*                  # as TensorBoard writes them
+    | \d\d[-:]\d\d[-:]\d\d[\d.]*                          # a time alone
+    | (?<![^\W_])(?=[a-f]*\d)[0-9a-f]{6,}(-[0-9a-f]{4,})*(?![^\W_])  # a random id
+    | \btmp\w{8}\b
+    """,
+    re.VERBOSE,
+)
 
 
 def checkpoint_name(step: int) -> str:
@@ -57,6 +69,11 @@ def stop_request_beside(progress_file: Path) -> Path:
 def warnings_beside(progress_file: Path) -> Path:
     """Return the file to which training code adds a line for each warning."""
     return progress_file.with_name("warnings")
+
+
+def values_beside(progress_file: Path) -> Path:
+    """Return the file to which training code adds its reported values, as lines of JSON."""
+    return progress_file.with_name("values")
 
 
 @dataclass(frozen=True)

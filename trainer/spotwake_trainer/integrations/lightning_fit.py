@@ -157,6 +157,9 @@ class _Fit:
         self._totals_to_add: State = {}
         self._data: DataPass | None = None
         self._reloads = Reloads(trainer)
+        self._new_metrics = lightning_metrics.NewMetrics(trainer)
+        self._loss: object = None
+        self._step_under_way = 0
         if self._saved:
             # Already now, for callbacks that rebuild the optimizer's groups as the fit starts.
             self._restore_callbacks(self._saved["shared"])
@@ -176,6 +179,7 @@ class _Fit:
                 progress = trainer.fit_loop.epoch_progress
                 for counts in (progress.total, progress.current):
                     counts.ready, counts.started = counts.ready - 1, counts.started - 1
+        self._new_metrics.take()  # these were restored, or are an earlier fit's
         self._reloads.watch()
         self._loop.advance = functools.partial(self._advance, self._loop.advance)
         self.training.reporter.total_steps = _total_steps(trainer)
@@ -192,25 +196,36 @@ class _Fit:
         # Lightning has divided it among the batches that are accumulated.
         if loss is not None and (share := self._trainer.accumulate_grad_batches) > 1:
             loss = loss * share
-        self.training.reporter.note({**self._trainer.callback_metrics, "loss": loss})
+        self._loss = loss
 
     def finish(self) -> None:
         self._data = None
         if self.training.has_finished:
             unsaved_state.set_flags(self._owners(), self.training.own_saved["flags"])
-        self.training.reporter.note(self._trainer.callback_metrics)
+        self._report()
         self.training.finish(self._trainer.global_step)
 
     def close(self) -> None:
+        self._report()
         vars(self._loop).pop("advance", None)
         self._reloads.release()
         self._optimizers.release()
         self.training.close()
 
+    def _report(self) -> None:
+        """Report what the last batch has logged, with any validation and epoch's end after it."""
+        metrics = self._new_metrics.take()
+        if self._loss is not None:
+            metrics["loss"], self._loss = self._loss, None
+        self.training.reporter.note(metrics, max(self._trainer.global_step, self._step_under_way))
+
     def _advance(self, advance: Callable[[Any], None], fetcher: Any) -> None:
         if saved := self._saved:
             self._saved = None
             self._resume(saved["shared"], self.training.own_saved, fetcher)
+            self._new_metrics.take()
+        self._report()
+        self._step_under_way = self._trainer.global_step + 1
         self._data = data = fetcher.spotwake_pass
         is_settled = not (self._loop.restarting or fetcher.done or self._totals_to_add)
         can_save = is_settled and data.can_be_saved and not self._optimizers.are_accumulating()

@@ -29,6 +29,28 @@ def add_totals(results: Any, totals: State) -> None:
             result.cumulated_batch_size = count + result.cumulated_batch_size
 
 
+class NewMetrics:
+    """Lightning keeps each metric's last value for good, so this tells which have been logged."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._seen: dict[str, Any] = {}
+
+    def take(self) -> dict[str, Any]:
+        # The public `callback_metrics` would also reduce the epoch's metrics ahead of time.
+        seen, self._seen = self._seen, dict(self._trainer._logger_connector._callback_metrics)
+        return {
+            name: value
+            for name, value in self._seen.items()
+            if _address(value) != _address(seen.get(name))
+        }
+
+
+def _address(value: object) -> int:
+    """Each reading of a logged value gives a new tensor, on the same memory."""
+    return value.data_ptr() if isinstance(value, torch.Tensor) else id(value)
+
+
 def metrics_of(trainer: Any) -> State:
     """Return the newest logged values, and the state of the module's torchmetrics."""
     states = {

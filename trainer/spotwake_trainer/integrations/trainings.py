@@ -24,17 +24,6 @@ from spotwake_trainer.resumable.restoring import newest_in
 from spotwake_trainer.resumable.saver import Saver, State, load, stored_in
 
 _FORMAT = 1
-# What differs in a folder's name from one attempt to the next.
-_PASSING = re.compile(
-    r"""
-    20\d\d[-_./]?[01]\d[-_./]?[0-3]\d[\dThms_:./\ -]*      # a date, with any time after it
-    | [A-Z][a-z]{2}\d\d_\d\d-\d\d[\d.-]*                  # as TensorBoard writes them
-    | \d\d[-:]\d\d[-:]\d\d[\d.]*                          # a time alone
-    | (?<![^\W_])(?=[a-f]*\d)[0-9a-f]{6,}(-[0-9a-f]{4,})*(?![^\W_])  # a random id
-    | \btmp\w{8}\b
-    """,
-    re.VERBOSE,
-)
 _RANDOM_SEED = re.compile(r"\d{9,}")
 # The helper's folders lie beside these.
 _OUR_FOLDERS = "[0-9a-f]*"
@@ -59,7 +48,9 @@ class Training:
         self._before_leaving = before_leaving
         self.ranks = ranks = Ranks()
         self._node = node = Node(ranks)
-        lasting = [_PASSING.sub("", each) if isinstance(each, str) else each for each in settings]
+        lasting = [
+            protocol.PASSING.sub("", each) if isinstance(each, str) else each for each in settings
+        ]
         text = _RANDOM_SEED.sub("", repr([_script(), *lasting]))
         kind = hashlib.sha256(text.encode()).hexdigest()[:12]
         name = ranks.gather(_claim(kind) if ranks.own == 0 else None)[0]
@@ -72,7 +63,7 @@ class Training:
         if not file and ranks.own == 0:
             _warn_of_one_left_unfinished(_root(folder))
         step, seconds = (self.saved["step"], self.saved["seconds"]) if self.saved else (0, 0.0)
-        self.reporter = Reporter(step, seconds, speaks=node.is_led_here, follows=True)
+        self.reporter = Reporter(self._folder, step, seconds, speaks=node.is_led_here, follows=True)
         self._kept: dict[str, str] = {}
         self._pacer = Pacer(
             Saver(self._folder, node.number, lambda: kept_files.prune(self._folder, self._kept)),

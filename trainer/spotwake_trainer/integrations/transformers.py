@@ -158,7 +158,7 @@ class _Resumer(TrainerCallback):
         self._epoch, self._data, self._batches = self._epoch + 1, None, None
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        self._training.reporter.note(logs or {})
+        self._training.reporter.note(logs or {}, state.global_step)
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._training.reporter.note_other_work()

@@ -83,9 +83,12 @@ class Resumable:
         self._batches_caller: Caller | None = None
         self._data: DataPass | None = None
         self._epoch_begun = self._epoch_trained = self._is_exhausted = False
+        self._is_in_a_step = False
         self._optimizers = Optimizers(self._objects.values(), saver.stager.hold_training)
         follows = saver.folder.parent.name == protocol.TRAININGS
-        self._reporter = Reporter(self.step, self.seconds, speaks=node.is_led_here, follows=follows)
+        self._reporter = Reporter(
+            saver.folder, self.step, self.seconds, speaks=node.is_led_here, follows=follows
+        )
         self._is_anothers = bool(restored) and self._reporter.another_has_trained
         self._pacer = Pacer(
             saver,
@@ -125,7 +128,7 @@ class Resumable:
                 set_random_state(self._to_resume.own.random)
                 self._to_resume = None
             while self._between_steps():
-                started = time.monotonic()
+                started, self._is_in_a_step = time.monotonic(), True
                 yield self.step
                 self._count_a_step(started)
 
@@ -156,10 +159,12 @@ class Resumable:
                         raise ValueError("The loader gave no batch; check its data") from None
                     self._is_exhausted = True
                     break
+                self._is_in_a_step = True
                 yield batch
                 self.position += 1
                 self._count_a_step(started)
         finally:
+            self._is_in_a_step = False
             # Left to the garbage collector, each of a loader's workers takes 5 s to end.
             del batches
         if resumed and self.step == first_step:
@@ -172,8 +177,9 @@ class Resumable:
         self._end_the_epoch()
 
     def report(self, loss: torch.Tensor | float | None = None, **metrics: float) -> None:
-        """Show the loss, and any other numbers by name, in `spotwake status`."""
-        self._reporter.note({"loss": loss, **metrics})
+        """Keep the loss, and any other numbers by name, as metrics of this step."""
+        step = self.step + 1 if self._is_in_a_step else self.step
+        self._reporter.note({"loss": loss, **metrics}, step, strict=True)
 
     def _run_a_loop(self, turns: Generator[int, None, None]) -> Iterator[int]:
         self._loop += 1
@@ -197,6 +203,7 @@ class Resumable:
                     signal.raise_signal(signal.SIGTERM)
             raise
         finally:
+            self._is_in_a_step = False
             self._reporter.write(done=True)
             self._pacer.stop_listening()
         if self._pacer.is_stopping():
@@ -253,6 +260,7 @@ class Resumable:
         return out_of_steps or self.seconds >= self._reporter.max_seconds
 
     def _count_a_step(self, started: float) -> None:
+        self._is_in_a_step = False
         self._reporter.step = self.step = self.step + 1
         self._reporter.seconds = self.seconds = self.seconds + time.monotonic() - started
         self._optimizers.note_a_batch()

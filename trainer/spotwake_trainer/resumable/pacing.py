@@ -140,6 +140,8 @@ class Pacer:
         # First, so that a rank keeps its spare copy for as long as another is still validating.
         (taken,) = self._ranks.largest(time.time())
         started = time.monotonic()
+        # The worker stores the values that it finds with a save, and none is reported again.
+        self._reporter.write_the_values()
         # Before they meet again, so that none still finishes an older save once one begins this.
         self._saver.forget_the_copy()
         state = self._collect()

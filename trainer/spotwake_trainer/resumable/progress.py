@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ import torch
 
 from spotwake import pod_environment
 from spotwake_trainer import protocol
+from spotwake_trainer.resumable.reported_values import ReportedValues, as_numbers
 from spotwake_trainer.resumable.sharded.detection import is_dtensor
 
 _WRITE_SECONDS = 0.5
-_MOST_METRICS = 50
 _OFF_THE_PLATFORM = protocol.SaveHints(mean_life_seconds=3600, upload_seconds=0)
 
 
@@ -31,7 +32,9 @@ def warn(text: str) -> None:
 class Reporter:
     """Writes the progress file, and reads the worker's hints. Only one rank of each node does."""
 
-    def __init__(self, step: int, seconds: float, *, speaks: bool, follows: bool = False) -> None:
+    def __init__(
+        self, folder: Path, step: int, seconds: float, *, speaks: bool, follows: bool = False
+    ) -> None:
         """With `follows`, steps are counted on from those of a training that has just ended."""
         self.step = step
         self.seconds = seconds
@@ -41,8 +44,13 @@ class Reporter:
         self.stalled_seconds = 0.0
         self.hints = _OFF_THE_PLATFORM
         self._file = os.environ.get(pod_environment.PROGRESS_FILE) if speaks else None
-        self._metrics: dict[str, Any] = {}
-        self._spread: set[str] = set()
+        self._metrics: dict[str, float | torch.Tensor] = {}
+        self._values: ReportedValues | None = None
+        if self._file:
+            file = protocol.values_beside(Path(self._file))
+            self._values = ReportedValues(file, str(folder), step)
+        self._warned_of: set[str] = set()
+        self._is_done = False
         self._first_step_at: float | None = None
         self._other_work = 0
         self._written_at = 0.0
@@ -55,28 +63,43 @@ class Reporter:
             if before.step > before.first_step:
                 self._first_step, self._first_step_at = before.first_step, before.first_step_at
 
-    def note(self, metrics: Mapping[str, object]) -> None:
-        """Keep the numbers among these. Tensors are read later, since that waits for the GPU."""
-        for name, given in metrics.items():
-            value = self._whole(name, given) if is_dtensor(given) else given
-            if isinstance(value, torch.Tensor) and value.numel() == 1:
-                value = value.detach()
-            elif isinstance(value, torch.Tensor) or not hasattr(value, "__float__"):
-                continue
-            if name in self._metrics or len(self._metrics) < _MOST_METRICS:
-                self._metrics[name] = value
+    def note(self, metrics: Mapping[str, object], step: int, *, strict: bool = False) -> None:
+        """Keep the numbers among these as this step's. With `strict`, warn of anything else."""
+        if not self._file:
+            return
+        for key, given in metrics.items():
+            name = str(key).encode(errors="replace").decode()
+            # Reading an unfinished sum is a collective, in which the other ranks would not join.
+            if is_dtensor(given) and not _is_replicated(given):
+                why = "is spread over the ranks, and is not shown. Report its full_tensor()"
+                self._warn_once(name, why)
+            elif (value := _number(given)) is not None:
+                if name in self._metrics or len(self._metrics) < protocol.MOST_METRICS:
+                    self._metrics[name] = value
+                if self._values:
+                    self._values.add(name, step, value)
+            elif strict and given is not None:
+                self._warn_once(name, "is not a single number, and is not kept as a metric")
+        # After the loop no step follows that would write them.
+        if self._is_done or (self._values and self._values.is_full):
+            self.write(done=self._is_done)
 
-    def _whole(self, name: str, sharded: Any) -> object:
-        """Reading an unfinished sum is a collective, in which the other ranks would not join."""
-        if all(each.is_replicate() for each in sharded.placements):
-            return sharded.to_local()
-        if self._file and name not in self._spread:
-            self._spread.add(name)
-            warn(f"{name} is spread over the ranks, and is not shown. Report its full_tensor()")
-        return None
+    def _warn_once(self, name: str, why: str) -> None:
+        if name not in self._warned_of:
+            self._warned_of.add(name)
+            warn(f"{name} {why}")
+
+    def write_the_values(self) -> None:
+        try:
+            if self._values:
+                self._values.write(self.step, is_the_last=self._is_done)
+        except OSError as error:
+            self._values = None
+            with suppress(OSError):
+                warn(f"From step {self.step} on, only each metric's newest value is kept: {error}")
 
     def note_the_first_step(self) -> None:
-        self._first_step_at = self._first_step_at or time.time()
+        self._first_step_at, self._is_done = self._first_step_at or time.time(), False
 
     def note_other_work(self) -> None:
         """Show that a pause in the steps is no stall."""
@@ -88,13 +111,14 @@ class Reporter:
             self.write()
 
     def write(self, *, done: bool = False) -> None:
-        self._written_at = time.monotonic()
+        self._written_at, self._is_done = time.monotonic(), done
         if not self._file:
             return
+        self.write_the_values()
         left = [self.max_seconds - self.seconds]
         if self.total_steps and self.step:
             left.append((self.total_steps - self.step) * self.seconds / self.step)
-        metrics = {name: float(value) for name, value in self._metrics.items()}
+        metrics = dict(zip(self._metrics, as_numbers([*self._metrics.values()]), strict=True))
         progress = protocol.Progress(
             first_step=self._first_step,
             step=self._offset + self.step,
@@ -110,3 +134,18 @@ class Reporter:
         protocol.write_note(Path(self._file), progress)
         hints = Path(os.environ.get(pod_environment.SAVE_HINTS_FILE, ""))
         self.hints = protocol.read_note(protocol.SaveHints, hints) or self.hints
+
+
+def _is_replicated(sharded: Any) -> bool:
+    return all(each.is_replicate() for each in sharded.placements)
+
+
+def _number(given: Any) -> float | torch.Tensor | None:
+    """Tensors are read later, since that waits for the GPU. By then the script may change them."""
+    value = given.to_local() if is_dtensor(given) else given
+    if isinstance(value, torch.Tensor):
+        is_a_number = value.numel() == 1 and not value.is_complex()
+        return value.detach().reshape(()).clone() if is_a_number else None
+    with suppress(TypeError, ValueError, OverflowError):
+        return float(value) if hasattr(value, "__float__") else None
+    return None

@@ -17,7 +17,7 @@ from spotwake_trainer.worker.claim import Claim
 log = logging.getLogger(__name__)
 
 _KEPT_READINGS = 120
-_MOST_METRICS = 50
+_MOST_METRICS = 100
 _WARNINGS_BYTES = 100_000
 # The record shows this many of an attempt's first warnings, and as many of its newest.
 _SHOWN_WARNINGS = 8
@@ -37,6 +37,8 @@ class Heartbeat:
         self.exit_code: int | None = None
         self.ignored_the_checkpoint = False
         self.upload_seconds = 0.0
+        self.event_metrics: dict[str, float] = {}
+        """The newest of each scalar in the command's TensorBoard files."""
         self._passing: str | None = None
         self._passed: list[str] = []
 
@@ -85,8 +87,10 @@ class Heartbeat:
     def update(self, run: Run) -> None:
         """Add that, and the progress that the command has reported."""
         self._pass_on_the_commands_warnings()
+        progress = None if self._claim.node else self.progress
+        self._add_metrics(run, self.event_metrics | (progress.metrics if progress else {}))
         self.update_basics(run)
-        if self._claim.node or not (progress := self.progress):
+        if not progress:
             return
         attempt = run.attempts[-1]
         attempt.first_step, attempt.last_step = progress.first_step, progress.step
@@ -95,14 +99,23 @@ class Heartbeat:
             attempt.first_step_at = datetime.fromtimestamp(progress.first_step_at, UTC)
         run.step, run.total_steps = progress.step, progress.total_steps
         run.seconds_left = attempt.seconds_left = progress.seconds_left
-        metrics = list(progress.metrics.items())[:_MOST_METRICS]
-        run.metrics |= {_storable(name): _in_json(value) for name, value in metrics}
         if progress.loss is None and "loss" in progress.metrics:
             run.loss = None
         if progress.loss is not None:
             run.loss = progress.loss
             reading = Reading(at=now(), attempt=attempt.number, step=run.step, loss=run.loss)
             _add_reading(run, reading)
+
+    def _add_metrics(self, run: Run, newest: dict[str, float]) -> None:
+        run.metrics |= {_storable(name): _in_json(value) for name, value in newest.items()}
+        if len(run.metrics) > _MOST_METRICS:
+            # A script's main metrics have shorter names than those for each layer or class.
+            shortest = sorted(run.metrics, key=lambda name: (len(name), name))[:_MOST_METRICS]
+            run.metrics = {name: run.metrics[name] for name in shortest}
+            self.warn(
+                f"`status` and `list` have only the {_MOST_METRICS} metrics with the shortest "
+                "names. `spotwake tensorboard` has the others too"
+            )
 
     def _pass_on_the_commands_warnings(self) -> None:
         with suppress(OSError), warnings_beside(self._folders.progress).open("rb") as file:

@@ -22,6 +22,7 @@ from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
 from spotwake_trainer.worker.attempt.limits import over_budget
 from spotwake_trainer.worker.attempt.run_log import keeping_the_log
+from spotwake_trainer.worker.attempt.run_metrics import MetricsKeeper
 from spotwake_trainer.worker.attempt.stages import Stage, stages_for
 from spotwake_trainer.worker.attempt.stop import Stop, StoppedError, StopSignal
 from spotwake_trainer.worker.attempt.storing import Storing
@@ -143,8 +144,16 @@ class Runner:
         return read_secrets(self._config, self._request.secrets, self._stop.raise_if_given)
 
     def _run_the_command(self, stage: Stage) -> Ending:
+        self._storing.start()
+        metrics = MetricsKeeper(self._claim, self._folders, self._stop, self._heartbeat)
+        self._storing.before_a_save = metrics.store_before_a_save
+        with metrics.keeping():
+            result, ending = self._run_and_publish(stage, metrics)
+            self._store_what_is_left(result, ending)
+        return ending
+
+    def _run_and_publish(self, stage: Stage, metrics: MetricsKeeper) -> tuple[Exit, Ending]:
         storing = self._storing
-        storing.start()
         # Apart from publishing, so that saves are still noticed while an upload is held up.
         watching = background.Task("watching", storing.watch, self._stop)
         publishing = background.Task("publishing", storing.publish, self._stop)
@@ -155,10 +164,14 @@ class Runner:
             try:
                 result = self._run(stage)
                 # Decided now: a stop that comes during the uploads does not change what happened.
-                ending = self._decide(result)
+                return result, self._decide(result)
             finally:
                 storing.command_ended = True
                 self._heartbeat.begin("saving")
+                metrics.hurry()
+
+    def _store_what_is_left(self, result: Exit, ending: Ending) -> None:
+        storing = self._storing
         if self._claim.replaced:
             raise ReplacedError
         if ending.outcome == "succeeded":
@@ -168,7 +181,6 @@ class Runner:
         else:
             self._if_possible("last save", lambda: storing.store_the_last_save(result, ending))
             self._if_possible("last outputs", lambda: storing.store_the_last_outputs(ending))
-        return ending
 
     def _if_possible(self, what: str, store: Callable[[], None]) -> None:
         """Store something whose loss is a warning, and does not change how the attempt ended."""

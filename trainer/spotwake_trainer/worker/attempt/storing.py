@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -56,6 +56,7 @@ class Storing:
         self._started = self._saved_at = time.time()
         self._has_advised = False
         self.command_ended = False
+        self.before_a_save: Callable[[], None] = lambda: None
 
     def _new_stores(self, output_tree: Tree, staging: Path) -> tuple[Publisher, OutputStore]:
         outputs = OutputStore(self._claim, output_tree, staging, self._heartbeat.warn)
@@ -166,6 +167,7 @@ class Storing:
             self._check_that_it_resumed()
         elif self._read_check:
             self._read_check.close()  # the upload is about to move the access times on
+        self.before_a_save()
         reusable = self._outputs.pieces if reuse_outputs else []
         if self._publisher.publish(save, retry, reusable) and not save.logs_only:
             self._saved_at = time.time()

@@ -1,0 +1,86 @@
+"""Joining the metrics of a run's attempts, so that a step which was trained again counts once."""
+
+import math
+from collections import defaultdict
+from itertools import takewhile
+
+from spotwake.model.metrics import Batch
+
+
+class Curve(dict[int, float]):
+    """One metric's values by step, in ascending order."""
+
+    times: dict[int, float]
+    """By step: when the value was written, in seconds since 1970."""
+
+
+class _Series:
+    """One metric's time and value by step, the newest last."""
+
+    def __init__(self) -> None:
+        self.points: dict[int, tuple[float, float]] = {}
+        self._curve: Curve | None = None
+
+    def drop(self, steps: list[int]) -> None:
+        for step in steps:
+            self.points.pop(step, None)
+            self._curve = None
+
+    def written_between(self, start: float, end: float) -> list[int]:
+        since = takewhile(lambda step: self.points[step][0] >= start, reversed(self.points))
+        return [step for step in since if self.points[step][0] < end]
+
+    def curve(self) -> Curve:
+        """A curve is never changed, so another thread can read it."""
+        if self._curve is None:
+            steps = sorted(self.points)
+            self._curve = Curve((step, self.points[step][1]) for step in steps)
+            self._curve.times = {step: self.points[step][0] for step in steps}
+        return self._curve
+
+
+class History:
+    """Takes a run's batches in the order of their attempts."""
+
+    def __init__(self) -> None:
+        self._reported = defaultdict[str, _Series](_Series)
+        self._tensorboard = defaultdict[str, _Series](_Series)
+        self._compared: set[tuple[str, float, float]] = set()
+
+    def add(self, batch: Batch) -> None:
+        if batch.resumed is not None:
+            for series in self._reported.values():
+                series.drop([step for step in series.points if step > batch.resumed])
+        if (redone := self._first_time_redone(batch)) < batch.began:
+            for series in self._tensorboard.values():
+                series.drop(series.written_between(redone, batch.began))
+        sources = (self._reported, batch.reported), (self._tensorboard, batch.tensorboard)
+        for known, new in sources:
+            for name, given in new.items():
+                known[name].drop(given.steps)
+                points = zip(given.times, given.values, strict=False)
+                known[name].points.update(zip(given.steps, points, strict=False))
+
+    def curves(self) -> dict[str, Curve]:
+        found = {name: each.curve() for name, each in self._reported.items() if each.points}
+        for name, series in self._tensorboard.items():
+            if series.points:
+                found[f"tensorboard/{name}" if name in found else name] = series.curve()
+        return dict(sorted(found.items()))
+
+    def _first_time_redone(self, batch: Batch) -> float:
+        """Return when the first value was written that this batch replaces or goes back beyond.
+
+        Event files do not say where a script resumed, and each tag can count steps in its own
+        way, so tags are compared by time. The checkpoint's time alone will not do, since
+        scripts also write an epoch's values after its save.
+        """
+        times = [math.inf]
+        for name, given in batch.tensorboard.items():
+            series, key = self._tensorboard[name], (name, batch.began, batch.saved)
+            # A lone value, such as Lightning's hp_metric, is written anew at every start.
+            if key not in self._compared and given.steps and len(series.points) > 1:
+                unsaved = series.written_between(batch.saved, batch.began)
+                times += [series.points[step][0] for step in unsaved if step >= given.steps[0]]
+            self._compared.add(key)
+        return min(times)

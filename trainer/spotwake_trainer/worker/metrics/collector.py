@@ -1,0 +1,129 @@
+"""Reading a command's new values from its files, and storing them in batches."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from spotwake.model.metrics import Batch, Naming, Values
+from spotwake.model.validation import shortened
+from spotwake.storage.metrics import MetricsWriter
+from spotwake_trainer.protocol import MOST_METRICS, values_beside
+from spotwake_trainer.worker.claim import Claim
+from spotwake_trainer.worker.metrics.event_files import EventFiles
+from spotwake_trainer.worker.metrics.event_names import EventNames
+
+_SEND_SECONDS = 10
+_BATCH_VALUES = 50_000
+_MOST_VALUES = 10_000_000
+_LONGEST_NAME = 200
+
+
+class Collector:
+    """Holds one batch at most. The rest waits in the files, however long storage is away."""
+
+    def __init__(
+        self, claim: Claim, progress: Path, roots: Sequence[Path], warn: Callable[[str], None]
+    ) -> None:
+        self._claim, self._warn, self._began = claim, warn, time.time()
+        self._writer = MetricsWriter(claim.blobs, claim.run.id, claim.number, claim.node)
+        self._reports, self._reports_read = values_beside(progress), 0
+        self._events = EventFiles(roots, self._began, warn)
+        self._event_names = EventNames(roots[0].parent)
+        self._name_of = lru_cache(4 * MOST_METRICS)(self._name_a_scalar)
+        self._batch, self._held, self._sent_at = Batch(), 0, 0.0
+        self._naming, self._has_to_read_the_naming = Naming(), claim.number > 1
+        self._names: set[str] = set()
+        self._values = self._last_step = 0
+        self._has_trained = self._has_refused = False
+        self.saved = 0.0
+        """When the checkpoint that the command went on from was taken."""
+        self.newest: dict[str, float] = {}
+        """Of each scalar in the event files."""
+
+    def collect(self, *, everything: bool) -> None:
+        """Read what is new, and store it if it is time to. After an error, call this again."""
+        self._writer.send()
+        has_reports = self._claim.node == 0 and self._reports.exists()
+        folders = self._events.search(at_once=everything)
+        if self._has_to_read_the_naming and (has_reports or folders):
+            self._naming, self._has_to_read_the_naming = self._writer.read_naming(), False
+        if has_reports:
+            self._read_the_reports()
+        self._read_the_events(folders)
+        is_due = everything or time.monotonic() - self._sent_at >= _SEND_SECONDS
+        if is_due and (self._held or self._batch.resumed is not None):
+            self._send()
+
+    def _read_the_reports(self) -> None:
+        offsets = self._naming.offsets
+        with self._reports.open("rb") as lines:
+            lines.seek(self._reports_read)
+            for line in lines:
+                if not line.endswith(b"\n"):
+                    return
+                self._reports_read += len(line)
+                try:
+                    report = json.loads(line)
+                except ValueError:
+                    self._warn("Some reported values are lost, since their file was damaged")
+                    continue
+                offset = offsets.setdefault(report["training"], self._last_step)
+                self._last_step = offset + report["step"]
+                # A training that had finished is only loaded, and says nothing of later ones.
+                if report["step"] > report["first_step"] and not self._has_trained:
+                    self._has_trained, self._batch.resumed = True, offset + report["first_step"]
+                for name, step, value, at in report["values"]:
+                    self._add(self._batch.reported, name, offset + step, value, at)
+                if self._held >= _BATCH_VALUES:
+                    self._send()
+
+    def _read_the_events(self, folders: list[Path]) -> None:
+        self._event_names.note(folders)
+        for folder, scalars in self._events.read():
+            for tag, step, value, at in scalars:
+                name = self._name_of(folder, tag)
+                # Attempts are told apart by these times, and a script can give any.
+                at = min(max(self._began, at), time.time())
+                self._add(self._batch.tensorboard, name, step, value, at)
+                if name in self._names:
+                    self.newest[name] = value
+            if self._held >= _BATCH_VALUES:
+                self._send()
+
+    def _name_a_scalar(self, folder: Path, tag: str) -> str:
+        has_room = len(self._names) < MOST_METRICS and len(tag) <= _LONGEST_NAME
+        name = self._event_names.name(folder, tag, self._naming.owners if has_room else {})
+        return f"node-{self._claim.node}/{name}" if self._claim.node else name
+
+    def _add(self, to: dict[str, Values], name: str, step: int, value: float, at: float) -> None:
+        if name not in self._names:
+            if len(self._names) >= MOST_METRICS or len(name) > _LONGEST_NAME:
+                if not self._has_refused:
+                    self._has_refused = True
+                    self._warn(
+                        f"The metric {shortened(name)!r} is not kept, nor any other beyond "
+                        f"{MOST_METRICS:,} names of up to {_LONGEST_NAME} characters"
+                    )
+                return
+            self._names.add(name)
+        self._values += 1
+        if self._values <= _MOST_VALUES:
+            values = to.get(name) or to.setdefault(name, Values())
+            values.steps.append(step)
+            values.values.append(value)
+            values.times.append(round(at, 6))
+            self._held += 1
+        elif self._values == _MOST_VALUES + 1:
+            self._warn(
+                f"Attempt {self._claim.number} has reported {_MOST_VALUES:,} values, so from step "
+                f"{step} on only the newest of each metric is kept. Report less often"
+            )
+
+    def _send(self) -> None:
+        self._writer.write_naming(self._naming)
+        self._batch.began, self._batch.saved = self._began, self.saved
+        self._writer.take(self._batch)
+        self._batch, self._held, self._sent_at = Batch(), 0, time.monotonic()
+        self._writer.send()
