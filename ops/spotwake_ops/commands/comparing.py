@@ -1,13 +1,21 @@
 """The commands that compare runs: their costs, and their curves."""
 
+import signal
+import sys
+import threading
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spotwake.errors import SpotwakeError
-from spotwake_ops.commands.options import AsJson, ConnectionFile, Stack, open_client
-from spotwake_ops.output.console import print_json
+from spotwake_ops.commands.options import AsJson, ConnectionFile, RunIds, Stack, open_client
+from spotwake_ops.output.console import print_json, say
+
+if TYPE_CHECKING:
+    from spotwake.client import Client
+    from spotwake.client.report import Report
 
 app = typer.Typer()
 
@@ -20,8 +28,19 @@ def report(
         typer.Option(help="In place of RUN: a date, or a span such as 7d. Default: 30d."),
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw a timeline, as PNG, SVG or PDF.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Draw one run's timeline, or several runs' losses by step, as PNG, SVG or PDF.",
+        ),
     ] = None,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="With --plot: draw this by step. It can be repeated."),
+    ] = None,
+    timeline: Annotated[
+        bool, typer.Option("--timeline", help="With --plot: draw a timeline of several runs.")
+    ] = False,
     stack: Stack = None,
     connection: ConnectionFile = None,
     as_json: AsJson = False,
@@ -31,11 +50,62 @@ def report(
 
     if ids and since:
         raise SpotwakeError("Give either runs or --since, and not both.")
+    if (metric or timeline) and not plot:
+        raise SpotwakeError("--metric and --timeline say what to draw. Add --plot FILE.")
+    if metric and timeline:
+        raise SpotwakeError("Give either --metric or --timeline, and not both.")
     start = report_view.moment(since or "30d")
-    found = open_client(stack, connection).report(ids or None, since=start)
+    client = open_client(stack, connection)
+    found = client.report(ids or None, since=start)
     if plot:
-        plots.plot(found, plot)
+        plots.check_that_it_can_be_drawn(found)
+        if metric or (ids and len(found.runs) > 1 and not timeline):
+            _plot_by_step(client, found, metric or [], plot)
+        else:
+            plots.plot(found, plot)
     if as_json:
         print_json(report_view.as_json(found))
     else:
         print(report_view.as_text(found))
+
+
+def _plot_by_step(client: "Client", found: "Report", asked: list[str], file: Path) -> None:
+    from spotwake_ops.output import curve_plots, plots
+    from spotwake_ops.output.labels import labels
+
+    curves = next(client.watch_metrics([run.id for run in found.runs]))
+    if metrics := curve_plots.chosen_metrics(curves, asked):
+        curve_plots.plot(curves, labels(found.runs), metrics, file)
+    else:
+        say("None of these runs has reported a metric, so the plot shows their timeline.")
+        plots.plot(found, file)
+
+
+@app.command()
+def tensorboard(
+    ids: RunIds,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, show_default=False, help="Default: any that is free.")
+    ] = 0,
+    stack: Stack = None,
+    connection: ConnectionFile = None,
+) -> None:
+    """Show runs' metrics in TensorBoard, live and across attempts, until Ctrl-C."""
+    if not find_spec("tensorboard"):
+        raise SpotwakeError("TensorBoard is not installed. Install spotwake's `tensorboard` extra.")
+    from spotwake_ops.board import provider, server
+    from spotwake_ops.output.labels import labels
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    client = open_client(stack, connection)
+    data = provider.CurvesProvider(labels(client.status_all(ids)), " ".join(ids))
+    with server.serving(data, port) as address:
+        looks = client.watch_metrics(ids)
+        data.curves = next(looks)
+        if not any(data.curves.values()):
+            say("No metric has been reported so far.")
+        say("TensorBoard serves this machine only. Ctrl-C ends it, and no run.")
+        print(address, flush=True)
+        for data.curves in looks:
+            pass
+        threading.Event().wait()

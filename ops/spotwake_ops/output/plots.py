@@ -1,6 +1,8 @@
-"""A report as a picture."""
+"""A report's timeline as a picture, and what all pictures have in common."""
 
+import warnings
 from datetime import datetime, timedelta
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +30,22 @@ def _label(run: Run) -> str:
     return f"{printable(run.id)}\n{run.nodes} nodes, gathering {waited} in all"
 
 
-def plot(report: Report, file: Path) -> None:
-    try:
-        from matplotlib.figure import Figure
-        from matplotlib.lines import Line2D
-        from matplotlib.patches import Patch
-    except ModuleNotFoundError:
-        raise SpotwakeError("--plot needs matplotlib. Install spotwake's `plot` extra.") from None
-    if not 0 < len(runs := report.runs) <= _MAX_PLOTTED_RUNS:
+def check_that_it_can_be_drawn(report: Report) -> None:
+    if not find_spec("matplotlib"):
+        raise SpotwakeError("--plot needs matplotlib. Install spotwake's `plot` extra.")
+    if not 0 < len(report.runs) <= _MAX_PLOTTED_RUNS:
         raise SpotwakeError(
-            f"--plot draws 1 to {_MAX_PLOTTED_RUNS} runs, and this report has {len(runs)}. "
-            "Name a run, or change --since."
+            f"--plot draws 1 to {_MAX_PLOTTED_RUNS} runs, and this report has {len(report.runs)}. "
+            "Name some runs, or change --since."
         )
+
+
+def plot(report: Report, file: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    runs = report.runs
     timelines = list(map(timeline, runs))
     start = min(run.submitted for run in runs)
     span = max((s.end - start for each in timelines for s in each), default=timedelta())
@@ -80,7 +86,14 @@ def plot(report: Report, file: Path) -> None:
         handles.append(Line2D([], [], label="deadline", **_DEADLINE))
     across = 7 if len(handles) <= 7 else 5
     figure.legend(handles=handles, loc="outside upper center", ncols=across, frameon=False)
+    save(figure, file)
+
+
+def save(figure: Any, file: Path) -> None:
     try:
-        figure.savefig(file, format=file.suffix[1:] or "png", dpi=110)
+        with warnings.catch_warnings():
+            # The picture itself shows which characters its font lacks.
+            warnings.filterwarnings("ignore", "Glyph")
+            figure.savefig(file, format=file.suffix[1:] or "png", dpi=110)
     except (OSError, ValueError) as error:
         raise SpotwakeError(f"Cannot write the plot to {file}: {error}") from None

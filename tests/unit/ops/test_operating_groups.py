@@ -15,7 +15,7 @@ from spotwake.model.run import Machine, Wait
 from spotwake_ops.checks.drill import Drill
 from spotwake_ops.cli import app
 from spotwake_ops.commands import platform
-from spotwake_ops.output import report_view
+from spotwake_ops.output import plots, report_view
 from support.offline import CONNECTION
 from support.seating import Seating
 
@@ -131,5 +131,5 @@ def test_the_cost_counts_every_node_and_their_waiting(tmp_path):
     }
     assert report_view.as_json(found)["gathering"] == {"seconds": 1800, "cost": 0.5}
     assert "nodes waited 30 min" in report_view.as_text(found)
-    report_view.plot(found, tmp_path / "plot.svg")
+    plots.plot(found, tmp_path / "plot.svg")
     assert "2 nodes, gathering 30 min" in (tmp_path / "plot.svg").read_text()

@@ -1,0 +1,1 @@
+"""`spotwake tensorboard`: the real TensorBoard, on metrics that are held in memory."""

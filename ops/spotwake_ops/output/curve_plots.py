@@ -1,0 +1,97 @@
+"""Runs' metrics by step, as a picture."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from spotwake.client.curves import Curves
+from spotwake.errors import SpotwakeError
+from spotwake.model.validation import shortened, some_of, suggestion
+from spotwake_ops.output import plots
+from spotwake_ops.output.console import say
+from spotwake_ops.output.views import printable
+
+_MOST_PANELS, _DEFAULT_PANELS = 12, 4
+_BUCKETS = 1000
+_MARKED_VALUES = 50
+_STYLES = ("-", "--", ":", "-.", (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)))
+
+
+def chosen_metrics(curves: Curves, asked: Sequence[str]) -> list[str]:
+    """Check the names that were asked for. Without any, choose the losses."""
+    known = sorted({name for each in curves.values() for name in each})
+    if len(asked := list(dict.fromkeys(asked))) > _MOST_PANELS:
+        raise SpotwakeError(f"A plot has room for {_MOST_PANELS} metrics. Give fewer --metric.")
+    if unknown := [name for name in asked if name not in known]:
+        hint = suggestion(unknown[0], known)
+        raise SpotwakeError(f"None of these runs has reported {shortened(unknown[0])!r}; {hint}")
+    if asked:
+        return asked
+    losses = [name for name in known if "loss" in name.casefold()]
+    chosen = sorted(losses or known, key=len)[:_DEFAULT_PANELS]
+    if others := [name for name in known if name not in chosen]:
+        say(printable(f"--metric can also draw {some_of(others, 10)}.", "\n"))
+    return chosen
+
+
+def plot(curves: Curves, labels: Mapping[str, str], metrics: Sequence[str], file: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+    from matplotlib.ticker import MaxNLocator
+
+    across = 1 if len(metrics) == 1 else 2
+    down = math.ceil(len(metrics) / across)
+    texts = [
+        textwrap.fill(label + ("" if curves[run].keys() & metrics else " (no values)"), 110)
+        for run, label in labels.items()
+    ]
+    columns = max(1, min(4, len(texts), 120 // (max(map(len, texts)) + 8)))
+    rows = math.ceil(sum(text.count("\n") + 1 for text in texts) / columns)
+    height = (4.5 if across == 1 else 3.4 * down) + 0.22 * rows
+    figure = Figure(figsize=(11, height), layout="constrained")
+    looks: list[dict[str, Any]] = [
+        {"color": f"C{turn % 10}", "linestyle": _STYLES[turn // 10]} for turn in range(len(labels))
+    ]
+    has_gaps = False
+    for number, metric in enumerate(metrics, 1):
+        panel = figure.add_subplot(down, across, number)
+        panel.set_title(shortened(printable(metric, "\n\t")), parse_math=False)
+        panel.set_xlabel("step")
+        panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        panel.grid(alpha=0.3)
+        for run, look in zip(labels, looks, strict=True):
+            has_gaps |= _draw(panel, curves[run].get(metric, {}), look)
+    handles = [Line2D([], [], **look) for look in looks]
+    if has_gaps:
+        handles.append(Line2D([], [], color="black", marker="x", linestyle=""))
+        texts.append("NaN or infinite")
+    legend = figure.legend(handles, texts, loc="outside lower center", ncols=columns, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    plots.save(figure, file)
+
+
+def _draw(panel: Any, curve: Mapping[int, float], look: dict[str, Any]) -> bool:
+    """Mark values that are not finite along the top edge. Return whether there are any."""
+    steps = _outline(curve)
+    values = [curve[step] if math.isfinite(curve[step]) else math.nan for step in steps]
+    marker = "o" if len(steps) <= _MARKED_VALUES else ""
+    panel.plot(steps, values, marker=marker, markersize=3, linewidth=1.2, **look)
+    if gaps := [step for step in steps if not math.isfinite(curve[step])]:
+        edge = {"transform": panel.get_xaxis_transform(), "clip_on": False}
+        panel.plot(gaps, [1] * len(gaps), "x", color=look["color"], **edge)
+    return bool(gaps)
+
+
+def _outline(curve: Mapping[int, float]) -> list[int]:
+    """Return the steps that show at a picture's width, so that no spike is thinned away."""
+    steps = list(curve)
+    size, kept = max(1, len(steps) // _BUCKETS), {*steps[:1], *steps[-1:]}
+    for start in range(0, len(steps), size):
+        bucket = steps[start : start + size]
+        if finite := [step for step in bucket if math.isfinite(curve[step])]:
+            kept |= {min(finite, key=curve.__getitem__), max(finite, key=curve.__getitem__)}
+        kept.update([step for step in bucket if not math.isfinite(curve[step])][:1])
+    return sorted(kept)
