@@ -40,6 +40,20 @@ def test_a_pin_is_found_in_an_included_file_of_any_encoding(offline, tmp_path, c
     assert list(venv.rglob("extra.py"))
 
 
+@pytest.mark.parametrize(("more", "code"), [([], 0), (["nothing-at-all"], 65)])
+def test_pips_chatter_is_shown_only_if_it_fails(offline, tmp_path, capsys, more, code):
+    overlay.create(venv := tmp_path / "venv")
+    assert install_requirements.main(venv, ["--", "extra", *more]) == code
+    said = capsys.readouterr().out
+    assert ("Looking in links" in said, "installed extra-1" in said) == (bool(code), not code)
+
+
+def test_a_long_install_says_what_it_is_at_once_for_each_step(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(install_requirements, "_NEWS_SECONDS", 0.05)
+    install_requirements._run(["sh", "-c", "echo '  Building wheel for x'; sleep 1"], tmp_path)
+    assert capsys.readouterr().out == "Still installing: Building wheel for x\n"
+
+
 @pytest.mark.parametrize(
     ("env", "state"),
     [

@@ -16,6 +16,12 @@ _BUILT_WITH_TORCH = re.compile(r"torch|torchvision|torchaudio|triton|nvidia-.*-c
 _NETWORK_TROUBLE = re.compile(
     r"(?i)retrying|connection|timed out|name resolution|HTTP error (429|5\d\d)|too many \d+ error"
 )
+# What pip says of an installation that goes well. Its warnings and the versions are kept.
+_CHATTER = re.compile(
+    r"\s|$|(Collecting|Downloading|Using cached|Requirement already|Looking in|Processing|Obtaining"
+    r"|Building wheel|Successfully built|Installing collected|Ignoring|INFO:)"
+)
+_NEWS_SECONDS = 30
 
 
 def main(folder: Path, wanted: list[str]) -> int:
@@ -37,15 +43,30 @@ def main(folder: Path, wanted: list[str]) -> int:
         return 0
     pip = [str(overlay.python_of(folder)), "-m", "pip", "install", "--disable-pip-version-check"]
     options = ["--no-cache-dir", "--no-compile", "--no-input", "--progress-bar", "off"]
-    command, might_pass = [*pip, *options, "--constraint", str(constraints), *wanted], False
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        for line in process.stdout or []:
-            sys.stdout.buffer.write(line)
-            sys.stdout.buffer.flush()
-            might_pass |= bool(_NETWORK_TROUBLE.search(line.decode(errors="replace")))
-    if process.returncode == 0:
+    print("Installing the requirements", flush=True)
+    code, lines = _run([*pip, *options, "--constraint", str(constraints), *wanted], folder)
+    shown = [line for line in lines if code or not _CHATTER.match(line)]
+    print("\n".join(shown or ["The image has them all already"]), flush=True)
+    if code == 0:
         return 0
-    return os.EX_TEMPFAIL if might_pass or process.returncode < 0 else os.EX_DATAERR
+    might_pass = code < 0 or any(map(_NETWORK_TROUBLE.search, lines))
+    return os.EX_TEMPFAIL if might_pass else os.EX_DATAERR
+
+
+def _run(pip: list[str], folder: Path) -> tuple[int, list[str]]:
+    """Return pip's exit code and lines. Meanwhile, show now and then what it is at."""
+    log, shown = folder / "pip.log", list[str]()
+
+    def lines() -> list[str]:
+        return log.read_text("utf-8", "replace").splitlines()
+
+    with log.open("wb") as file, subprocess.Popen(pip, stdout=file, stderr=file) as process:
+        while True:
+            try:
+                return process.wait(_NEWS_SECONDS), lines()
+            except subprocess.TimeoutExpired:
+                if (last := lines()[-1:]) != shown:
+                    print(f"Still installing: {(shown := last)[0].strip()}", flush=True)
 
 
 def _adapted_file(file: Path, folder: Path, unmet: list[str]) -> Path:
