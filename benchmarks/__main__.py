@@ -27,6 +27,8 @@ TARGETS = {
     "group_recovery_vs_single": 1.5,
     "preview_vs_floor": 1.5,
     "list_10x": 11,
+    "cancel_vs_list": 10,
+    "nodes_started_after_cancelling": 0,
     "deadline_vs_optimum": 1.06,
     "deadline_late": 0,
 }
@@ -42,6 +44,7 @@ ON_THE_SANDBOX = {
     "group-uploads": group_recovery.uploads,
     "preview": commands.preview,
     "list": commands.listing,
+    "cancel": commands.cancelling,
 }
 ALONE = {
     "stall": stall.stall,

@@ -11,6 +11,7 @@ from spotwake.parallel import in_parallel
 from spotwake.storage.blobs import open_container
 from spotwake.storage.runs import Runs
 from support.rig import QUEUE, copy_project
+from support.waiting import until
 
 _FLOOR = """\
 import pulumi_kubernetes
@@ -58,6 +59,31 @@ def listing(rig: Rig) -> Figures:
         "list_10x": seconds["all 10000"] / seconds["all 1000"],
         "list_default_10x": seconds["default 10000"] / seconds["default 1000"],
         "list_all_10000_seconds": seconds["all 10000"],
+    }
+
+
+def cancelling(rig: Rig) -> Figures:
+    """A sweep of 2,000 on a queue for which Azure has no Spot capacity until it is cancelled."""
+    rig.deploy(nodes=2).conditions(spot_shortage=True)
+    grid = [Request(command="true", env={"SEED": str(seed)}) for seed in range(2000)]
+    submit_seconds = timed(partial(rig.client.submit_sweep, grid, "grid"))
+    lists = {"all": ("list", "--all"), "sweep": ("list", "grid", "--all")}
+    measures = {
+        name: partial(timed, partial(rig.spotwake, *words)) for name, words in lists.items()
+    }
+    seconds = in_turn(measures, rounds=3)
+    cancel_seconds = timed(partial(rig.spotwake, "cancel", "grid"))
+    assert {run.state for run in rig.client.list(limit=None)} == {"cancelled"}
+    until(lambda: not rig.pods() and not rig.messages()["active"])
+    rig.conditions(spot_shortage=False)
+    delete_seconds = timed(partial(rig.spotwake, "delete", "grid", "--yes"))
+    return {
+        "cancel_vs_list": cancel_seconds / seconds["all"],
+        "cancel_vs_list_of_the_sweep": cancel_seconds / seconds["sweep"],
+        "nodes_started_after_cancelling": len(rig.gpu_vms()),
+        "submit_2000_seconds": submit_seconds,
+        "cancel_2000_seconds": cancel_seconds,
+        "delete_2000_seconds": delete_seconds,
     }
 
 

@@ -7,10 +7,14 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CONNECTIONS = 6
+_FOR_PIECES = 6
+FOR_SMALL_REQUESTS = 32
+"""These wait for the network's delay, and not for its bandwidth or for memory."""
 
 
-def in_parallel(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_parallel(
+    task: Callable[[Item], Result], items: Iterable[Item], at_once: int = _FOR_PIECES
+) -> list[Result]:
     """Run the task for each item. After one has failed, those that have not begun are dropped."""
     failures: list[BaseException] = []
 
@@ -24,5 +28,10 @@ def in_parallel(task: Callable[[Item], Result], items: Iterable[Item]) -> list[R
             failures.append(error)
             raise
 
-    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+    with ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(unless_one_has_failed, items))
+
+
+def many_at_once(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Do as `in_parallel` does, for tasks that move few bytes."""
+    return in_parallel(task, items, FOR_SMALL_REQUESTS)

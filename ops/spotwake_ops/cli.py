@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from spotwake.errors import SpotwakeError, UnreachableError
-from spotwake_ops.commands import comparing, platform, results, runs, submitting, trying
+from spotwake_ops.commands import cleaning, comparing, platform, results, runs, submitting, trying
 from spotwake_ops.output.console import FAILED, UNREACHABLE, say
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,16 +18,20 @@ app.add_typer(submitting.app)
 app.add_typer(runs.app)
 app.add_typer(results.app)
 app.add_typer(comparing.app)
+app.add_typer(cleaning.app)
 app.add_typer(platform.app)
 
 
-class _Printable(logging.Formatter):
-    """Formats the client's warnings, which can have users' file names in them."""
+class _Warnings(logging.Handler):
+    """Shows the client's warnings, which can have users' file names in them.
 
-    def format(self, record: logging.LogRecord) -> str:
+    A StreamHandler would keep the first `sys.stderr`, and so write through a live view.
+    """
+
+    def emit(self, record: logging.LogRecord) -> None:
         from spotwake_ops.output.views import printable
 
-        return printable(record.getMessage())
+        say(printable(record.getMessage()))
 
 
 def main() -> None:
@@ -36,9 +40,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # The SDKs log each failure that they also raise, and those are explained below.
     logging.getLogger("azure").setLevel(logging.CRITICAL)
-    warnings = logging.StreamHandler()
-    warnings.setFormatter(_Printable())
-    logging.getLogger("spotwake").addHandler(warnings)
+    logging.getLogger("spotwake").handlers = [_Warnings()]
     try:
         app()
     except SpotwakeError as error:

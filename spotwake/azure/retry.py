@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import tenacity
 
-from spotwake.azure.errors import first_line, is_transient, without_queries
+from spotwake.azure.errors import first_line, is_outage, is_transient, without_queries
 from spotwake.azure.timeouts import NoAnswerError
 
 log = logging.getLogger(__name__)
@@ -63,3 +63,5 @@ class Retry:
 
 
 NO_RETRY = Retry(seconds=0)
+TRANSFER_RETRY = Retry(seconds=120, when=is_outage)
+"""For each request of a transfer that a user waits for."""

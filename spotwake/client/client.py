@@ -1,14 +1,13 @@
 """`Client`, through which Python programs and the `spotwake` command use a platform."""
 
 import builtins
-import logging
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,10 @@ from azure.core.exceptions import AzureError
 
 from spotwake.azure.credentials import sign_in, signed_in_as
 from spotwake.azure.errors import explained
+from spotwake.azure.retry import TRANSFER_RETRY
 from spotwake.client import (
+    curves,
+    deleting,
     fetching,
     following,
     group_phases,
@@ -31,6 +33,7 @@ from spotwake.client import (
 from spotwake.client.phases import Phase
 from spotwake.client.queue_position import position_of
 from spotwake.client.report import Report, report
+from spotwake.client.uploads import Progress
 from spotwake.cluster.state import ClusterState
 from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
@@ -41,15 +44,14 @@ from spotwake.model.run import Run, State
 from spotwake.model.summary import Summary
 from spotwake.model.validation import some_of
 from spotwake.parallel import in_parallel
-from spotwake.storage import indexes
-from spotwake.storage.blobs import open_container
+from spotwake.storage import indexes, paths, sizes
+from spotwake.storage.blobs import Blobs, open_container
 from spotwake.storage.controller_report import current_report
+from spotwake.storage.deletion import Deletion
 from spotwake.storage.runs import Runs
 
 if TYPE_CHECKING:
     from spotwake.cluster.api import Cluster
-
-log = logging.getLogger(__name__)
 
 _NO_ACCESS_SECONDS = 60
 
@@ -64,18 +66,29 @@ class Client:
         self._runs = Runs(self._blobs)
         self._no_access_until = 0.0
 
-    def submit(self, request: Request, run_id: str | None = None) -> Run:
-        """Queue a run. Repeating the call with the same id and request is safe."""
-        return self.submit_sweep([request], run_id)[0]
+    def submit(
+        self, request: Request, run_id: str | None = None, *, progress: Progress | None = None
+    ) -> Run:
+        """Queue a run. Repeating the call with the same id and request is safe.
+
+        `progress` is given what is being uploaded, the bytes that are done, and all of them.
+        """
+        return self.submit_sweep([request], run_id, progress=progress)[0]
 
     def submit_sweep(
-        self, requests: Sequence[Request], run_id: str | None = None
+        self,
+        requests: Sequence[Request],
+        run_id: str | None = None,
+        *,
+        progress: Progress | None = None,
     ) -> builtins.list[Run]:
         """Queue runs that differ only in name, env or command. Their ids end in their number."""
         if not requests:
             return []
         plan = submission.plan(self.connection, requests)
-        return submission.submit(self.connection, self.credential, self._runs, plan, run_id)
+        return submission.submit(
+            self.connection, self.credential, self._runs, plan, run_id, progress
+        )
 
     def status(self, run_id: str) -> Run:
         with explained(f"read the run {run_id}"):
@@ -127,6 +140,14 @@ class Client:
         """
         return following.logs(self._blobs, run_id, follow, node, attempt, tail)
 
+    def metrics(self, run_id: str) -> dict[str, dict[int, float]]:
+        """Return each metric's values by step. A step that was trained again counts once."""
+        return curves.of_run(self._blobs, run_id)
+
+    def watch_metrics(self, ids: Sequence[str]) -> Iterator["curves.Curves"]:
+        """Yield these runs' or sweeps' metrics every few seconds, until all have finished."""
+        return curves.watch(self._blobs, ids)
+
     def cancel(self, run_id: str) -> Run:
         """Cancel a queued run at once, and a running one as soon as it has saved."""
         with explained(f"cancel the run {run_id}"):
@@ -138,9 +159,8 @@ class Client:
 
     def cancel_all(self, ids: Sequence[str]) -> builtins.list[Run]:
         """Cancel those of these runs, or of these sweeps' runs, that have not finished."""
-        chosen = self.status_all(ids)
         with explained("cancel all of the runs (it is safe to try again)"):
-            return sweeps.cancel(Runs(self._blobs.with_retry(submission.TRANSFER_RETRY)), chosen)
+            return sweeps.Selection(ids).cancel(self._patient())
 
     def retry(self, run_id: str) -> Run:
         """Queue a failed or cancelled run again, to go on from its last checkpoint."""
@@ -160,6 +180,14 @@ class Client:
             raise SpotwakeError(f"None of these {len(chosen)} runs has failed or was cancelled.")
         return [run for batch in submission.in_batches(ended) for run in self._reopen(batch)]
 
+    def delete(self, ids: str | Sequence[str], *, dry_run: bool = False) -> Deletion:
+        """Delete for good those of these runs, or sweeps' runs, that have finished.
+
+        One that another run still needs is kept. `dry_run` only tells which would go.
+        """
+        with explained("delete all of the runs (it is safe to try again)"):
+            return deleting.delete(self._patient(), _listed(ids), dry_run)
+
     def fetch(
         self,
         run_id: str,
@@ -168,28 +196,39 @@ class Client:
         attempt: int | None = None,
         checkpoint: bool = False,
         only: Sequence[str] = (),
+        progress: Progress | None = None,
     ) -> builtins.list[Path]:
         """Download a run's outputs into `folder`: one attempt's, or the later over the earlier.
 
         `checkpoint` takes its newest checkpoint instead. `only` has patterns as in `.gitignore`.
         """
-        run, blobs = self.status(run_id), self._blobs.with_retry(submission.TRANSFER_RETRY)
-        patterns = [only] if isinstance(only, str) else only
+        run, blobs = self.status(run_id), self._blobs.with_retry(TRANSFER_RETRY)
+        shown = progress and partial(progress, run_id)
         with explained(f"fetch from {run_id}"):
-            return fetching.fetch(blobs, run, Path(folder), attempt, checkpoint, patterns)
+            return fetching.fetch(
+                blobs, run, Path(folder), attempt, checkpoint, _listed(only), shown
+            )
 
     def report(
         self, run_id: str | Sequence[str] | None = None, *, since: datetime | None = None
     ) -> Report:
         """Add up the time and cost of these runs or sweeps, or of all runs since a moment."""
-        if run_id is not None:
-            named = self.status_all([run_id] if isinstance(run_id, str) else run_id)
-            return report(named, self.connection)
-        start = since and since.astimezone()
-        ids = [each.id for each in self.list(limit=None) if not start or each.submitted >= start]
         with explained("read the runs"):
-            runs = in_parallel(self._read_for_a_report, ids[::-1])
-        return report(list(filter(None, runs)), self.connection)
+            if run_id is not None:
+                runs = self.status_all(_listed(run_id))
+                stored = sizes.of_runs(self._blobs, runs)
+            else:
+                start, found = since and since.astimezone(), self.list(limit=None)
+                runs = self.read(
+                    [each for each in found[::-1] if not start or each.submitted >= start]
+                )
+                stored = sizes.of_everything(self._blobs)
+        return replace(report(runs, self.connection), stored=stored)
+
+    def read(self, listed: Sequence[Summary]) -> builtins.list[Run]:
+        """Return the runs of a `list`. An unreadable one is left out, with a warning."""
+        with explained("read the runs"):
+            return list(filter(None, sweeps.read_all(self._runs, [each.id for each in listed])))
 
     def pause(self, queue: str | None = None) -> builtins.list[str]:
         """Start no more workers for this queue, or for any. Those that are running go on."""
@@ -229,12 +268,10 @@ class Client:
                 submission.send(self.connection, self.credential, queue, messages)
             return in_parallel(reopen, runs)
 
-    def _read_for_a_report(self, run_id: str) -> Run | None:
-        try:
-            return self._runs.read(run_id)
-        except SpotwakeError:
-            log.warning("The report leaves out the run %r, whose record cannot be read.", run_id)
-            return None
+    def _patient(self) -> Blobs:
+        """For work that should outlast an outage, unless storage is out of reach from the start."""
+        self._blobs.exists(paths.CONTROLLER)  # the reply also sets the clock
+        return self._blobs.with_retry(TRANSFER_RETRY)
 
     def _set_paused(self, queue: str | None, paused: bool) -> builtins.list[str]:
         names = list(self.connection.queues)
@@ -299,3 +336,7 @@ class Client:
 
 def _has(text: str | None, part: str | None) -> bool:
     return (part or "").casefold() in (text or "").casefold()
+
+
+def _listed(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given

@@ -22,7 +22,13 @@ _TRIES = 3
 
 
 def fetch(
-    blobs: Blobs, run: Run, folder: Path, attempt: int | None, checkpoint: bool, only: Sequence[str]
+    blobs: Blobs,
+    run: Run,
+    folder: Path,
+    attempt: int | None,
+    checkpoint: bool,
+    only: Sequence[str],
+    progress: snapshots.Progress | None = None,
 ) -> list[Path]:
     """Put the files into the folder. If that fails, nothing changes."""
     if checkpoint and attempt is not None:
@@ -33,7 +39,7 @@ def fetch(
     what, stored = ("checkpoint", _checkpoints) if checkpoint else ("outputs", _all_snapshots)
     for _ in range(_TRIES):
         try:
-            return _download(blobs, choose(run), folder, only)
+            return _download(blobs, choose(run), folder, only, progress)
         except DamagedSnapshotError as error:
             # A worker deletes what its newer snapshots have replaced.
             before, run = run, Runs(blobs).read(run.id)
@@ -86,7 +92,11 @@ def _outputs(blobs: Blobs, attempt: int | None, run: Run) -> outputs.Merged:
 
 
 def _download(
-    blobs: Blobs, merged: outputs.Merged, folder: Path, only: Sequence[str]
+    blobs: Blobs,
+    merged: outputs.Merged,
+    folder: Path,
+    only: Sequence[str],
+    progress: snapshots.Progress | None,
 ) -> list[Path]:
     replaced = []
 
@@ -96,7 +106,9 @@ def _download(
 
     manifest = selected(merged.manifest, only) if only else merged.manifest
     try:
-        files = snapshots.assemble(blobs, manifest, folder, before_placing=note_if_different)
+        files = snapshots.assemble(
+            blobs, manifest, folder, before_placing=note_if_different, progress=progress
+        )
     except OSError as error:
         raise SpotwakeError(
             f"Cannot write to {folder}: {error.strerror}. Nothing in it has changed."

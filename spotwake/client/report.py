@@ -8,6 +8,7 @@ from spotwake.azure import prices
 from spotwake.model.connection import Connection
 from spotwake.model.run import Attempt, Lane, Machine, Run, is_on_demand
 from spotwake.model.timeline import KINDS, Kind, Stretch, timeline
+from spotwake.storage.sizes import Stored
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Report:
     """For `spot` and `on-demand`, where they were used."""
     gathering: Usage = Usage(0, 0)
     """The part of the cost for nodes that waited for the rest of their group."""
+    stored: Stored = field(default_factory=Stored)
+    """What the runs that were named take up, or else all that the platform has stored."""
 
     @property
     def saved(self) -> float | None:

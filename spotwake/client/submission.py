@@ -3,17 +3,15 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from azure.core.credentials import TokenCredential
 
 from spotwake.azure import prices, service_bus
 from spotwake.azure.credentials import signed_in_as
-from spotwake.azure.errors import explained, is_outage
-from spotwake.azure.retry import Retry
+from spotwake.azure.errors import explained
 from spotwake.azure.timeouts import call_with_timeout
-from spotwake.client import chaining, command_checks, launch_checks, placement, sweeps
-from spotwake.client.uploads import LocalFiles, files_for, upload_files
+from spotwake.client import accepting, command_checks, launch_checks, placement, sweeps
+from spotwake.client.uploads import LocalFiles, Progress, files_for
 from spotwake.errors import SpotwakeError
 from spotwake.model import tickets
 from spotwake.model.connection import Connection
@@ -22,13 +20,11 @@ from spotwake.model.record import later_features
 from spotwake.model.request import Request, check_run_id
 from spotwake.model.run import Run, now
 from spotwake.model.validation import suggestion
-from spotwake.parallel import in_parallel
+from spotwake.parallel import many_at_once
 from spotwake.storage.runs import Runs
 
 _SEND_SECONDS = 60
 _BATCH = 50
-TRANSFER_RETRY = Retry(seconds=120, when=is_outage)
-"""For each piece that a user uploads or fetches."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,12 @@ def choose_queue(connection: Connection, name: str | None) -> str:
 
 
 def submit(
-    connection: Connection, credential: TokenCredential, runs: Runs, plan: Plan, run_id: str | None
+    connection: Connection,
+    credential: TokenCredential,
+    runs: Runs,
+    plan: Plan,
+    run_id: str | None,
+    progress: Progress | None = None,
 ) -> list[Run]:
     count = len(plan.requests)
     base = f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}" if run_id is None else run_id
@@ -89,17 +90,19 @@ def submit(
     with explained("store the request"):
         if run_id and count == 1 and sweeps.exists(runs.blobs, run_id):
             raise SpotwakeError(f"The id {run_id} belongs to a sweep. Choose another for the run.")
-        accepted = _accept(runs, plan, ids, signed_in_as(credential), base if count > 1 else None)
-    opened = []
+        owner, sweep = signed_in_as(credential), base if count > 1 else None
+        new = [
+            Run(id=each, request=request, owner=owner, sweep=sweep, prices=plan.prices)
+            for each, request in zip(ids, plan.requests, strict=True)
+        ]
+        unqueued = accepting.accept(runs, new, plan.files, progress)
+    opened: dict[str, Run] = {}
     with explained(f"queue the run (to try again, submit with --id {base})"):
-        for batch in in_batches(accepted):
-            admitted = [run.id for run in batch if not tickets.is_held(run)]
-            were_sent = in_parallel(runs.has_record, admitted)
-            unsent = [each for each, sent in zip(admitted, were_sent, strict=True) if not sent]
-            messages = [RunMessage(run=each) for each in unsent]
+        for batch in in_batches(unqueued):
+            messages = [RunMessage(run=run.id) for run in batch if not tickets.is_held(run)]
             send(connection, credential, plan.requests[0].queue, messages)
-            opened += in_parallel(runs.open, batch)
-    return opened
+            opened |= {run.id: run for run in many_at_once(runs.open, batch)}
+        return many_at_once(lambda each: opened.get(each) or runs.read(each), ids)
 
 
 def in_batches(runs: Sequence[Run]) -> list[Sequence[Run]]:
@@ -119,39 +122,6 @@ def send(
 
     if messages:
         call_with_timeout(_SEND_SECONDS, send_all)
-
-
-def _accept(runs: Runs, plan: Plan, ids: list[str], owner: str, sweep: str | None) -> list[Run]:
-    """Upload the plan's files, and reserve an id for each of its requests."""
-    # Fails quickly if storage is out of reach, and its reply tells the time by Azure's clock.
-    earlier = runs.as_accepted(ids[0])
-    if sweep and runs.has_record(sweep):
-        raise SpotwakeError(f"The id {sweep} belongs to a run. Choose another for the sweep.")
-    patient = Runs(runs.blobs.with_retry(TRANSFER_RETRY))
-    # A repeated `submit` keeps what the first one took from other runs, whatever became of them.
-    chain = None if earlier else chaining.Chain(patient, plan.requests[0])
-    wanted = []
-    for run_id, request in zip(ids, plan.requests, strict=True):
-        run = Run(id=run_id, request=request, owner=owner, sweep=sweep, prices=plan.prices)
-        run.submitted = runs.blobs.clock.now()
-        wanted.append(run)
-    placement.place(runs, wanted, chain.awaits if chain else earlier.awaits if earlier else [])
-    if chain:
-        chain.fill_in(wanted[0])
-    stored = upload_files(patient.blobs, plan.requests[0], plan.files)
-    for run, request in zip(wanted, plan.requests, strict=True):
-        run.request = request.model_copy(update=stored)
-        run.submitted = run.changed = runs.blobs.clock.now()
-    first = _reserve(runs, wanted[0])
-    chaining.share(first, wanted[1:])
-    return [first, *in_parallel(partial(_reserve, runs), wanted[1:])]
-
-
-def _reserve(runs: Runs, ours: Run) -> Run:
-    run = runs.accept(ours)
-    if run.request != ours.request or run.unknown_fields:
-        raise SpotwakeError(f"The id {run.id} belongs to a different request. Choose another id.")
-    return run
 
 
 def _prices(connection: Connection, name: str, has_a_deadline: bool) -> dict[str, float]:

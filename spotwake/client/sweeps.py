@@ -1,15 +1,19 @@
 """Several runs at once. A sweep's runs have its id, a hyphen and a number."""
 
+import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 
+from spotwake.errors import SpotwakeError
 from spotwake.model import tickets, transitions
 from spotwake.model.run import Run
-from spotwake.parallel import in_parallel
+from spotwake.parallel import many_at_once
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
+from spotwake.storage.runs import Runs, UnknownRunError
+
+log = logging.getLogger(__name__)
 
 # The first release's records do not name their sweep, but an id that it made up is unmistakable.
 _MADE_UP = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -20,49 +24,76 @@ class Selection:
 
     def __init__(self, ids: Iterable[str]) -> None:
         self._ids = list(dict.fromkeys(ids))
-        self._read: dict[str, tuple[str, Run]] = {}
+        self._read: dict[str, tuple[str, Run | None]] = {}
 
     def look(self, blobs: Blobs) -> list[Run]:
         runs = Runs(blobs)
-        listed = in_parallel(partial(_candidates, blobs), self._ids)
+        listed = many_at_once(partial(_candidates, blobs), self._ids)
         etags = {run_id: etag for found in listed for run_id, etag in found.items()}
         changed = [each for each in etags if self._read.get(each, [None])[0] != etags[each]]
-        for run_id, run in zip(changed, in_parallel(runs.read, changed), strict=True):
+        for run_id, run in zip(changed, read_all(runs, changed), strict=True):
             self._read[run_id] = (etags[run_id], run)
         named: dict[str, Run] = {}
         for given, found in zip(self._ids, listed, strict=True):
-            own = [run for each in found if _is_named(run := self._read[each][1], given)]
+            readable = filter(None, (self._read[each][1] for each in found))
+            own = [run for run in readable if is_named(run.id, run.sweep, given)]
             # Reading a run that is not there explains that.
             named |= {run.id: run for run in own or [runs.read(given)]}
         return list(named.values())
 
+    def cancel(self, blobs: Blobs) -> list[Run]:
+        """Those without a message go first, or each slot that came free would go to the next."""
+
+        def one(run: Run) -> Run:
+            # A record is read after its ETag was listed, so the write is safe with that ETag.
+            seen = (run, self._read[run.id][0]) if run.id in self._read else None
+            return Runs(blobs).update(
+                run.id, lambda run: transitions.cancel(run, blobs.clock.now()), seen
+            )
+
+        chosen = self.look(blobs)
+        unfinished = [run for run in chosen if not run.finished]
+        held = list(filter(tickets.is_held, unfinished))
+        admitted = [run for run in unfinished if not tickets.is_held(run)]
+        done = {run.id: run for some in (held, admitted) for run in many_at_once(one, some)}
+        return [done.get(run.id, run) for run in chosen]
+
+
+def read_all(runs: Runs, ids: Iterable[str]) -> list[Run | None]:
+    """One run that cannot be read must not keep the others from being shown or cancelled."""
+
+    def read(run_id: str) -> Run | None:
+        try:
+            return runs.read(run_id)
+        except UnknownRunError:  # it has just been deleted
+            return None
+        except SpotwakeError:
+            log.warning("Leaving out the run %r, whose record cannot be read.", run_id)
+            return None
+
+    return many_at_once(read, ids)
+
 
 def exists(blobs: Blobs, sweep: str) -> bool:
     first = [each for each in _candidates(blobs, sweep) if re.search(r"-0*1$", each)]
-    return any(Runs(blobs).read(each).sweep == sweep for each in first)
+    return any(run and run.sweep == sweep for run in read_all(Runs(blobs), first))
 
 
 def _candidates(blobs: Blobs, given: str) -> dict[str, str]:
     """Return the ETag of that run's record, or else of each that may be of that sweep."""
     listed = blobs.listing(paths.record(given).removesuffix(".json"))
     etags = {paths.run_of_record(blob.name): blob.etag for blob in listed}
-    pattern = re.escape(given) + ("" if given in etags else r"-\d+")
-    return {each: etag for each, etag in etags.items() if re.fullmatch(pattern, each)}
+    if given in etags:
+        return {given: etags[given]}
+    return {each: etag for each, etag in etags.items() if is_numbered(each, given)}
 
 
-def _is_named(run: Run, given: str) -> bool:
+def is_named(run_id: str, sweep: str | None, given: str) -> bool:
     """Runs that were submitted one by one as night-1 and night-2 are no sweep."""
-    return given in (run.id, run.sweep) or bool(_MADE_UP.fullmatch(given))
+    return given in (run_id, sweep) or bool(
+        _MADE_UP.fullmatch(given) and is_numbered(run_id, given)
+    )
 
 
-def cancel(runs: Runs, chosen: Sequence[Run]) -> list[Run]:
-    """Those without a message go first, or each slot that came free would go to the next."""
-
-    def one(run: Run) -> Run:
-        return runs.update(run.id, lambda run: transitions.cancel(run, runs.blobs.clock.now()))
-
-    unfinished = [run for run in chosen if not run.finished]
-    done = in_parallel(one, filter(tickets.is_held, unfinished))
-    done += in_parallel(one, [run for run in unfinished if not tickets.is_held(run)])
-    by_id = {run.id: run for run in done}
-    return [by_id.get(run.id, run) for run in chosen]
+def is_numbered(run_id: str, given: str) -> bool:
+    return re.fullmatch(rf"{re.escape(given)}-\d+", run_id) is not None

@@ -1,8 +1,9 @@
 """The files that a request needs from this machine: finding them, and uploading them."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from spotwake.client import local_files, requirement_checks
@@ -13,6 +14,9 @@ from spotwake.storage import uploads
 from spotwake.storage.blobs import Blobs
 
 log = logging.getLogger(__name__)
+
+Progress = Callable[[str, int, int], None]
+"""Is given what is being moved, the bytes that are done, and those of the whole."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,18 @@ def files_for(request: Request) -> LocalFiles:
     return LocalFiles(code, requirements, inputs)
 
 
-def upload_files(blobs: Blobs, request: Request, files: LocalFiles) -> dict[str, object]:
+def upload_files(
+    blobs: Blobs, request: Request, files: LocalFiles, progress: Progress | None = None
+) -> dict[str, object]:
     """Store the files, and return the request's fields that change because of it."""
+
+    def upload(key: str, found: Mapping[str, Path]) -> str:
+        return uploads.upload(blobs, found, progress and partial(progress, key))
+
     try:
-        inputs = {name: uploads.upload(blobs, found) for name, found in files.inputs.items()}
+        inputs = {name: upload(f"inputs.{name}", found) for name, found in files.inputs.items()}
         return {
-            "code": uploads.upload(blobs, files.code) if files.code else request.code,
+            "code": upload("code", files.code) if files.code else request.code,
             "requirements": files.requirements,
             "inputs": {**request.inputs, **inputs},
         }

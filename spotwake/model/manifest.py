@@ -68,6 +68,10 @@ class Piece(BaseModel):
     sha256: str
     spans: list[Span]
 
+    @property
+    def size(self) -> int:
+        return sum(length for _, _, length in self.spans)
+
 
 class Manifest(BaseModel):
     """All that is needed to put the folder together again. Of two files alike, the later counts."""

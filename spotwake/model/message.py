@@ -22,6 +22,11 @@ class RunMessage(BaseModel):
             raise ValueError("not a run id")
         return run
 
+    @property
+    def was_sent_by_spotwake(self) -> bool:
+        """Its run was then accepted once. A message that someone typed has no round."""
+        return "round" in self.model_fields_set
+
 
 def stored_number(sequence_number: int, lane: Lane) -> int:
     """Each lane counts its own messages, and a record must tell them apart."""

@@ -61,6 +61,15 @@ def decode(data: bytes, run_id: str) -> Run:
     return versions.validate(Run, document, what)
 
 
+def tombstone(run_id: str) -> bytes:
+    """Return what stands for a record, and then for its request, while the run is being deleted.
+
+    To the first release it is a failed run, in a round that no `retry` gets beyond.
+    """
+    ended = {"state": "failed", "reason": "it has been deleted", "round": 10**9}
+    return json.dumps({"format": 1, "id": run_id, "request": None, **ended}).encode()
+
+
 def refusal(lacking: str) -> str:
     """Say why a worker does not train a run."""
     return (

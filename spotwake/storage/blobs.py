@@ -11,6 +11,7 @@ from http import HTTPStatus
 from itertools import islice
 from typing import Any, Self, TypeVar
 
+import requests
 from azure.core import MatchConditions
 from azure.core.credentials import TokenCredential
 from azure.core.exceptions import (
@@ -24,6 +25,7 @@ from azure.storage.blob import BlobProperties, ContainerClient, ExponentialRetry
 from spotwake.azure.retry import NO_RETRY, Retry
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import now
+from spotwake.parallel import FOR_SMALL_REQUESTS
 
 Result = TypeVar("Result")
 Metadata = Mapping[str, str]
@@ -72,9 +74,13 @@ class ServiceClock:
 
 def open_container(url: str, credential: TokenCredential | str | None) -> "Blobs":
     """Sign in with a credential, with a shared access signature, or not at all."""
+    # The SDK's own session keeps ten connections, and opens one for each request beyond those.
+    session = requests.Session()
+    session.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=FOR_SMALL_REQUESTS))
     client = ContainerClient.from_container_url(
         url,
         credential,
+        session=session,
         connection_timeout=10,
         read_timeout=20,
         # The default waits 15 s before its first retry: half of an eviction notice.
@@ -153,6 +159,15 @@ class Blobs:
         for blob in self._container.list_blobs(prefix, include=["metadata"]):
             yield _described(blob.name, blob)
 
+    def folders(self, prefix: str) -> list[str]:
+        """List the folders just below a prefix, and nothing of what is in them."""
+
+        def ask() -> list[str]:
+            found = self._container.walk_blobs(prefix or None)
+            return [each.name for each in found if each.name.endswith("/")]
+
+        return self._call("list", prefix, ask)
+
     def write(self, name: str, data: bytes, metadata: Metadata | None = None) -> None:
         self._upload(name, data, metadata, overwrite=True)
 
@@ -172,6 +187,14 @@ class Blobs:
         except ResourceModifiedError:
             return False
         return True
+
+    def touch(self, name: str, metadata: Metadata | None = None, etag: str | None = None) -> None:
+        """Give a blob a new ETag, unless it has had another since this one."""
+        blob, condition = self._container.get_blob_client(name), _unchanged_since(etag)
+        with suppress(ResourceModifiedError):
+            self._call(
+                "write", name, lambda: blob.set_blob_metadata(dict(metadata or {}), **condition)
+            )
 
     def copy(self, source: str, name: str) -> None:
         """Have the service copy a blob. None of its bytes passes through this machine."""
@@ -211,6 +234,15 @@ class Blobs:
     def delete(self, name: str) -> None:
         with suppress(MissingBlobError):
             self._call("delete", name, lambda: self._container.delete_blob(name))
+
+    def delete_if_unchanged(self, blob: Blob) -> bool:
+        """Return False if it has been written, touched or deleted since it was listed."""
+        name, condition = blob.name, _unchanged_since(blob.etag)
+        try:
+            self._call("delete", name, lambda: self._container.delete_blob(name, **condition))
+        except (MissingBlobError, ResourceModifiedError):
+            return False
+        return True
 
     def _upload(self, name: str, data: bytes, metadata: Metadata | None, **options: Any) -> None:
         options["metadata"] = metadata

@@ -36,9 +36,16 @@ def all_runs(blobs: Blobs) -> list[Summary]:
     return sorted(filter(None, found), key=lambda summary: summary.submitted, reverse=True)
 
 
+def run_folders(blobs: Blobs) -> list[str]:
+    """List every run's own folders, and nothing of what is in them."""
+    tops = filter(paths.has_a_folder_for_each_run, blobs.folders(""))
+    return [folder for found in in_parallel(blobs.folders, tops) for folder in found]
+
+
 def _from_record(blobs: Blobs, run_id: str, time_if_unreadable: datetime) -> Summary | None:
     try:
-        return summary_of(record.decode(blobs.read(paths.record(run_id)), run_id))
+        data = blobs.read(paths.record(run_id))
+        return None if data == record.tombstone(run_id) else summary_of(record.decode(data, run_id))
     except MissingBlobError:  # its submitter died before writing the record
         return None
     except SpotwakeError as error:

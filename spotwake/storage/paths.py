@@ -1,5 +1,6 @@
 """The name of every blob. Released programs read these names, so none may change."""
 
+import re
 from datetime import datetime
 from hashlib import sha256 as _sha256
 
@@ -8,7 +9,13 @@ from spotwake.model.request import check_run_id
 RECORDS = "records/"
 NEWEST = "newest/"
 UNFINISHED = "unfinished/"
+REQUESTS = "requests/"
+UPLOADS = "uploads/"
+COPIES = "copies/"
+REVISIONS = "revisions/"
 CONTROLLER = "controller.json"
+
+_WITH_A_FOLDER_FOR_EACH_RUN = re.compile(r"(data|outputs|logs|metrics|parts-\d+)/")
 
 
 def record(run_id: str) -> str:
@@ -16,11 +23,12 @@ def record(run_id: str) -> str:
 
 
 def run_of_record(name: str) -> str:
-    return name.removeprefix(RECORDS).removesuffix(".json")
+    """This serves for an accepted request's name too."""
+    return name.partition("/")[2].removesuffix(".json")
 
 
 def accepted(run_id: str) -> str:
-    return f"requests/{check_run_id(run_id)}.json"
+    return f"{REQUESTS}{check_run_id(run_id)}.json"
 
 
 def newest_entry(run_id: str, submitted: datetime) -> str:
@@ -60,6 +68,22 @@ def run_of_entry(name: str) -> str:
     return name.rpartition("/")[2]
 
 
+def owner_of(name: str) -> str | None:
+    """Return the run whose folder holds this name. No other run's record names such a blob."""
+    return name.split("/")[1] if _WITH_A_FOLDER_FOR_EACH_RUN.match(name) else None
+
+
+def has_a_folder_for_each_run(top_folder: str) -> bool:
+    return _WITH_A_FOLDER_FOR_EACH_RUN.fullmatch(top_folder) is not None
+
+
+def kind_of_snapshot(name: str) -> str | None:
+    """Tell the blobs of checkpoints from those of outputs, and both from all others."""
+    if re.match(r"outputs/|(data|parts-\d+)/[^/]+/\d+/outputs", name):
+        return "outputs"
+    return "checkpoints" if re.match(r"(data|parts-\d+|copies)/", name) else None
+
+
 def run_data(run_id: str) -> str:
     return f"data/{run_id}/"
 
@@ -97,7 +121,11 @@ def merged_outputs(outputs_prefix: str) -> str:
 
 def copy(run_id: str, token: str) -> str:
     """Return the prefix of a checkpoint that was copied for a run, as if by its attempt 0."""
-    return f"{of_attempt(f'copies/{run_id}/', 0)}{token}/"
+    return f"{of_attempt(f'{COPIES}{run_id}/', 0)}{token}/"
+
+
+def copy_that_holds(name: str) -> str:
+    return "/".join(name.split("/")[:4]) + "/"
 
 
 def part_of_a_copy(copy_prefix: str, node: int) -> str:
@@ -105,7 +133,7 @@ def part_of_a_copy(copy_prefix: str, node: int) -> str:
 
 
 def revisions(name: str) -> str:
-    return f"revisions/{name}/"
+    return f"{REVISIONS}{name}/"
 
 
 def revision(revisions_prefix: str, branch: str) -> str:
@@ -121,11 +149,11 @@ def piece(snapshot_prefix: str, sha256: str) -> str:
 
 
 def upload(manifest_sha256: str) -> str:
-    return f"uploads/{manifest_sha256}/"
+    return f"{UPLOADS}{manifest_sha256}/"
 
 
 def upload_piece(sha256: str) -> str:
-    return f"uploads/pieces/{sha256}"
+    return f"{UPLOADS}pieces/{sha256}"
 
 
 def log(run_id: str, attempt: int, node: int = 0) -> str:
@@ -138,3 +166,7 @@ def log_part(run_id: str, attempt: int, first_byte: int, node: int = 0) -> str:
 
 def first_byte_of(log_part: str) -> int:
     return int(log_part.rpartition("/")[2])
+
+
+def run_metrics(run_id: str) -> str:
+    return f"metrics/{run_id}/"

@@ -17,10 +17,19 @@ from spotwake.storage.blobs import Blobs, MissingBlobError
 
 _WRITE_TRIES = 20
 _JITTER_SECONDS = 0.01
+DELETED = "deleted"
+"""The key of the metadata by which a listing shows a tombstone."""
 
 
 class UnknownRunError(SpotwakeError):
     """No run has this id."""
+
+
+def no_such_run(run_id: str) -> UnknownRunError:
+    return UnknownRunError(
+        f"There is no run {run_id}. Check the id with `spotwake list`, and that this is the stack "
+        "it was sent to."
+    )
 
 
 class Runs:
@@ -32,11 +41,20 @@ class Runs:
     def __init__(self, blobs: Blobs) -> None:
         self.blobs = blobs
 
-    def accept(self, run: Run) -> Run:
-        """Reserve the run's id. If it is taken, return the run as it was first accepted."""
+    def accept(self, run: Run) -> tuple[Run, bool]:
+        """Reserve the run's id. Return the run as first accepted, and whether it has a record."""
         if self.blobs.create(paths.accepted(run.id), record.encode(run)):
-            return run
-        return self._read(paths.accepted(run.id), run.id)[0]
+            return run, False
+        # In this order, or a run that was deleted in between would seem never to have been queued.
+        has_record = self.has_record(run.id)
+        return self._read(paths.accepted(run.id), run.id)[0], has_record
+
+    def is_gone(self, run_id: str) -> bool:
+        """Whether the run was deleted, or never was. An accepted one gets its record later."""
+        for name in (paths.record(run_id), paths.accepted(run_id)):
+            with suppress(MissingBlobError):
+                return DELETED in self.blobs.describe(name).metadata
+        return True
 
     def as_accepted(self, run_id: str) -> Run | None:
         """Return the run as it was first accepted, if its id is taken."""
@@ -65,22 +83,27 @@ class Runs:
     def read(self, run_id: str) -> Run:
         return self._read(paths.record(run_id), run_id)[0]
 
-    def update(self, run_id: str, change: Callable[[Run], None]) -> Run:
+    def update(
+        self, run_id: str, change: Callable[[Run], None], seen: tuple[Run, str] | None = None
+    ) -> Run:
         """Apply `change` to the current record, and write it only if nobody else wrote first.
 
         `change` can run more than once, even on its own result when a reply was lost.
+        `seen` is the run and its ETag, which spare the first read. That run is changed in place.
         """
         name = paths.record(run_id)
         for lost_races in range(_WRITE_TRIES):
             if lost_races > 1:  # a large group's members would go on colliding in step
                 time.sleep(random.uniform(0, _JITTER_SECONDS * lost_races))
-            run, etag = self._read(name, run_id)
+            run, etag = seen if seen and not lost_races else self._read(name, run_id)
             before, old_entry = record.encode(run), unfinished.as_metadata(run)
             had_begun = bool(run.this_round)
             change(run)
             after, entry = record.encode(run), unfinished.as_metadata(run)
             metadata = summary_of(run).as_metadata() | entry
-            if after == before or self.blobs.replace(name, after, etag, metadata):
+            if after == before and seen and not lost_races:
+                continue  # only a write shows whether what was seen is still true
+            if after == before or self._replace(name, after, etag, metadata):
                 if run.this_round and not had_begun:
                     unfinished.note_a_start(self.blobs, run)
                 if run.finished or entry != old_entry:
@@ -101,12 +124,19 @@ class Runs:
                 else:
                     self.blobs.create(name, failed)
 
+    def _replace(self, name: str, data: bytes, etag: str, metadata: dict[str, str]) -> bool:
+        with suppress(MissingBlobError):  # it has been deleted, as the next read explains
+            return self.blobs.replace(name, data, etag, metadata)
+        return False
+
     def _read(self, name: str, run_id: str) -> tuple[Run, str]:
         try:
             data, etag = self.blobs.read_with_etag(name)
         except MissingBlobError:
+            raise no_such_run(run_id) from None
+        if data == record.tombstone(run_id):
             raise UnknownRunError(
-                f"There is no run {run_id}. Check the id with `spotwake list`, and that this is "
-                "the stack it was sent to."
-            ) from None
+                f"The run {run_id} is being deleted. If that was interrupted, `spotwake delete "
+                f"{run_id}` finishes it."
+            )
         return record.decode(data, run_id), etag

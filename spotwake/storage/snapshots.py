@@ -5,6 +5,7 @@ Each piece is a request of its own. Given blobs that retry, a transfer repeats o
 
 import hashlib
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,9 @@ from spotwake.storage import paths, placing
 from spotwake.storage.blobs import Blobs, MissingBlobError
 from spotwake.storage.chunking import cut
 from spotwake.storage.placing import DamagedSnapshotError
+
+Progress = Callable[[int, int], None]
+"""Is given the bytes that are done, and those of the whole transfer."""
 
 
 class FileChangedError(SpotwakeError):
@@ -37,9 +41,14 @@ class Source(NamedTuple):
     executable: bool = False
 
 
-def store_pieces(sources: Mapping[str, Source], place: Callable[[str, bytes], str]) -> Manifest:
+def store_pieces(
+    sources: Mapping[str, Source],
+    place: Callable[[str, bytes], str],
+    progress: Progress | None = None,
+) -> Manifest:
     """Cut the files up. `place` is given each piece's hash and bytes, and returns its blob."""
     names = sorted(sources)
+    advance = _counter(progress, sum(source.size for source in sources.values()))
 
     def read(index: int, at: int, length: int) -> bytes:
         with sources[names[index]].path.open("rb") as file:
@@ -51,7 +60,9 @@ def store_pieces(sources: Mapping[str, Source], place: Callable[[str, bytes], st
     def store(spans: list[Span]) -> Piece:
         data = b"".join(read(*span) for span in spans)
         sha256 = hashlib.sha256(data).hexdigest()
-        return Piece(blob=place(sha256, data), sha256=sha256, spans=spans)
+        piece = Piece(blob=place(sha256, data), sha256=sha256, spans=spans)
+        advance(piece.size)
+        return piece
 
     pieces = []
     for work in (False, True):
@@ -115,6 +126,7 @@ def assemble(
     *,
     on_a_node: bool = False,
     before_placing: Callable[[Path, Path], None] = lambda staged, target: None,
+    progress: Progress | None = None,
 ) -> list[Path]:
     """Download the manifest's files into the folder, and return them. All arrive, or none does."""
     files = placing.files_that_count(manifest)
@@ -130,7 +142,7 @@ def assemble(
 
         def fetch(piece: Piece) -> None:
             data = memoryview(_read_checked(blobs, piece.blob, piece.sha256))
-            if len(data) != sum(length for _, _, length in piece.spans):
+            if len(data) != piece.size:
                 raise DamagedSnapshotError("a file changed while it was being stored")
             for index, at, length in piece.spans:
                 if index in staged:
@@ -138,13 +150,29 @@ def assemble(
                         file.seek(at)
                         file.write(data[:length])
                 data = data[length:]
+            advance(piece.size)
 
-        needed = (each for each in manifest.pieces if any(n in staged for n, _, _ in each.spans))
+        needed = [each for each in manifest.pieces if any(n in staged for n, _, _ in each.spans)]
+        advance = _counter(progress, sum(piece.size for piece in needed))
         in_parallel(fetch, needed)
         for index, path in staged.items():
             before_placing(path, folder / files[index].name)
         placing.place(manifest, staged, folder, Path(staging))
     return [folder / file.name for file in files.values()]
+
+
+def _counter(progress: Progress | None, total: int) -> Callable[[int], None]:
+    done, lock = 0, threading.Lock()
+
+    def advance(count: int) -> None:
+        nonlocal done
+        with lock:
+            done += count
+            if progress:
+                progress(done, total)
+
+    advance(0)
+    return advance
 
 
 def _read_checked(blobs: Blobs, name: str, sha256: str) -> bytes:

@@ -11,7 +11,9 @@ from spotwake.storage import paths, snapshots
 from spotwake.storage.blobs import Blobs
 
 
-def upload(blobs: Blobs, files: Mapping[str, Path]) -> str:
+def upload(
+    blobs: Blobs, files: Mapping[str, Path], progress: snapshots.Progress | None = None
+) -> str:
     """Store the files, and return what stands for them in a request."""
 
     def store_once(name: str, data: bytes) -> str:
@@ -25,7 +27,7 @@ def upload(blobs: Blobs, files: Mapping[str, Path]) -> str:
         for name, status in statuses.items()
     }
     manifest = snapshots.store_pieces(
-        sources, lambda sha256, data: store_once(paths.upload_piece(sha256), data)
+        sources, lambda sha256, data: store_once(paths.upload_piece(sha256), data), progress
     ).encode()
     sha256 = hashlib.sha256(manifest).hexdigest()
     store_once(paths.manifest(paths.upload(sha256)), manifest)
@@ -37,6 +39,9 @@ def download(blobs: Blobs, source: str, folder: Path) -> None:
 
 
 def manifest_of(blobs: Blobs, source: str) -> Manifest:
+    return snapshots.read_manifest(blobs, snapshot_of(source))
+
+
+def snapshot_of(source: str) -> Snapshot:
     sha256 = source.removeprefix(STORED)
-    stored = Snapshot(prefix=paths.upload(sha256), manifest_sha256=sha256, size=0)
-    return snapshots.read_manifest(blobs, stored)
+    return Snapshot(prefix=paths.upload(sha256), manifest_sha256=sha256, size=0)

@@ -105,3 +105,12 @@ def test_the_helpers_checkpoint_resumes_to_the_weights_of_the_run_that_was_left_
     (twin,) = client_on(wire).fetch("succeeded", tmp_path / "twin")
     # Not bit for bit: the first steps were made on another processor.
     torch.testing.assert_close(torch.load(tmp_path / "weights.pt"), torch.load(twin))
+
+
+def test_its_finished_runs_can_be_deleted_and_the_others_stay_whole(wire):
+    before, client = set(wire.container.blobs), client_on(wire)
+    done = client.delete([run.id for run in client.list()])
+    assert sorted(done.kept) == ["queued", "running"] and len(done.runs) == 4
+    gone = before - set(wire.container.blobs)
+    assert not [name for name in gone if "queued" in name or "running" in name]
+    assert not [name for name in wire.container.blobs if "succeeded" in name]

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from spotwake_ops import cli
-from spotwake_ops.commands import results, runs
+from spotwake_ops.commands import cleaning, comparing, results, runs
 
 
 def command_for(client, monkeypatch, capfd):
-    for module in (runs, results):
+    for module in (cleaning, comparing, results, runs):
         monkeypatch.setattr(module, "open_client", lambda *_: client)
 
     def spotwake(*arguments, code=0):

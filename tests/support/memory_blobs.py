@@ -80,7 +80,13 @@ class MemoryContainer:
         self.upload_blob(name, source.data, overwrite=True)
         return {"copy_status": "success"}
 
-    def delete_blob(self, name):
+    def set_blob_metadata(self, name, metadata, etag=None, **_):
+        self._require_unchanged(name, etag)
+        news = {"metadata": metadata, "etag": f'"{next(self._etags)}"', "last_modified": now()}
+        self.blobs[name] = SimpleNamespace(**vars(self.get_blob_properties(name)) | news)
+
+    def delete_blob(self, name, etag=None, **_):
+        self._require_unchanged(name, etag)
         del self.blobs[self.get_blob_properties(name).name]
 
     def list_blob_names(self, name_starts_with, **_):
@@ -88,6 +94,12 @@ class MemoryContainer:
 
     def list_blobs(self, prefix, **_):
         return [self.blobs[name] for name in self.list_blob_names(prefix or "")]
+
+    def walk_blobs(self, prefix):
+        start = len(prefix or "")
+        rests = (name[start:].partition("/") for name in self.list_blob_names(prefix or ""))
+        names = dict.fromkeys((prefix or "") + first + slash for first, slash, _ in rests)
+        return [SimpleNamespace(name=name) for name in names]
 
     def _require_unchanged(self, name, etag):
         if etag and self.get_blob_properties(name).etag != etag:
@@ -110,7 +122,8 @@ class Wire:
 
     def get_blob_client(self, name):
         calls = ("exists", "get_blob_properties", "create_append_blob", "append_block")
-        sent = {call: partial(self._send, call, name) for call in (*calls, "start_copy_from_url")}
+        calls += ("start_copy_from_url", "set_blob_metadata")
+        sent = {call: partial(self._send, call, name) for call in calls}
         return SimpleNamespace(url=_URL + name, **sent)
 
     def __getattr__(self, call):

@@ -77,12 +77,21 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Download a run's outputs into a folder. Of several runs, each gets a folder in it."""
+    from spotwake_ops.output import progress
     from spotwake_ops.output.views import printable
 
     client, failed = open_client(stack, connection), []
 
     def fetch_one(run_id: str, into: Path = folder) -> list[Path]:
-        files = client.fetch(run_id, into, attempt=attempt, checkpoint=checkpoint, only=only or ())
+        with progress.shown("Fetching") as shown:
+            files = client.fetch(
+                run_id,
+                into,
+                attempt=attempt,
+                checkpoint=checkpoint,
+                only=only or (),
+                progress=shown,
+            )
         say(f"Fetched {len(files)} file{'' if len(files) == 1 else 's'} into {into}")
         return files
 

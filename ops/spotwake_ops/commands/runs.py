@@ -91,8 +91,7 @@ def list_runs(
     is_searched = sort and (state or owner or name)
     runs = client.list(state=state, owner=owner, name=name, limit=None if is_searched else limit)
     if sort:
-        readable = [run.id for run in runs if not run.problem]
-        _compare(client.status_all(readable), sort, descending, limit, as_json)
+        _compare(client.read(runs), sort, descending, limit, as_json)
         if len(runs) == limit and not is_searched:
             say(f"Only the newest {limit} were compared; --all compares every run.")
         return

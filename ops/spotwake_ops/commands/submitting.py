@@ -49,7 +49,7 @@ def submit(
     from spotwake.client.request_file import sweep
     from spotwake.model.request import check_run_id
     from spotwake_ops.commands import request_input
-    from spotwake_ops.output import comparison, live
+    from spotwake_ops.output import comparison, live, progress
 
     # Only when it is needed, so that a mistake in the file is found with no platform.
     connect = cache(lambda: open_client(stack, connection))
@@ -66,7 +66,8 @@ def submit(
     if dry_run:
         request_input.show_plan(submission.plan(client.connection, requests), as_json)
         return
-    runs = client.submit_sweep(requests, run_id)
+    with progress.shown("Uploading") as shown:
+        runs = client.submit_sweep(requests, run_id, progress=shown)
     ids, whole = [run.id for run in runs], runs[0].sweep
     if as_json:
         print_json({"ids": ids, "sweep": whole} if grid else {"id": ids[0]})

@@ -4,12 +4,16 @@ from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any
 
+from rich.filesize import decimal
+
 from spotwake.client.report import Report
 from spotwake.durations import duration
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import as_seconds
 from spotwake.model.run import now
-from spotwake_ops.output.views import columns
+from spotwake_ops.output.views import columns, printable
+
+_LARGEST_RUNS = 3
 
 
 def moment(text: str) -> datetime:
@@ -37,6 +41,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "gathering": asdict(report.gathering),
         "on_demand_cost": report.on_demand_cost,
         "saved": report.saved,
+        "stored_bytes": {"total": report.stored.total, **asdict(report.stored)},
     }
 
 
@@ -60,11 +65,22 @@ def as_text(report: Report) -> str:
         ("on demand", _dollars(on_demand), "for the useful time and one start a run"),
         ("saved", _dollars(saved), f"{saved / on_demand:.0%}" if saved and on_demand else ""),
     ]
+    rows += _stored(report)
     heading = "Runs: {runs}, attempts: {attempts}, evictions: {evictions}".format(**as_json(report))
     lines = [heading, columns(rows)]
     if saved is None:
         lines.append("To know a price, set the pool's pricePerHour and onDemandPerHour.")
     return "\n".join(lines)
+
+
+def _stored(report: Report) -> list[tuple[str, str, str]]:
+    stored = report.stored
+    rows = [("stored", decimal(stored.total), "")]
+    rows += [(f"  {kind}", decimal(size), "") for kind, size in stored.by_kind.items() if size]
+    if len(stored.by_run) > 1:
+        for place, (run_id, size) in enumerate(list(stored.by_run.items())[:_LARGEST_RUNS]):
+            rows.append(("" if place else "largest runs", decimal(size), printable(run_id)))
+    return rows
 
 
 def _dollars(amount: float | None) -> str:

@@ -108,6 +108,29 @@ def test_cancel_takes_held_runs_first_and_leaves_finished_ones_alone(client, wir
     assert written[0] == paths.record(IDS[3])
 
 
+def test_cancel_reads_each_record_once_and_sees_a_run_that_begins_meanwhile(client, wire):
+    read, rival = [], client_on(Wire(wire.container))
+
+    def watch(call, name):
+        if call == "download_blob":
+            read.append(name)
+        elif (call, name) == ("upload_blob", paths.record(IDS[0])) and read.count(name) == 1:
+            train(rival, IDS[0])
+
+    wire.before = watch
+    first, *others = client.cancel_all([SWEEP])
+    assert (first.state, first.cancelling, len(read)) == ("running", True, 5)
+    assert {run.state for run in others} == {"cancelled"}
+
+
+@pytest.mark.parametrize("command", [("cancel", SWEEP), ("list", "--sort", "loss")])
+def test_one_damaged_record_is_named_and_holds_up_no_other(client, spotwake, command):
+    train(client, IDS[0], loss=1.0)
+    client._blobs.write(paths.record(IDS[2]), b"damaged")
+    said = spotwake(*command)
+    assert IDS[2] in said.err and len(cells(said.out)) == 4
+
+
 def test_retry_queues_only_the_runs_that_did_not_succeed(client, spotwake, monkeypatch):
     sent = []
     monkeypatch.setattr(submission, "send", lambda *given: sent.extend(given[-1]))

@@ -9,7 +9,7 @@ from spotwake.azure.retry import Retry
 from spotwake.model import record, tickets
 from spotwake.model.run import Attempt, Holder, Seat
 from spotwake.model.transitions import Ending
-from spotwake.storage.runs import Runs
+from spotwake.storage.runs import Runs, UnknownRunError
 from spotwake_trainer.worker.claim import Claim, ReplacedError, claim
 from spotwake_trainer.worker.queue.gathering import sit
 from spotwake_trainer.worker.queue.message_lock import Delivery
@@ -30,6 +30,22 @@ def dispatch(
     address: str = "",
 ) -> bool:
     """Deal with one message. Return True if it needed no training, and so another may follow."""
+    try:
+        return _dispatch(delivery, runs, attempt, cause_of_own_death, train, has_a_notice, address)
+    except UnknownRunError:  # a run can be cancelled and deleted while its message is on its way
+        log.info("Dropping the message of a run that has been deleted")
+        return delivery.complete()
+
+
+def _dispatch(
+    delivery: Delivery,
+    runs: Runs,
+    attempt: Attempt,
+    cause_of_own_death: Callable[[str], str | None],
+    train: Callable[[Claim], None],
+    has_a_notice: Callable[[], bool],
+    address: str,
+) -> bool:
     try:
         run, message = Retry()("read the run", lambda: run_for(runs, delivery))
     except UnreadableMessageError as error:

@@ -19,10 +19,14 @@ class UnreadableMessageError(Exception):
 
 
 def run_for(runs: Runs, delivery: Delivery) -> tuple[Run, RunMessage]:
-    """Return the run and what points at it. A message that is itself a request gets a new run."""
+    """Return the run and what points at it. A message that is itself a request gets a new run.
+
+    Raises UnknownRunError if the run has been deleted.
+    """
     # The same on every delivery. The time tells apart two queues that have had the same name.
     own_id = f"{delivery.queue}-{delivery.sequence_number}-{delivery.enqueued:%Y%m%d-%H%M%S}"
     own = Run(id=own_id, request=None, submitted=delivery.enqueued, changed=delivery.enqueued)
+    message = None
     try:
         if len(delivery.body) > _MAX_MESSAGE_BYTES:
             raise SpotwakeError("The message is larger than 192 KiB. Use `spotwake submit`.")
@@ -34,6 +38,8 @@ def run_for(runs: Runs, delivery: Delivery) -> tuple[Run, RunMessage]:
             own.request = _request_in(delivery)
             run, message = runs.open(own), RunMessage(run=own_id)
     except SpotwakeError as error:
+        if isinstance(error, UnknownRunError) and (not message or message.was_sent_by_spotwake):
+            raise
         transitions.fail(own, str(error)[:_MAX_REASON_CHARACTERS], delivery.enqueued)
         runs.open(own)
         raise UnreadableMessageError(f"{own.reason} (recorded as {own_id})") from None

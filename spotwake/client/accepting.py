@@ -1,0 +1,88 @@
+"""At submission: storing all that new runs need, and reserving their ids."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from spotwake.azure.retry import TRANSFER_RETRY
+from spotwake.client import chaining, placement
+from spotwake.client.uploads import LocalFiles, Progress, upload_files
+from spotwake.errors import SpotwakeError
+from spotwake.model.run import Run
+from spotwake.parallel import many_at_once
+from spotwake.storage import paths, uploads
+from spotwake.storage.blobs import Blobs, MissingBlobError
+from spotwake.storage.deletion import needs
+from spotwake.storage.placing import DamagedSnapshotError
+from spotwake.storage.runs import Runs, UnknownRunError
+
+_TRIES = 3
+_GONE = (MissingBlobError, DamagedSnapshotError, UnknownRunError)
+
+
+def accept(
+    runs: Runs, new: Sequence[Run], files: LocalFiles, progress: Progress | None
+) -> list[Run]:
+    """Fill in runs that differ only in name, env or command. Return those yet to be queued."""
+    request, sweep = new[0].request, new[0].sweep
+    assert request
+    # Fails quickly if storage is out of reach, and its reply tells the time by Azure's clock.
+    earlier = runs.as_accepted(new[0].id)
+    if sweep and runs.has_record(sweep):
+        raise SpotwakeError(f"The id {sweep} belongs to a run. Choose another for the sweep.")
+    patient = Runs(runs.blobs.with_retry(TRANSFER_RETRY))
+    # A repeated `submit` keeps what the first one took from other runs, whatever became of them.
+    chain = None if earlier else chaining.Chain(patient, request)
+    for run in new:
+        run.submitted = runs.blobs.clock.now()
+    placement.place(runs, new, chain.awaits if chain else earlier.awaits if earlier else [])
+    if chain:
+        chain.fill_in(new[0])
+    elif earlier:
+        chaining.share(earlier, new[:1])
+    upload = partial(upload_files, patient.blobs, request, files, progress)
+    stored = upload()
+    for run in new:
+        assert run.request
+        run.request = run.request.model_copy(update=stored)
+        run.submitted = run.changed = runs.blobs.clock.now()
+    reserved = [_reserve(runs, new[0])]
+    chaining.share(reserved[0][0], new[1:])
+    reserved += many_at_once(partial(_reserve, runs), new[1:])
+    unqueued = [run for run, has_record in reserved if not has_record]
+    try:
+        _protect(patient.blobs, unqueued, upload)
+    except _GONE:
+        # Those of an earlier `submit` stay, since their messages may be on their way.
+        ours = set(map(id, new))
+        many_at_once(runs.blobs.delete, [paths.accepted(r.id) for r in unqueued if id(r) in ours])
+        raise SpotwakeError(
+            "A run that this one reads, waits for or takes its files from has just been deleted. "
+            "Nothing was queued. Submit it without that run, or with the files themselves."
+        ) from None
+    return unqueued
+
+
+def _reserve(runs: Runs, ours: Run) -> tuple[Run, bool]:
+    run, has_record = runs.accept(ours)
+    if run.request != ours.request or run.unknown_fields:
+        raise SpotwakeError(f"The id {run.id} belongs to a different request. Choose another id.")
+    return run, has_record
+
+
+def _protect(blobs: Blobs, accepted: Sequence[Run], upload: Callable[[], object]) -> None:
+    """Until a run was accepted, a deletion could take what it needs for garbage."""
+    wanted = set(map(needs.needs_of, accepted))
+    sources = sorted({source for each in wanted for source in each.uploads})
+
+    for source in sources:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                needs.protect(blobs, uploads.snapshot_of(source))
+                break
+            except _GONE:
+                if not tries_left:
+                    raise
+                upload()  # sends only what is missing
+    for copy in {each.prefix: each for run in accepted for each in needs.copies_of(run)}.values():
+        needs.protect(blobs, copy)
+    needs.protect_runs(blobs, {other for each in wanted for other in each.reads | each.awaits})

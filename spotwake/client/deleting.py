@@ -1,0 +1,34 @@
+"""Deleting the runs that ids name."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from spotwake.client import sweeps
+from spotwake.model.request import check_run_id
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.deletion import Deletion, deleting
+from spotwake.storage.deletion.inventory import Item
+from spotwake.storage.runs import no_such_run
+
+
+def delete(blobs: Blobs, ids: Sequence[str], dry_run: bool) -> Deletion:
+    choose = partial(_named, list(map(check_run_id, ids)))
+    return deleting.preview(blobs, choose) if dry_run else deleting.delete(blobs, choose)
+
+
+def _named(ids: Sequence[str], items: Mapping[str, Item]) -> list[Item]:
+    """Unlike other commands, this takes runs that are damaged, half deleted or never queued."""
+    named: dict[str, Item] = {}
+    for given in ids:
+        found = [items[given]] if given in items else _of_the_sweep(given, items)
+        if not found:
+            raise no_such_run(given)
+        named |= {item.id: item for item in found}
+    return list(named.values())
+
+
+def _of_the_sweep(given: str, items: Mapping[str, Item]) -> list[Item]:
+    numbered = (item for item in items.values() if sweeps.is_numbered(item.id, given))
+    return [
+        each for each in numbered if each.is_deleted or sweeps.is_named(each.id, each.sweep, given)
+    ]

@@ -1,0 +1,105 @@
+"""Mark and sweep: removing the blobs that no remaining run needs."""
+
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+
+from spotwake.errors import SpotwakeError
+from spotwake.model import record
+from spotwake.model.validation import some_of
+from spotwake.parallel import in_parallel, many_at_once
+from spotwake.storage import indexes, paths, uploads
+from spotwake.storage.blobs import Blob, Blobs, MissingBlobError
+from spotwake.storage.deletion.inventory import Inventory, Item
+from spotwake.storage.runs import DELETED
+
+# What no run has ever needed may be an upload in progress, which would have to be sent again.
+_UNCLAIMED_FOR = timedelta(days=1)
+_SHARED = (paths.UPLOADS, paths.COPIES, paths.REVISIONS)
+
+
+def collect(blobs: Blobs, inventory: Inventory) -> tuple[int, list[str]]:
+    """Return the bytes that were freed, and warnings.
+
+    Blobs are listed before the runs that may need them, and deleted only as they were listed.
+    """
+    before = inventory.look()
+    deleted = [item for item in before.values() if item.is_deleted]
+    suspects = _suspects(blobs, before)
+    remaining = [item for item in inventory.look().values() if not item.is_deleted]
+    needed, unclear = _marks(blobs, remaining)
+    released, _ = _marks(blobs, deleted)
+    long_ago = blobs.clock.now() - _UNCLAIMED_FOR
+    garbage = [
+        blob
+        for blob in suspects
+        if _mark_of(blob.name) not in needed
+        and (_mark_of(blob.name) in released or blob.modified < long_ago)
+        and not (unclear and blob.name.startswith(_SHARED))
+    ]
+    freed = many_at_once(lambda blob: blob.size * blobs.delete_if_unchanged(blob), garbage)
+    many_at_once(partial(_free_the_id, blobs), deleted)
+    warning = (
+        f"All uploaded code, inputs and copies are kept, since it is not known which of them "
+        f"{some_of(unclear)} may need. Upgrade spotwake, or delete that too."
+    )
+    return sum(freed), [warning] if unclear else []
+
+
+def _suspects(blobs: Blobs, items: Mapping[str, Item]) -> list[Blob]:
+    """A remaining run's own folders are its workers' to prune, and are not even listed."""
+    folders = indexes.run_folders(blobs)
+    remaining = {item.id for item in items.values() if not item.is_deleted}
+    prefixes = [folder for folder in folders if paths.owner_of(folder) not in remaining]
+    listed = many_at_once(blobs.listing, [*prefixes, *_SHARED, paths.NEWEST, paths.UNFINISHED])
+    return [blob for found in listed for blob in found]
+
+
+def _mark_of(name: str) -> str:
+    """Return what keeps this blob: a run's id, a folder, or its own name."""
+    if name.startswith((paths.NEWEST, paths.UNFINISHED)):
+        return paths.run_of_entry(name)
+    if name.startswith(paths.COPIES):
+        return paths.copy_that_holds(name)
+    if name.startswith(paths.REVISIONS):
+        return name.rpartition("/")[0] + "/"
+    return paths.owner_of(name) or name
+
+
+def _marks(blobs: Blobs, items: Collection[Item]) -> tuple[set[str], list[str]]:
+    """Return what these runs keep, and those of them for which that is not all."""
+    marks = {item.id for item in items}
+    known = {item.id: item.needs for item in items if item.needs}
+    sources = sorted({source for needs in known.values() for source in needs.uploads})
+    damaged = set()
+    for source, names in zip(sources, in_parallel(partial(_blobs_of, blobs), sources), strict=True):
+        marks.update(names or ())
+        damaged |= {source} if names is None else set()
+    marks.update(folder for needs in known.values() for folder in needs.folders)
+    return marks, [each.id for each in items if not each.needs or each.needs.uploads & damaged]
+
+
+def _blobs_of(blobs: Blobs, source: str) -> Iterable[str] | None:
+    snapshot = uploads.snapshot_of(source)
+    manifest = paths.manifest(snapshot.prefix)
+    # If it has gone, its submitter is about to find that out, and sends and touches all again.
+    if not blobs.exists(manifest):
+        return [manifest]
+    try:
+        return [manifest, *(piece.blob for piece in uploads.manifest_of(blobs, source).pieces)]
+    except SpotwakeError:
+        return None
+
+
+def _free_the_id(blobs: Blobs, item: Item) -> None:
+    """The request goes last, since it reserves the id. Whole, it would give a new record."""
+    request = item.request
+    with suppress(MissingBlobError):  # another deletion has been quicker
+        if request and DELETED not in request.metadata:
+            blobs.replace(request.name, record.tombstone(item.id), request.etag, {DELETED: "yes"})
+            request = blobs.describe(request.name)
+        if item.record and DELETED in item.record.metadata:
+            blobs.delete_if_unchanged(item.record)
+        if request and DELETED in request.metadata and not blobs.exists(paths.record(item.id)):
+            blobs.delete_if_unchanged(request)
