@@ -13,6 +13,7 @@ class Hook(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer = lambda body: (200, {})
         self.requests, self.accepted = [], []
+        self.revoked = set()
 
     def url(self, path):
         return f"http://127.0.0.1:{self.server_port}/{path}"
@@ -28,7 +29,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append((self.path, body))
-        status, headers = self.server.answer(body)
+        is_revoked = self.server.url(self.path[1:]) in self.server.revoked
+        status, headers = (404, {}) if is_revoked else self.server.answer(body)
         if status < 300:
             self.server.accepted.append((self.path, body))
         self.send_response(status)

@@ -1,4 +1,6 @@
-"""Who may do what, secrets, falling back to another pool, and results that are kept."""
+"""Who may do what, secrets, a webhook, falling back to another pool, and what is kept."""
+
+import json
 
 import pytest
 from azure.servicebus.exceptions import ServiceBusError
@@ -8,6 +10,7 @@ from spotwake_sandbox.demo import leftovers
 from spotwake_sandbox.site import object_id
 from support.rig import QUEUE
 from support.waiting import until
+from support.webhook import listening
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +19,13 @@ T4 = "Standard_NC4as_T4_v3"
 
 
 @pytest.fixture(scope="module")
-def deployed(empty):
+def hook():
+    with listening() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def deployed(empty, hook):
     with empty.settings() as settings:
         settings["submitters"] = [{"id": object_id("submitter"), "principalType": "User"}]
         settings["pools"]["ondemand"] = {"vmSize": T4, "priority": "Regular"}
@@ -29,6 +38,7 @@ def deployed(empty):
         settings["budget"] = {"monthly": 100, "emails": ["team@example.com"]}
         settings["deadLetterEmails"] = ["team@example.com"]
     empty.pulumi("config", "set", "--secret", "--path", "spotwake:secrets.HF_TOKEN", SECRET)
+    empty.pulumi("config", "set", "--secret", "spotwake:webhook", hook.url(f"first-{SECRET}"))
     empty.said = empty.up("--diff").stdout
     return empty
 
@@ -82,6 +92,29 @@ def test_a_secret_reaches_only_a_command_that_asks_and_is_stored_nowhere(rig):
     for text in (blobs.decode(errors="replace"), outputs, state, rig.said, rig.pod_logs()):
         assert SECRET not in text
     assert "certificate-authority-data" not in state
+
+
+def test_the_webhook_is_told_why_a_run_failed(rig, hook):
+    reasons = until(lambda: [run["reason"] for run in hook.runs() if run["state"] == "failed"])
+    assert "exit code 1" in reasons[0]
+    assert SECRET not in json.dumps([hook.runs(), rig.controller_pods()])
+
+
+def test_a_new_webhook_gets_what_is_owed_and_retention_deletes_what_is_told(rig, hook):
+    hook.revoked.add(hook.url(f"first-{SECRET}"))
+    rig.client.cancel(run_id := rig.submit("true", queue=QUEUE))
+    finished = {run.id for run in rig.client.list(limit=None)}
+    rig.pulumi("config", "set", "--secret", "spotwake:webhook", hook.url("second"))
+    with rig.settings() as settings:
+        settings["retentionDays"] = 0.0001
+    rig.up()
+    with rig.settings() as settings:
+        del settings["retentionDays"]  # the next test's `up` turns it off
+    until(lambda: not rig.client.list(limit=None))
+    until(lambda: finished == {run["id"] for run in hook.runs()})
+    assert run_id in [run["id"] for run in hook.runs("/second")]
+    assert rig.connection.retention_days == 0.0001
+    assert SECRET not in rig.pod_logs()
 
 
 def test_the_first_deployer_stays_operator_when_a_colleague_deploys(rig):
