@@ -83,4 +83,5 @@ def main(parts: list[str]) -> None:
         RESULTS.write_text(json.dumps(results, indent=2))
 
 
-main(sys.argv[1:])
+if __name__ == "__main__":
+    main(sys.argv[1:])
