@@ -46,6 +46,7 @@ class _Reader:
     def __init__(self) -> None:
         self._history, self._attempt = History(), 0
         self._offsets: dict[str, int] = {}
+        self._sizes: dict[str, int] = {}
         self._seen: Run | None = None
 
     def look(self, blobs: Blobs, run: Run) -> dict[str, Curve]:
@@ -59,7 +60,7 @@ class _Reader:
         parts = parts_by_attempt(blobs, run.id)
         earlier = (part for number in parts if number < self._attempt for part in parts[number])
         # A worker that was taken for dead can still add to its attempt, and must not win.
-        if any(self._offsets.get(part.name, 0) < part.size for part in earlier):
+        if any(self._sizes.get(part.name, 0) < part.size for part in earlier):
             self._history, self._attempt, self._offsets = History(), 0, {}
         for attempt in run.attempts[max(0, self._attempt - 1) :]:
             self._attempt = attempt.number
@@ -69,6 +70,7 @@ class _Reader:
                 for batch, end in read_batches(blobs, part, self._offsets.get(part.name, 0)):
                     self._history.add(batch)
                     self._offsets[part.name] = end
+                self._sizes[part.name] = part.size
 
 
 def _from_the_record(run: Run, attempt: Attempt) -> Batch:

@@ -25,6 +25,8 @@ def test_each_logged_value_is_kept_once_through_two_evictions(script):
         "eval_loss": [4],
         "now_and_then": [6, 10],
         "val_loss": [8, 12],
+        "final_loss": [4],
+        "test_loss": [12],
         "train/loss": [2, 4],
         "eval/loss": [4],
         "tensorboard/train_loss": [1, 3, 5, 7],
@@ -32,4 +34,5 @@ def test_each_logged_value_is_kept_once_through_two_evictions(script):
     }
     assert {name: list(found.get(name, [])) for name in expected} == expected
     assert [*found["val_loss"].values()] == [*found["tensorboard/val_loss"].values()]
+    assert training.progress.step == 12 and "final_loss" in training.progress.metrics
     assert warnings == training.warnings == []

@@ -37,7 +37,9 @@ def serving(data: CurvesProvider, port: int) -> Iterator[str]:
         raise SpotwakeError(
             f"Cannot listen on port {port}: {cause}. Name another, or leave --port out."
         ) from None
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)  # it logs each request
+    # They log each request, and each plugin that the page asks for in vain.
+    for name in ("werkzeug", "tensorboard"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with listener:
         server = make_server(_HOST, port, _application(data), threaded=True, fd=listener.fileno())
     threading.Thread(target=server.serve_forever, name="tensorboard", daemon=True).start()

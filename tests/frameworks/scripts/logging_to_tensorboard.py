@@ -32,6 +32,9 @@ class Module(pl.LightningModule):
     def validation_step(self, batch, index):
         self.log("val_loss", self.line(**batch)["loss"])
 
+    def test_step(self, batch, index):
+        self.log("test_loss", self.line(**batch)["loss"])
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
 
@@ -46,11 +49,14 @@ arguments = TrainingArguments(
     label_names=["labels"],
     use_cpu=True,
 )
-Trainer(Line(2, 1), arguments, train_dataset=points, eval_dataset=points).train()
+first = Trainer(Line(2, 1), arguments, train_dataset=points, eval_dataset=points)
+first.train()
 
 loader = DataLoader(points, batch_size=2)
 trainer = pl.Trainer(
     max_epochs=2, log_every_n_steps=2, callbacks=[ResumeCallback()], accelerator="cpu"
 )
-trainer.fit(Module(), loader, loader)
+trainer.fit(module := Module(), loader, loader)
+trainer.test(module, loader)
+first.evaluate(metric_key_prefix="final")
 torch.save({}, "result.pt")

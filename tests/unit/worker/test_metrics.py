@@ -10,10 +10,11 @@ import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
+from spotwake.client import curves
 from spotwake.storage import metrics as stored
 from spotwake_trainer.worker.attempt import run_metrics
 from spotwake_trainer.worker.metrics import collector
-from support.memory_blobs import http_error
+from support.memory_blobs import http_error, next_claim, runs_with_one
 from support.waiting import until
 
 # TensorBoard's own writer, which is the one behind torch's, and starts much sooner.
@@ -248,3 +249,19 @@ def test_each_limit_has_a_warning_and_the_record_keeps_the_short_names(world, mo
     assert (len(run.metrics), run.metrics["val_loss"]) == (100, 4)
     for words in ("up to 200 characters", "from step 3 on", "the shortest names"):
         assert words in " ".join(run.warnings)
+
+
+def test_other_nodes_add_their_event_files_and_not_their_ranks_reports(tmp_path):
+    runs = runs_with_one()
+    claim = next_claim(runs)
+    for claim.node in (0, 1):
+        (work := tmp_path / str(claim.node) / "work").mkdir(parents=True)
+        kept = collector.Collector(claim, work.parent / "progress", [work], pytest.fail)
+        line = {"training": "t", "first_step": 0, "step": 1, "values": [["a", 1, claim.node, 1]]}
+        (work.parent / "values").write_text(json.dumps(line) + "\n")
+        time.sleep(0.05)  # files are dated by a clock that lags
+        summary = {"value": [{"tag": "b", "simple_value": claim.node}]}
+        (writer := EventFileWriter(str(work))).add_event(Event(step=1, summary=summary))
+        writer.close()
+        kept.collect(everything=True)
+    assert curves.of_run(runs.blobs, "run") == {"a": {1: 0}, "b": {1: 0}, "node-1/b": {1: 1}}

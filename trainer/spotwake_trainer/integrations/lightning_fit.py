@@ -16,13 +16,14 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from spotwake_trainer.integrations import lightning_metrics, trainings, unsaved_state
 from spotwake_trainer.integrations.lightning_reloads import Reloads
 from spotwake_trainer.resumable.accumulation import Optimizers
 from spotwake_trainer.resumable.data_position import DataPass
 from spotwake_trainer.resumable.loaders import length_of
-from spotwake_trainer.resumable.progress import warn
+from spotwake_trainer.resumable.progress import Reporter, warn
 from spotwake_trainer.resumable.random_state import random_state, set_random_state
 from spotwake_trainer.resumable.saver import State
 from spotwake_trainer.resumable.sharded.detection import is_sharded
@@ -30,6 +31,7 @@ from spotwake_trainer.resumable.sharded.detection import is_sharded
 OLDEST, NEWEST = "2.2", "2.6"
 _SHARDING = ("FSDP", "DeepSpeed", "ModelParallel")
 _LEFT_OUT_BY_MODEL_CHECKPOINT = ("dirpath", "_last_global_step_saved", "_last_checkpoint_saved")
+_last_fits = WeakKeyDictionary[Any, Reporter]()
 
 # On import, so that an unseeded split below it is the same in every attempt.
 trainings.start_as_before()
@@ -74,6 +76,13 @@ class Resuming:
     def on_train_end(self, trainer: Any, module: Any) -> None:
         if self._fit:
             self._fit.finish()
+            _last_fits[trainer] = self._fit.training.reporter
+
+    def on_test_end(self, trainer: Any, module: Any) -> None:
+        if trainer.state.fn != "fit" and (reporter := _last_fits.get(trainer)):
+            reporter.note(trainer.callback_metrics, reporter.step)
+
+    on_validation_end = on_test_end
 
     def teardown(self, *_: Any, **__: Any) -> None:
         if fit := self._fit:
@@ -84,20 +93,23 @@ class Resuming:
 
 
 def resume_all_of(package: ModuleType, callback: type[Resuming]) -> None:
-    fit = package.Trainer.fit
+    for name in ("fit", "validate", "test"):
+        setattr(package.Trainer, name, _with_a_callback(getattr(package.Trainer, name), callback))
 
-    @functools.wraps(fit)
+
+def _with_a_callback(method: Callable[..., Any], callback: type[Resuming]) -> Callable[..., Any]:
+    @functools.wraps(method)
     def resuming(trainer: Any, *args: Any, **kwargs: Any) -> Any:
         if any(isinstance(each, Resuming) for each in trainer.callbacks):
-            return fit(trainer, *args, **kwargs)
+            return method(trainer, *args, **kwargs)
         trainer.callbacks.insert(0, ours := callback())
         try:
-            return fit(trainer, *args, **kwargs)
+            return method(trainer, *args, **kwargs)
         finally:
             with suppress(ValueError):
                 trainer.callbacks.remove(ours)
 
-    package.Trainer.fit = resuming
+    return resuming
 
 
 def _package_of(trainer: Any) -> ModuleType:

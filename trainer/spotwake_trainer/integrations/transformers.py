@@ -23,7 +23,7 @@ from spotwake_trainer.integrations import trainings, unsaved_state
 from spotwake_trainer.resumable.data_position import DataPass
 from spotwake_trainer.resumable.loaders import length_of
 from spotwake_trainer.resumable.plain_values import packed, unpacked
-from spotwake_trainer.resumable.progress import warn
+from spotwake_trainer.resumable.progress import Reporter, warn
 from spotwake_trainer.resumable.random_state import random_state, set_random_state
 from spotwake_trainer.resumable.saver import State
 from spotwake_trainer.resumable.sharded.detection import is_sharded
@@ -70,6 +70,7 @@ def _wrap_train() -> None:
 
     @functools.wraps(train)
     def resuming(self: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self.remove_callback(_Afterwards)
         given = [
             each for each in self.callback_handler.callbacks if isinstance(each, ResumeCallback)
         ]
@@ -95,6 +96,16 @@ def _obstacle(trainer: Any, trial: object) -> str | None:
         return "it is a trial of a hyperparameter search"
     lacking = [name for name in _NEEDED if not hasattr(trainer, name)]
     return f"Transformers {transformers.__version__} has no {lacking[0]}" if lacking else None
+
+
+class _Afterwards(TrainerCallback):
+    """Stays with a Trainer that has trained, and reports what a later `evaluate` logs."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        self._reporter.note(logs or {}, self._reporter.step)
 
 
 class _Resumer(TrainerCallback):
@@ -169,6 +180,7 @@ class _Resumer(TrainerCallback):
             self._restore(self._training.saved["shared"], self._training.own_saved)  # type: ignore[index]
             unsaved_state.set_flags(self._owners(), self._training.own_saved["flags"])
         self._training.finish(state.global_step)
+        self._trainer.add_callback(_Afterwards(self._training.reporter))
 
     def _get_batches(self, iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         trainer = self._trainer

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +81,17 @@ class Reporter:
                     self._values.add(name, step, value)
             elif strict and given is not None:
                 self._warn_once(name, "is not a single number, and is not kept as a metric")
-        # After the loop no step follows that would write them.
-        if self._is_done or (self._values and self._values.is_full):
-            self.write(done=self._is_done)
+        if self._is_done:
+            self._write_after_the_end(Path(self._file), metrics)
+        elif self._values and self._values.is_full:
+            self.write_the_values()
+
+    def _write_after_the_end(self, file: Path, given: Mapping[str, object]) -> None:
+        """No step follows that would write these, and the steps shown may be a later training's."""
+        self.write_the_values()
+        if shown := protocol.read_note(protocol.Progress, file):
+            new = {k: float(v) for k, v in self._metrics.items() if given.get(k) is not None}
+            protocol.write_note(file, replace(shown, metrics=shown.metrics | new))
 
     def _warn_once(self, name: str, why: str) -> None:
         if name not in self._warned_of:

@@ -70,7 +70,7 @@ class Collector:
                     self._warn("Some reported values are lost, since their file was damaged")
                     continue
                 offset = offsets.setdefault(report["training"], self._last_step)
-                self._last_step = offset + report["step"]
+                self._last_step = max(self._last_step, offset + report["step"])
                 # A training that had finished is only loaded, and says nothing of later ones.
                 if report["step"] > report["first_step"] and not self._has_trained:
                     self._has_trained, self._batch.resumed = True, offset + report["first_step"]
@@ -93,8 +93,9 @@ class Collector:
                 self._send()
 
     def _name_a_scalar(self, folder: Path, tag: str) -> str:
+        owners = self._naming.owners
         has_room = len(self._names) < MOST_METRICS and len(tag) <= _LONGEST_NAME
-        name = self._event_names.name(folder, tag, self._naming.owners if has_room else {})
+        name = self._event_names.name(folder, tag, owners if has_room else dict(owners))
         return f"node-{self._claim.node}/{name}" if self._claim.node else name
 
     def _add(self, to: dict[str, Values], name: str, step: int, value: float, at: float) -> None:

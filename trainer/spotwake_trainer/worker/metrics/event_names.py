@@ -18,18 +18,20 @@ class EventNames:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._lasting: dict[Path, str] = {}
+        self._written: set[Path] = set()
         self._turns = Counter[str]()
 
     def note(self, folders: Iterable[Path]) -> None:
         for folder in folders:
+            self._written.add(folder)
             self._lasting_name(folder.parent if folder.name in _SPLITS else folder)
 
     def name(self, folder: Path, tag: str, owners: dict[str, str]) -> str:
         # `add_scalars("loss", {"val": …})` writes the tag loss to loss_val in the writer's folder.
         above, found, key = str(folder).rpartition(f"/{tag.replace('/', '_')}_")
-        if found and Path(above) in self._lasting:
+        if found and Path(above) in self._written:
             folder, tag = Path(above), f"{tag}/{key}"
-        elif folder.name in _SPLITS:
+        if folder.name in _SPLITS:
             folder, tag = folder.parent, f"{folder.name}/{tag}"
         own = self._lasting_name(folder)
         return tag if owners.setdefault(tag, own) == own else f"{own}/{tag}"
