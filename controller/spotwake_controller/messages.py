@@ -100,7 +100,7 @@ def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None,
         pointer = _pointer_in(message)
         with suppress(UnknownRunError):
             return runs.read(pointer.run), pointer
-        if runs.is_gone(pointer.run):
+        if pointer.was_sent_by_spotwake and runs.is_gone(pointer.run):
             return None, pointer
     return None
 

@@ -47,8 +47,9 @@ def test_the_message_of_a_deleted_run_is_dropped(is_half_done):
     runs.blobs.write(paths.record("run"), record.tombstone("run"), {DELETED: "1"})
     if not is_half_done:
         runs.blobs.delete(paths.record("run"))
-    messages.sweep(receiver := Receiver({"run": "run"}), runs, window=1)
-    assert (receiver.completed, receiver.abandoned) == ([1], [])
+    typed, ours = {"run": "run"}, {"format": 1, "run": "run", "round": 0}
+    messages.sweep(receiver := Receiver(ours, typed), runs, window=2)
+    assert (receiver.completed, receiver.abandoned) == ([1], [2])
 
 
 def test_an_attempt_has_lost_its_lock_only_if_its_own_message_can_be_had():
