@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+import zlib
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,10 +31,20 @@ def _bundle(program: str, main: str) -> bytes:
             if path.suffix in (".py", ".txt"):
                 files[place + path.relative_to(folder.parent).as_posix()] = path.read_text("utf-8")
     bundle = io.BytesIO()
-    # Stored, since compressed bytes differ between builds of zlib.
-    with zipfile.ZipFile(bundle, "w", zipfile.ZIP_STORED) as archive:
+    with zipfile.ZipFile(bundle, "w") as archive:
         for name, text in sorted(files.items()):
-            entry = zipfile.ZipInfo(name)
+            entry, data = zipfile.ZipInfo(name), text.encode()
             entry.create_system = 3
-            archive.writestr(entry, text)
+            # zipfile has no setting for the strategy, so it is told afterwards what it has stored.
+            archive.writestr(entry, _deflated(data))
+            entry.compress_type, entry.file_size = zipfile.ZIP_DEFLATED, len(data)
+            entry.CRC = zlib.crc32(data)
+            bundle.seek(entry.header_offset)
+            bundle.write(entry.FileHeader())
     return bundle.getvalue()
+
+
+def _deflated(data: bytes) -> bytes:
+    """With no search for repeats, since that is where builds of zlib give different bytes."""
+    compressor = zlib.compressobj(wbits=-15, memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
+    return compressor.compress(data) + compressor.flush()
