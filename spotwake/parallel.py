@@ -7,13 +7,13 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_FOR_PIECES = 6
+FOR_PIECES = 6
 FOR_SMALL_REQUESTS = 32
 """These wait for the network's delay, and not for its bandwidth or for memory."""
 
 
 def in_parallel(
-    task: Callable[[Item], Result], items: Iterable[Item], at_once: int = _FOR_PIECES
+    task: Callable[[Item], Result], items: Iterable[Item], at_once: int = FOR_PIECES
 ) -> list[Result]:
     """Run the task for each item. After one has failed, those that have not begun are dropped."""
     failures: list[BaseException] = []

@@ -90,7 +90,7 @@ def _point_at(rig: Rig, url: str) -> None:
         rig.kube.merge(f"{path}/{job['metadata']['name']}", {"spec": {"jobTargetRef": target}})
     rig.connection = usual.model_copy(update={"container_url": url})
     for stale in ("client", "blobs"):
-        vars(rig).pop(stale, None)
+        rig.__dict__.pop(stale, None)
 
 
 def _serve(listening: socket.socket, folder: Path, certificates: Path, upstream: str) -> None:
@@ -153,7 +153,7 @@ class _Handler(BaseHTTPRequestHandler):
             is_kept = not (self._folder / "discard").exists()
             with target.open("wb", buffering=0) as stored:
                 for part in self._paced(size):
-                    if self.rfile.readinto(part) < len(part):  # type: ignore[attr-defined]
+                    if self.rfile.readinto(part) < len(part):
                         raise ConnectionError
                     if is_kept:
                         stored.write(part)

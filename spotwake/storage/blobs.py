@@ -1,17 +1,20 @@
-"""One Blob container. No other module talks to the Blob client."""
+"""One Blob container. No other module talks to the Blob client, or knows the service's API."""
 
 import copy
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from email.utils import parsedate_to_datetime
+from email.utils import formatdate, parsedate_to_datetime
 from http import HTTPStatus
 from itertools import islice
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
 import requests
+import urllib3
 from azure.core import MatchConditions
 from azure.core.credentials import TokenCredential
 from azure.core.exceptions import (
@@ -26,12 +29,20 @@ from spotwake.azure.retry import NO_RETRY, Retry
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import now
 from spotwake.parallel import FOR_SMALL_REQUESTS
+from spotwake.storage.bulk import movers
+from spotwake.storage.bulk.mover import Region
 
 Result = TypeVar("Result")
 Metadata = Mapping[str, str]
 
 BLOCK_BYTES = 8 * 1024 * 1024
-"""The most that one request carries."""
+"""The most that one request reads of a log or an input, and the size of an upload's pieces."""
+PIECE_BYTES = 16 * 1024 * 1024
+"""The size of a worker's pieces. Each is a request to pay for, and takes a connection a second."""
+
+_SCOPE = "https://storage.azure.com/.default"
+# Fewer go as quickly over the connections that are open already.
+_PIECES_FOR_BULK = 7
 
 # The Date header has whole seconds, and is a little old when it arrives.
 _CLOCK_TOLERANCE = timedelta(seconds=5)
@@ -72,11 +83,16 @@ class ServiceClock:
                 self.ahead_of_ours = ahead
 
 
-def open_container(url: str, credential: TokenCredential | str | None) -> "Blobs":
-    """Sign in with a credential, with a shared access signature, or not at all."""
+def open_container(url: str, credential: TokenCredential | str | None, cores: int = 0) -> "Blobs":
+    """Sign in with a credential, with a shared access signature, or not at all.
+
+    A pod gives its `cores`, and large snapshots then take all of the node's network.
+    """
     # The SDK's own session keeps ten connections, and opens one for each request beyond those.
     session = requests.Session()
-    session.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=FOR_SMALL_REQUESTS))
+    no_retries = urllib3.Retry(total=False, redirect=False, raise_on_status=False)
+    adapter = requests.adapters.HTTPAdapter(pool_maxsize=FOR_SMALL_REQUESTS, max_retries=no_retries)
+    session.mount("https://", adapter)
     client = ContainerClient.from_container_url(
         url,
         credential,
@@ -87,18 +103,20 @@ def open_container(url: str, credential: TokenCredential | str | None) -> "Blobs
         retry_policy=ExponentialRetry(
             initial_backoff=0, increment_base=2, retry_total=3, random_jitter_range=1
         ),
-        max_single_put_size=BLOCK_BYTES,
-        max_single_get_size=BLOCK_BYTES,
+        max_single_put_size=PIECE_BYTES,
+        max_single_get_size=PIECE_BYTES,
         connection_data_block_size=1024 * 1024,
     )
-    return Blobs(client)
+    return Blobs(client, cores)
 
 
 class Blobs:
     """The operations that spotwake uses. Each is safe to repeat after its reply was lost."""
 
-    def __init__(self, container: ContainerClient) -> None:
-        self._container = container
+    _cores = 0
+
+    def __init__(self, container: ContainerClient, cores: int = 0) -> None:
+        self._container, self._cores = container, cores
         self._retry = NO_RETRY
         self.clock = ServiceClock()
         """Set by the replies to `read_with_etag` and `exists`."""
@@ -108,6 +126,15 @@ class Blobs:
         view = copy.copy(self)
         view._retry = retry
         return view
+
+    @contextmanager
+    def in_bulk(self, pieces: int) -> Iterator["Bulk | None"]:
+        """Give the quick way for this many pieces, if there is one and it is worth it."""
+        if not self._cores or pieces < _PIECES_FOR_BULK:
+            yield None
+            return
+        with movers.started(self._container.url, pieces, self._cores) as started:
+            yield Bulk(self._container, self._retry, started)
 
     def read(self, name: str) -> bytes:
         return self._call("read", name, lambda: self._container.download_blob(name).readall())
@@ -252,6 +279,48 @@ class Blobs:
         self._retry.check()
         with _noticing_a_missing_blob(name):
             return self._retry(f"{verb} {name}", request)
+
+
+class Bulk:
+    """Moves blobs straight from and to files, with plain Put Blob and Get Blob requests."""
+
+    def __init__(self, container: ContainerClient, retry: Retry, started: movers.Movers) -> None:
+        self._container, self._retry, self._movers = container, retry, started
+        self._signing_in = threading.Lock()
+        self.connections = started.connections
+
+    def write(self, name: str, regions: list[Region]) -> None:
+        self._call("write", name, "PUT", {"x-ms-blob-type": "BlockBlob"}, regions)
+
+    def read(self, name: str, regions: list[Region]) -> str:
+        """Return the blob's SHA-256, or something else if it has not the regions' size."""
+        return self._call("read", name, "GET", {}, regions)
+
+    def _call(
+        self, verb: str, name: str, method: str, headers: dict[str, str], regions: list[Region]
+    ) -> str:
+        container = self._container
+
+        def request() -> str:
+            with self._signing_in:  # it is cached, unless all threads ask at once
+                token = container.credential.get_token(_SCOPE).token
+            usual = {
+                "Authorization": f"Bearer {token}",
+                "x-ms-version": container.api_version,
+                "x-ms-date": formatdate(usegmt=True),
+            }
+            url = f"{container.url}/{quote(name)}"
+            status, said = self._movers.move((method, url, usual | headers, regions))
+            if status in (HTTPStatus.OK, HTTPStatus.CREATED):
+                return said
+            kind = ResourceNotFoundError if status == HTTPStatus.NOT_FOUND else HttpResponseError
+            error = kind(f"Blob Storage answered {status} {said}")
+            vars(error).update(status_code=status, error_code=said)
+            raise error
+
+        self._retry.check()
+        with _noticing_a_missing_blob(name):
+            return self._retry(f"{verb} a piece of {name.rpartition('/')[0]}", request)
 
 
 @contextmanager

@@ -6,36 +6,35 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from spotwake.model.manifest import Span
-from spotwake.storage.blobs import BLOCK_BYTES
 
 # Anything smaller is packed together with its like, to save requests.
-_LARGE_BYTES = 512 * 1024
+LARGE_BYTES = 512 * 1024
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 
 
-def cut(files: Mapping[int, tuple[Path, int]]) -> list[list[Span]]:
-    """Return pieces of at most one block that cover each file's path and size exactly once."""
+def cut(files: Mapping[int, tuple[Path, int]], most: int) -> list[list[Span]]:
+    """Return pieces of at `most` so many bytes that cover each file exactly once."""
     pieces: list[list[Span]] = []
     small: list[Span] = []
     for index, (path, size) in files.items():
         position = 0
         for start, length in _large_regions(path, size):
-            small += _blocks(index, position, start)
+            small += blocks(index, position, start, most)
             position = start + length
-            pieces += ([span] for span in _blocks(index, start, position))
-        small += _blocks(index, position, size)
+            pieces += ([span] for span in blocks(index, start, position, most))
+        small += blocks(index, position, size, most)
     room = 0
     for span in small:
         if span[2] > room:
             pieces.append([])
-            room = BLOCK_BYTES
+            room = most
         pieces[-1].append(span)
         room -= span[2]
     return pieces
 
 
-def _blocks(index: int, start: int, end: int) -> Iterator[Span]:
-    return ((index, at, min(BLOCK_BYTES, end - at)) for at in range(start, end, BLOCK_BYTES))
+def blocks(index: int, start: int, end: int, most: int) -> Iterator[Span]:
+    return ((index, at, min(most, end - at)) for at in range(start, end, most))
 
 
 def _large_regions(path: Path, size: int) -> list[tuple[int, int]]:
@@ -43,13 +42,13 @@ def _large_regions(path: Path, size: int) -> list[tuple[int, int]]:
 
     `torch.save` writes a zip with a member for each tensor, at offsets that can shift.
     """
-    if size < _LARGE_BYTES:
+    if size < LARGE_BYTES:
         return []
     regions, end = [], 0
     try:
         with path.open("rb") as file:
             members = zipfile.ZipFile(file).infolist() if file.read(2) == b"PK" else []
-            large = [member for member in members if member.compress_size >= _LARGE_BYTES]
+            large = [member for member in members if member.compress_size >= LARGE_BYTES]
             for member in large:
                 file.seek(member.header_offset)
                 _, name, extra = _ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))

@@ -4,41 +4,31 @@ Each piece is a request of its own. Given blobs that retry, a transfer repeats o
 """
 
 import hashlib
+import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from spotwake.errors import SpotwakeError
 from spotwake.model import versions
-from spotwake.model.manifest import WORK, Manifest, Piece, Span, StoredFile, overlay
+from spotwake.model.manifest import Manifest, Piece, Span, overlay
 from spotwake.model.run import Snapshot
-from spotwake.parallel import in_parallel
+from spotwake.parallel import FOR_PIECES, in_parallel
 from spotwake.storage import paths, placing
-from spotwake.storage.blobs import Blobs, MissingBlobError
-from spotwake.storage.chunking import cut
+from spotwake.storage.blobs import BLOCK_BYTES, PIECE_BYTES, Blobs, Bulk, MissingBlobError
+from spotwake.storage.files import FileChangedError as FileChangedError
+from spotwake.storage.files import Files, Hashes
+from spotwake.storage.files import Source as Source
 from spotwake.storage.placing import DamagedSnapshotError
+
+_MISSING = "one of its blobs is missing"
+_DIFFERENT = "one of its blobs does not match the stored hash"
 
 Progress = Callable[[int, int], None]
 """Is given the bytes that are done, and those of the whole transfer."""
-
-
-class FileChangedError(SpotwakeError):
-    """A file was written to while it was being stored."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(f"The file {name!r} changed while it was being stored. Try again.")
-        self.name = name
-
-
-class Source(NamedTuple):
-    """A file to store, up to this length."""
-
-    path: Path
-    size: int
-    executable: bool = False
 
 
 def store_pieces(
@@ -46,47 +36,69 @@ def store_pieces(
     place: Callable[[str, bytes], str],
     progress: Progress | None = None,
 ) -> Manifest:
-    """Cut the files up. `place` is given each piece's hash and bytes, and returns its blob."""
-    names = sorted(sources)
+    """Cut users' files up. `place` is given each piece's hash and bytes, and returns its blob."""
     advance = _counter(progress, sum(source.size for source in sources.values()))
-
-    def read(index: int, at: int, length: int) -> bytes:
-        with sources[names[index]].path.open("rb") as file:
-            file.seek(at)
-            if len(data := file.read(length)) < length:
-                raise FileChangedError(names[index])
-        return data
+    files = Files(sources)
 
     def store(spans: list[Span]) -> Piece:
-        data = b"".join(read(*span) for span in spans)
+        data = files.read(spans)
         sha256 = hashlib.sha256(data).hexdigest()
         piece = Piece(blob=place(sha256, data), sha256=sha256, spans=spans)
         advance(piece.size)
         return piece
 
-    pieces = []
-    for work in (False, True):
-        part = [index for index, name in enumerate(names) if name.startswith(WORK) == work]
-        pieces += cut({index: sources[names[index]][:2] for index in part})
-    files = [
-        StoredFile.named(name, size=sources[name].size, executable=sources[name].executable)
-        for name in names
-    ]
-    return Manifest(files=files, pieces=in_parallel(store, pieces))
+    return files.manifest(in_parallel(store, files.cut(BLOCK_BYTES)))
 
 
 def upload_pieces(
-    blobs: Blobs, prefix: str, sources: Mapping[str, Source], reusable: Iterable[Piece] = ()
+    blobs: Blobs,
+    prefix: str,
+    sources: Mapping[str, Source],
+    reusable: Iterable[Piece] = (),
+    hashes: Hashes | None = None,
 ) -> Manifest:
+    files = Files(sources)
+    cuts = files.cut(PIECE_BYTES)
+    known = files.known_hashes(hashes or {})
+    count = sum(tuple(spans) not in known for spans in cuts)
+    # The smallest go last, so that no connection is left with a long way to go.
+    largest_first = sorted(cuts, key=lambda spans: -sum(length for _, _, length in spans))
+    pieces = upload_cuts(blobs, prefix, files, largest_first, count, reusable, known)
+    return files.manifest(sorted(pieces, key=lambda piece: piece.spans))
+
+
+def upload_cuts(
+    blobs: Blobs,
+    prefix: str,
+    files: Files,
+    cuts: Iterable[list[Span]],
+    count: int,
+    reusable: Iterable[Piece],
+    known: Mapping[tuple[Span, ...], str],
+) -> list[Piece]:
+    """Store each piece that is not stored yet. There are about `count`, which may come slowly."""
     stored = {piece.sha256: piece.blob for piece in reusable}
+    # So that the first pieces are on their way while later ones are hashed.
+    hashing, choosing = threading.Semaphore(os.cpu_count() or 1), threading.Lock()
 
-    def place(sha256: str, data: bytes) -> str:
-        if sha256 not in stored:
-            blobs.write(paths.piece(prefix, sha256), data)
-            stored[sha256] = paths.piece(prefix, sha256)
-        return stored[sha256]
+    def store(bulk: Bulk | None, spans: list[Span]) -> Piece:
+        data, sha256 = None, known.get(tuple(spans))
+        if not sha256:
+            with hashing:
+                data = None if bulk else files.read(spans)
+                sha256 = files.hash(spans) if data is None else hashlib.sha256(data).hexdigest()
+        with choosing:
+            if is_new := sha256 not in stored:
+                stored[sha256] = paths.piece(prefix, sha256)
+        if is_new and bulk:
+            with files.noticing_a_change():
+                bulk.write(stored[sha256], files.regions(spans))
+        elif is_new:
+            blobs.write(stored[sha256], data or files.read(spans))
+        return Piece(blob=stored[sha256], sha256=sha256, spans=spans)
 
-    return store_pieces(sources, place)
+    with blobs.in_bulk(count) as bulk:
+        return in_parallel(partial(store, bulk), cuts, _at_once(bulk))
 
 
 def store_manifest(blobs: Blobs, prefix: str, manifest: Manifest) -> Snapshot:
@@ -140,25 +152,46 @@ def assemble(
                 staged[index] = Path(staging, str(index))
                 staged[index].touch(0o777 if file.executable else 0o666)
 
-        def fetch(piece: Piece) -> None:
-            data = memoryview(_read_checked(blobs, piece.blob, piece.sha256))
-            if len(data) != piece.size:
-                raise DamagedSnapshotError("a file changed while it was being stored")
-            for index, at, length in piece.spans:
-                if index in staged:
-                    with staged[index].open("r+b") as file:
-                        file.seek(at)
-                        file.write(data[:length])
-                data = data[length:]
-            advance(piece.size)
-
         needed = [each for each in manifest.pieces if any(n in staged for n, _, _ in each.spans)]
+        needed.sort(key=lambda piece: -piece.size)
         advance = _counter(progress, sum(piece.size for piece in needed))
-        in_parallel(fetch, needed)
+        with blobs.in_bulk(len(needed)) as bulk:
+
+            def fetch(piece: Piece) -> None:
+                _fetch_in_bulk(bulk, piece, staged) if bulk else _fetch(blobs, piece, staged)
+                advance(piece.size)
+
+            in_parallel(fetch, needed, _at_once(bulk))
         for index, path in staged.items():
             before_placing(path, folder / files[index].name)
         placing.place(manifest, staged, folder, Path(staging))
     return [folder / file.name for file in files.values()]
+
+
+def _fetch(blobs: Blobs, piece: Piece, staged: Mapping[int, Path]) -> None:
+    data = memoryview(_read_checked(blobs, piece.blob, piece.sha256))
+    if len(data) != piece.size:
+        raise DamagedSnapshotError("a file changed while it was being stored")
+    for index, at, length in piece.spans:
+        if index in staged:
+            with staged[index].open("r+b") as file:
+                file.seek(at)
+                file.write(data[:length])
+        data = data[length:]
+
+
+def _fetch_in_bulk(bulk: Bulk, piece: Piece, staged: Mapping[int, Path]) -> None:
+    regions = [(str(staged[n]) if n in staged else None, at, size) for n, at, size in piece.spans]
+    try:
+        found = bulk.read(piece.blob, regions)
+    except MissingBlobError:
+        raise DamagedSnapshotError(_MISSING) from None
+    if found != piece.sha256:
+        raise DamagedSnapshotError(_DIFFERENT)
+
+
+def _at_once(bulk: Bulk | None) -> int:
+    return bulk.connections if bulk else FOR_PIECES
 
 
 def _counter(progress: Progress | None, total: int) -> Callable[[int], None]:
@@ -179,7 +212,7 @@ def _read_checked(blobs: Blobs, name: str, sha256: str) -> bytes:
     try:
         data = blobs.read(name)
     except MissingBlobError:
-        raise DamagedSnapshotError("one of its blobs is missing") from None
+        raise DamagedSnapshotError(_MISSING) from None
     if hashlib.sha256(data).hexdigest() != sha256:
-        raise DamagedSnapshotError("one of its blobs does not match the stored hash")
+        raise DamagedSnapshotError(_DIFFERENT)
     return data

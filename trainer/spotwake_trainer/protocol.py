@@ -71,6 +71,15 @@ def warnings_beside(progress_file: Path) -> Path:
     return progress_file.with_name("warnings")
 
 
+def journal_beside(progress_file: Path) -> Path:
+    """Return the file that tells how far the helper's last save is written, as lines of JSON.
+
+    The first has the file's `path` and `inode`, and about how many `bytes` and `tensors` will come.
+    Then each tensor's offset and length follow ahead of its bytes, and at the end a null.
+    """
+    return progress_file.with_name("journal")
+
+
 def values_beside(progress_file: Path) -> Path:
     """Return the file to which training code adds its reported values, as lines of JSON."""
     return progress_file.with_name("values")
@@ -90,6 +99,8 @@ class Progress:
     replayed: int = 0
     """Counts work that is no step: batches that are passed over on resuming, or validated."""
     done: bool = False
+    last_save_seconds: float = 0
+    """About how long the save on a notice would take to write."""
     metrics: dict[str, float] = field(default_factory=dict)
     """The newest of each, the loss included. Unlike the other numbers, these can be NaN."""
 
@@ -99,7 +110,10 @@ class SaveHints:
     """What the helper chooses its interval from. The worker writes this for it."""
 
     mean_life_seconds: float
+    """Between two evictions that go back to a periodic save."""
     upload_seconds: float
+    price_seconds: float = 0
+    """The time on this node that costs as much as a save's requests do."""
 
 
 Note = TypeVar("Note", Progress, SaveHints)

@@ -274,7 +274,7 @@ def test_an_outage_is_neither_a_stall_nor_a_slow_upload(world):
     attempt = world.start(f"{saving}; {IDLE}", stall_timeout=5).ready()
     world.wire.before = lambda *_: None
     until(lambda: world.run.checkpoints, 60)
-    assert attempt.runner._heartbeat.upload_seconds < 5
+    assert attempt.runner._storing._publisher.last_upload.seconds < 5
     attempt.notices.give("SIGTERM", 30)
     assert outcomes(attempt.ended()) == ["evicted"]
 

@@ -111,7 +111,10 @@ class Pacer:
 
     def act(self, decision: Decision, steady: Callable[[], Collection[int]] = tuple) -> None:
         """`steady` gives what `Stager.stage` may copy beside the next step."""
+        self._reporter.last_save_seconds = self._saver.last_save_seconds
         if decision.stop:
+            self._saver.wait()
+            self._saver.is_the_last = True
             self.save(and_wait=True)
             self._leave()
         if decision.save:

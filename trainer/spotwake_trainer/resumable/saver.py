@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 
+from spotwake import pod_environment
 from spotwake_trainer import protocol
+from spotwake_trainer.resumable import last_save
 from spotwake_trainer.resumable.staging import Stager
 
 State = dict[str, Any]
@@ -25,6 +27,7 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 10, 900
 
 def best_interval(cost_seconds: float, save_hints: protocol.SaveHints) -> float:
     """Young and Daly's optimum, but never so short that uploads would queue up."""
+    cost_seconds += save_hints.price_seconds
     optimum = math.sqrt(2 * cost_seconds * save_hints.mean_life_seconds)
     return max(min(optimum, _LONGEST_SECONDS), _SHORTEST_SECONDS, 1.5 * save_hints.upload_seconds)
 
@@ -64,6 +67,9 @@ class Saver:
         self._writing: Future[None] | None = None
         self._lock = threading.RLock()
         self._copy_seconds = self._write_seconds = 0.0
+        self.is_the_last = False
+        """Training has stopped for good, and waits for the next write."""
+        self.last_save_seconds = 0.0
 
     @property
     def cost_seconds(self) -> float:
@@ -103,18 +109,27 @@ class Saver:
 
     def _write(self, state: State, name: str, taken: float) -> None:
         self.stager.wait()
-        started = time.thread_time()
+        started, began = time.thread_time(), time.monotonic()
         self.folder.mkdir(parents=True, exist_ok=True)
         self._store(state, name, taken)
         if self._when_written:
             self._when_written()
+        # About half of this went to the checksums, which the last save leaves out.
+        self.last_save_seconds = (time.monotonic() - began) / 2
         # On a CPU, the write competes with training.
         self._write_seconds = 0 if self.stager.used_a_gpu else time.thread_time() - started
 
     def _store(self, state: State, name: str, taken: float) -> None:
         head = self.folder / f"checkpoint{protocol.PARTIAL_SUFFIX}"
         if state:
-            store(state, head, taken)
+            head.unlink(missing_ok=True)  # the worker may hold on to one that was never finished
+            progress = os.environ.get(pod_environment.PROGRESS_FILE)
+            if self.is_the_last and progress:
+                journal = protocol.journal_beside(Path(progress))
+                last_save.write(state, head, journal, self.stager.sizes())
+                os.utime(head, (taken, taken))
+            else:
+                store(state, head, taken)
         self._end_the_save(name, taken, head if state else None)
 
     def _end_the_save(

@@ -36,6 +36,10 @@ class Stager:
         self.used_a_gpu = bool(devices)
         return staged
 
+    def sizes(self) -> list[int]:
+        """Return the bytes of each tensor in the last copy."""
+        return [tensor.nbytes for tensor in self._copies.values()]
+
     def hold_training(self) -> None:
         """Have the GPU finish the copy before whatever it is given next."""
         for device in self._copying:

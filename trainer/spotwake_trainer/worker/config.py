@@ -11,6 +11,8 @@ from spotwake.model import versions
 from spotwake.model.connection import Connection, LaneOffer
 from spotwake.model.run import Machine
 
+_LOW_GPU_PRICE = 0.5
+
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerConfig:
@@ -35,6 +37,19 @@ class WorkerConfig:
     @property
     def offer(self) -> LaneOffer:
         return self.connection.lanes[self.queue]
+
+    @property
+    def cores(self) -> int:
+        """The pod's share of its node's."""
+        return max(1, int((os.cpu_count() or 1) * (self.machine.share if self.machine else 1)))
+
+    @property
+    def dollars_per_hour(self) -> float:
+        """What the pod's share of its node costs. The worker asks no price list."""
+        machine = self.machine
+        stated = machine and self.connection.pools[machine.pool].price_per_hour
+        gpus = self.connection.queues[self.offer.queue].gpus
+        return stated * machine.share if machine and stated else _LOW_GPU_PRICE * gpus
 
     @property
     def machine(self) -> Machine | None:

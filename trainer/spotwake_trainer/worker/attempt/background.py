@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,8 @@ from spotwake_trainer.worker.attempt.stop import Stop, StoppedError, StopSignal
 from spotwake_trainer.worker.claim import ReplacedError
 
 log = logging.getLogger(__name__)
+
+_WATCHED_SECONDS, _STEADY_PAUSE_SECONDS = 120, 5
 
 
 class Task:
@@ -44,6 +47,20 @@ class Task:
                 log.warning("Cannot write to storage, and will keep trying: %s", error)
             self._in_an_outage = True
         return True
+
+
+class Thrift:
+    """Each write is paid for. People watch an attempt's start, and later ones can be fewer."""
+
+    def __init__(self) -> None:
+        self._began = self._done = time.monotonic()
+
+    def is_due(self) -> bool:
+        at = time.monotonic()
+        return at - self._began < _WATCHED_SECONDS or at - self._done >= _STEADY_PAUSE_SECONDS
+
+    def note_it_done(self) -> None:
+        self._done = time.monotonic()
 
 
 def start(task: Task) -> threading.Thread:

@@ -10,8 +10,11 @@ from typing import Any
 from spotwake.model import transitions
 from spotwake.model.run import Activity, Reading, Run, Snapshot, now
 from spotwake.model.validation import shortened
-from spotwake_trainer.protocol import Progress, SaveHints, read_note, warnings_beside, write_note
+from spotwake_trainer.protocol import Progress, read_note, warnings_beside, write_note
+from spotwake_trainer.worker.attempt import save_costs
+from spotwake_trainer.worker.attempt.background import Thrift
 from spotwake_trainer.worker.attempt.folders import Folders
+from spotwake_trainer.worker.checkpoints.publish import Upload
 from spotwake_trainer.worker.claim import Claim
 
 log = logging.getLogger(__name__)
@@ -21,14 +24,13 @@ _MOST_METRICS = 100
 _WARNINGS_BYTES = 100_000
 # The record shows this many of an attempt's first warnings, and as many of its newest.
 _SHOWN_WARNINGS = 8
-# Until a run has lived longer, its node is taken to last about this long.
-_LEAST_LIFE_SECONDS = 60
+_TOO_LARGE = "too large"
 
 
 class Heartbeat:
     """Collects what the attempt has to report, and writes it to the record with each beat."""
 
-    def __init__(self, claim: Claim, folders: Folders) -> None:
+    def __init__(self, claim: Claim, folders: Folders, dollars_per_hour: float = 0.5) -> None:
         self._claim = claim
         self._folders = folders
         self._activities: dict[Activity, datetime] = {}
@@ -36,10 +38,11 @@ class Heartbeat:
         self.restored: Snapshot | None = None
         self.exit_code: int | None = None
         self.ignored_the_checkpoint = False
-        self.upload_seconds = 0.0
+        self._dollars_per_hour, self._thrift = dollars_per_hour, Thrift()
+        self._upload, self._saved_at = Upload(), 0.0
         self.event_metrics: dict[str, float] = {}
         """The newest of each scalar in the command's TensorBoard files."""
-        self._passing: str | None = None
+        self._passing: dict[str, str | None] = {}
         self._passed: list[str] = []
 
     @property
@@ -54,20 +57,39 @@ class Heartbeat:
             self._warnings.append(warning)
             log.warning("%s", warning)
 
-    def warn_for_now(self, warning: str | None) -> None:
-        """Show a warning until it is replaced, or taken back with None."""
-        if warning and not self._passing:
+    def warn_for_now(self, warning: str | None, topic: str = "unsaved") -> None:
+        """Show a warning until another on its topic replaces it, or None takes it back."""
+        shown = self._passing.get(topic)
+        if warning and not shown:
             log.warning("%s", warning)
-        if self._passing and self._passing != warning:
-            self._passed = [*self._passed[-100:], self._passing]
-        self._passing = warning
+        if shown and shown != warning:
+            self._passed = [*self._passed[-100:], shown]
+        self._passing = self._passing | {topic: warning}
+
+    def note_a_checkpoint(self, upload: Upload, taken: float) -> None:
+        began = (
+            self._activities["training"].timestamp() if "training" in self._activities else taken
+        )
+        interval, progress = max(0, taken - (self._saved_at or began)), self.progress
+        self._upload, self._saved_at = upload, taken
+        write_seconds = progress.last_save_seconds if progress else 0
+        self.warn_for_now(
+            save_costs.cost_of_an_eviction(upload, write_seconds, interval), _TOO_LARGE
+        )
 
     def send(self) -> None:
         """Write to the record. The reply is also how the attempt learns of a cancel."""
+        # The members of a group hear of each other only through the record.
+        is_steady = self._claim.run.nodes == 1 and list(self._activities)[-1:] == ["training"]
+        if is_steady and not self._thrift.is_due():
+            return
         run = self._claim.write(self.update)
+        self._thrift.note_it_done()
+        fits = not self._passing.get(_TOO_LARGE)
+        hints = save_costs.hints(run, self._upload, self._dollars_per_hour, fits)
         # On a full disk the helper keeps the hints that it has.
         with suppress(OSError):
-            write_note(self._folders.save_hints, _save_hints(run, self.upload_seconds))
+            write_note(self._folders.save_hints, hints)
 
     def update_basics(self, run: Run) -> None:
         """Add to the record what the worker knows by itself."""
@@ -81,7 +103,7 @@ class Heartbeat:
         if left_out := shown[_SHOWN_WARNINGS:-_SHOWN_WARNINGS]:
             shown[_SHOWN_WARNINGS:-_SHOWN_WARNINGS] = [transitions.MORE_WARNINGS]
         transitions.withdraw(run, [*self._passed, *left_out])
-        for warning in filter(None, [*shown, self._passing]):
+        for warning in filter(None, [*shown, *self._passing.values()]):
             transitions.warn(run, warning)
 
     def update(self, run: Run) -> None:
@@ -143,10 +165,3 @@ def _add_reading(run: Run, reading: Reading) -> None:
     run.losses.append(reading)
     if len(run.losses) > 2 * _KEPT_READINGS:
         run.losses = run.losses[::2]
-
-
-def _save_hints(run: Run, upload_seconds: float) -> SaveHints:
-    """Estimate how long a node lasts. Any eviction might have come unannounced, so all count."""
-    ends = 1 + sum(attempt.outcome in ("evicted", "lost") for attempt in run.attempts)
-    life = sum(attempt.seconds for attempt in run.attempts) / ends
-    return SaveHints(max(life, _LEAST_LIFE_SECONDS), upload_seconds)

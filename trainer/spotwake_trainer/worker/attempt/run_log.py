@@ -37,7 +37,12 @@ def keeping_the_log(
     def send(retry_seconds: float) -> None:
         writer.flush(claim.blobs.with_retry(Retry(retry_seconds, check=raise_if_out_of_time)))
 
-    task = background.Task("log", lambda: send(0), stop)
+    def send_if_due() -> None:
+        if thrift.is_due() or stop.stops:
+            send(0)
+            thrift.note_it_done()
+
+    thrift, task = background.Thrift(), background.Task("log", send_if_due, stop)
     with _adding_our_remarks(file), background.repeating(task, _SEND_SECONDS):
         try:
             yield

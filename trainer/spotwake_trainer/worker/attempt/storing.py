@@ -16,7 +16,7 @@ from spotwake.storage import snapshots
 from spotwake_trainer.worker.attempt.ending import Exit
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
-from spotwake_trainer.worker.attempt.stop import WRAP_UP_SECONDS, StoppedError, StopSignal
+from spotwake_trainer.worker.attempt.stop import StoppedError, StopSignal
 from spotwake_trainer.worker.checkpoints import file_kinds
 from spotwake_trainer.worker.checkpoints.completeness import Save, SaveDetector
 from spotwake_trainer.worker.checkpoints.listing import Listing, Tree
@@ -30,7 +30,6 @@ from spotwake_trainer.worker.prepare.resume_auto import seems_to_use_a_trainer
 UNSAVED_SECONDS = 300
 """After this much work without a checkpoint, the user is told why."""
 
-_SPOT_NOTICE_SECONDS = 30
 # A command that was asked to stop gets this long to exit, and so to flush its logs, after a save.
 _EXIT_SECONDS = 3
 _LARGE_BYTES = 100_000
@@ -105,6 +104,10 @@ class Storing:
         """Store whatever is new and whole, while the command runs."""
         save, stopping = self._publisher.next_save(), bool(self._stop.stops)
         with self._warning_of_file_errors():
+            if stopping and not save and self._claim.run.nodes == 1:
+                in_time = Retry(check=self._stop.raise_if_out_of_time)
+                self._publisher.start_ahead(in_time, lambda: not self.command_ended)
+                save = self._publisher.next_save()
             if save and not (stopping and _may_get_more_rows(save)):
                 self._publish(save, Retry(check=partial(self._raise_if_superseded, save)))
             # The last save goes ahead of the outputs, which are stored again after it.
@@ -171,12 +174,7 @@ class Storing:
         reusable = self._outputs.pieces if reuse_outputs else []
         if self._publisher.publish(save, retry, reusable) and not save.logs_only:
             self._saved_at = time.time()
-        self._heartbeat.upload_seconds = self._publisher.upload_seconds
-        if self._publisher.upload_seconds > _SPOT_NOTICE_SECONDS - 2 * WRAP_UP_SECONDS:
-            self._heartbeat.warn(
-                "A checkpoint takes too long to upload for a 30 s eviction notice, so an eviction "
-                "goes back to the last periodic one"
-            )
+            self._heartbeat.note_a_checkpoint(self._publisher.last_upload, save.moment_ns / 1e9)
 
     def _helper_is_training(self) -> bool:
         return bool((progress := self._heartbeat.progress) and not progress.done)
@@ -253,7 +251,7 @@ class Storing:
     def _raise_if_superseded(self, save: Save) -> None:
         self._stop.raise_if_out_of_time()
         # The last save goes first, but only if it will fit; otherwise this one is the best.
-        fits = 0 < 1.5 * self._publisher.upload_seconds < self._stop.seconds_to_store
+        fits = 0 < 1.5 * self._publisher.last_upload.seconds < self._stop.seconds_to_store
         if self.command_ended and fits and self.saves.has_the_helper_saved_since(save):
             raise StoppedError
 

@@ -19,7 +19,7 @@ from spotwake.model.manifest import (
 )
 from spotwake.storage import snapshots
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.snapshots import FileChangedError
+from spotwake.storage.files import FileChangedError, Hashes
 from spotwake_trainer.worker.checkpoints.listing import Entry, Listing, Tree
 
 # Copying this much is quicker than finding out too late that a copy was needed.
@@ -40,7 +40,12 @@ class Capture:
     """These are copied first. Others are only linked, which costs neither time nor disk."""
 
     def upload(
-        self, blobs: Blobs, prefix: str, staging: Path, reusable: Iterable[Piece]
+        self,
+        blobs: Blobs,
+        prefix: str,
+        staging: Path,
+        reusable: Iterable[Piece],
+        hashes: Hashes | None = None,
     ) -> Manifest:
         """Upload the pieces, and return their manifest."""
         staging.mkdir()
@@ -60,7 +65,7 @@ class Capture:
                 name: snapshots.Source(staged[content], entries[content].size)
                 for name, content in contents.items()
             }
-            manifest = snapshots.upload_pieces(blobs, prefix, sources, reusable)
+            manifest = snapshots.upload_pieces(blobs, prefix, sources, reusable, hashes)
             for name in staged.keys() - copied:
                 self._require_unchanged(name, staged[name])
         finally:

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,14 +15,28 @@ from spotwake.model import transitions
 from spotwake.model.manifest import Piece
 from spotwake.model.run import Run, Snapshot
 from spotwake.storage import paths, snapshots
+from spotwake.storage.blobs import Blobs
 from spotwake.storage.pruning import prune
 from spotwake.storage.runs import Runs
-from spotwake_trainer.protocol import checkpoint_step
+from spotwake_trainer.protocol import checkpoint_step, journal_beside
 from spotwake_trainer.worker.checkpoints.capture import Capture
 from spotwake_trainer.worker.checkpoints.completeness import Save, SaveDetector
+from spotwake_trainer.worker.checkpoints.head_start import HeadStart
 from spotwake_trainer.worker.claim import Claim
 
 log = logging.getLogger(__name__)
+
+# The manifest, the metrics, two writes of the record, and the two listings that pruning makes.
+_REQUESTS_BESIDE = 6
+
+
+@dataclass(frozen=True)
+class Upload:
+    """What storing one save took."""
+
+    seconds: float = 0
+    new_bytes: int = 0
+    requests: int = 0
 
 
 class Publisher:
@@ -37,11 +51,19 @@ class Publisher:
         self._staging = staging
         self._uploads = 0
         self.prune_due = claim.number > 1  # an evicted attempt has no time for it
-        self.upload_seconds = 0.0
-        """How long the last upload took."""
+        self._head_start = HeadStart(journal_beside(staging))
+        self.last_upload = Upload()
 
     def next_save(self) -> Save | None:
         return self._saves.whole_save()
+
+    def start_ahead(self, retry: Retry, is_still_running: Callable[[], bool]) -> None:
+        """Upload what there is of a save that the helper is writing, for `publish` to finish."""
+        if self._head_start.can_begin:
+            blobs, claim = self._claim.blobs.with_retry(retry), self._claim
+            self._uploads += 1
+            prefix = paths.checkpoint(claim.run.id, claim.number, self._uploads)
+            self._head_start.upload(blobs, prefix, self._reusable(blobs), is_still_running)
 
     def publish(self, save: Save, retry: Retry, also_reusable: Iterable[Piece] = ()) -> bool:
         """Make the save the newest checkpoint. Return False if its files changed meanwhile."""
@@ -53,30 +75,33 @@ class Publisher:
 
         patient = replace(retry, when=note_the_failure)
         blobs = claim.blobs.with_retry(patient)
-        # A commit whose reply was lost has changed which checkpoint is about to be dropped. Only
-        # that one's pieces are reused, so that one bad blob cannot spoil both that are kept.
-        dropped = Runs(blobs).read(claim.run.id).checkpoints[: 1 - transitions.KEPT_CHECKPOINTS]
-        reusable = [*snapshots.pieces_of(blobs, claim.own_parts(dropped)), *also_reusable]
+        ahead = self._head_start
+        reusable = [*ahead.pieces, *self._reusable(blobs), *also_reusable]
         self._uploads, self.prune_due = self._uploads + 1, True
         prefix = self._begin(save, self._uploads)
         capture = Capture(
             self._saves.tree, save.entries, save.logs, save.loose, self._saves.overwritten
         )
         try:
-            manifest = capture.upload(blobs, prefix, self._staging, reusable)
+            manifest = capture.upload(blobs, prefix, self._staging, reusable, ahead.hashes)
         except snapshots.FileChangedError as changed:
             self._saves.give_up_on(save, changed.name)
             return False
         checkpoint = _described(snapshots.store_manifest(blobs, prefix, manifest), save)
+        # First, since a commit whose reply is lost must not share these with the next checkpoint.
+        was_ahead, ahead.pieces = bool(ahead.hashes), []
         self._commit(checkpoint, save, patient)
         self._saves.mark_published(save)
-        if not failures:  # an outage says nothing of how long the next upload will take
-            self.upload_seconds = time.monotonic() - started
+        ahead.forget()
+        if not (failures or was_ahead):  # neither says how long the next upload will take
+            new = {each.blob: each.size for each in manifest.pieces if each.blob.startswith(prefix)}
+            seconds = time.monotonic() - started
+            self.last_upload = Upload(seconds, sum(new.values()), len(new) + _REQUESTS_BESIDE)
         return True
 
     def prune_if_due(self) -> str | None:
         """Delete what the newest snapshots replaced. Return the cause if storage refuses."""
-        if not self.prune_due:
+        if not self.prune_due or self._head_start.pieces:
             return None
         refusal = None
         # Not the record as it was last seen: a commit whose reply was lost may have changed it.
@@ -89,6 +114,13 @@ class Publisher:
             refusal = first_line(error)
         self.prune_due = False
         return refusal
+
+    def _reusable(self, blobs: Blobs) -> list[Piece]:
+        # A commit whose reply was lost has changed which checkpoint is about to be dropped. Only
+        # that one's pieces are reused, so that one bad blob cannot spoil both that are kept.
+        run = Runs(blobs).read(self._claim.run.id)
+        dropped = run.checkpoints[: 1 - transitions.KEPT_CHECKPOINTS]
+        return snapshots.pieces_of(blobs, self._claim.own_parts(dropped))
 
     def _begin(self, save: Save, number: int) -> str:
         """Return the prefix for this upload."""

@@ -34,9 +34,11 @@ def reap_orphans(but_not: int) -> list[int]:
 
 
 def descendants() -> list[int]:
-    children = defaultdict(list)
-    for pid, _, (_, parent, _) in _processes():
-        children[int(parent)].append(pid)
+    """Leave out those that move the worker's files, which alone are in its own process group."""
+    children, own_group = defaultdict(list), os.getpgrp()
+    for pid, _, (_, parent, group) in _processes():
+        if int(group) != own_group:
+            children[int(parent)].append(pid)
     found = children.pop(os.getpid(), [])
     for pid in found:
         found += children.pop(pid, [])

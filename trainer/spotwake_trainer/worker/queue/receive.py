@@ -40,7 +40,7 @@ def work(notices: Notices, kubernetes: Kubernetes, device: str) -> int:
     try:
         config = read_config()
         credential = sign_in()
-        runs = Runs(open_container(config.connection.container_url, credential))
+        runs = Runs(open_container(config.connection.container_url, credential, config.cores))
         # Never closed: closing can hang on a dead connection, and the process ends here anyway.
         receiver = open_bus(config.connection.service_bus, credential).get_queue_receiver(
             config.queue
