@@ -9,7 +9,7 @@ from functools import partial
 
 from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
 
-from spotwake.azure.service_bus import body_of, ticket_of
+from spotwake.azure.service_bus import body_of, submission_of, ticket_of
 from spotwake.errors import SpotwakeError
 from spotwake.model import tickets, transitions, versions
 from spotwake.model.message import RunMessage, stored_number
@@ -68,9 +68,9 @@ def fail_dead_lettered(
     for letter in _peek_at_all(dead_letters):
         with suppress(SpotwakeError):
             pointer = _pointer_in(letter)
-            if pointer.run in unfinished and not tickets.is_void(
-                runs.read(pointer.run), lane, pointer
-            ):
+            run = runs.read(pointer.run) if pointer.run in unfinished else None
+            is_its_own = run and not pointer.is_of_a_deleted_namesake(run)
+            if run and is_its_own and not tickets.is_void(run, lane, pointer):
                 reason = (
                     f"its message was dead-lettered ({letter.dead_letter_reason or 'no reason'}). "
                     "`spotwake retry` goes on from its last checkpoint"
@@ -99,7 +99,8 @@ def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None,
     with suppress(SpotwakeError):
         pointer = _pointer_in(message)
         with suppress(UnknownRunError):
-            return runs.read(pointer.run), pointer
+            run = runs.read(pointer.run)
+            return None if pointer.is_of_a_deleted_namesake(run) else run, pointer
         if pointer.was_sent_by_spotwake and runs.is_gone(pointer.run):
             return None, pointer
     return None
@@ -107,7 +108,9 @@ def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None,
 
 def _pointer_in(message: ServiceBusReceivedMessage) -> RunMessage:
     pointer = versions.parse(RunMessage, body_of(message), "The message")
-    return pointer.model_copy(update={"ticket": ticket_of(message)})
+    return pointer.model_copy(
+        update={"ticket": ticket_of(message), "submitted": submission_of(message)}
+    )
 
 
 def _peek_at_all(receiver: ServiceBusReceiver) -> Iterator[ServiceBusReceivedMessage]:

@@ -74,7 +74,7 @@ def first_line(error: BaseException) -> str:
 
 def without_queries(text: str) -> str:
     """Remove each URL's query, which can be a signature."""
-    return re.sub(r"\?\S+", "", text)
+    return re.sub(r"(/[^\s?/]*)\?\S+", r"\1", text)
 
 
 def _lacks_a_role(error: BaseException) -> bool:

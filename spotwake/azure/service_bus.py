@@ -20,7 +20,7 @@ from spotwake.model.message import RunMessage
 
 TIMEOUT_SECONDS = 15
 _API = "2024-01-01"
-_TICKET = b"ticket"  # as the SDK hands keys back
+_TICKET, _SUBMITTED = b"ticket", b"submitted"  # as the SDK hands keys back
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,11 @@ def send(bus: ServiceBusClient, queue: str, messages: Iterable[RunMessage]) -> N
 
 
 def send_one(sender: ServiceBusSender, message: RunMessage) -> None:
+    beside = {_TICKET: message.ticket, _SUBMITTED: message.submitted}
     encoded = ServiceBusMessage(
         message.model_dump_json(),
         content_type="application/json",
-        application_properties={_TICKET.decode(): message.ticket} if message.ticket else None,
+        application_properties={key.decode(): value for key, value in beside.items() if value},
     )
     sender.send_messages(encoded, timeout=2 * TIMEOUT_SECONDS)
 
@@ -71,6 +72,11 @@ def body_of(message: ServiceBusReceivedMessage) -> bytes:
 def ticket_of(message: ServiceBusReceivedMessage) -> int:
     ticket = (message.application_properties or {}).get(_TICKET)
     return ticket if isinstance(ticket, int) else 0
+
+
+def submission_of(message: ServiceBusReceivedMessage) -> str | None:
+    stamp = (message.application_properties or {}).get(_SUBMITTED)
+    return stamp.decode(errors="replace") if isinstance(stamp, bytes) else None
 
 
 def count_messages(arm: ResourceManager, namespace_id: str, queue: str) -> Counts:

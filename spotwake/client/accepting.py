@@ -1,5 +1,6 @@
 """At submission: storing all that new runs need, and reserving their ids."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,12 +9,15 @@ from spotwake.client import chaining, placement
 from spotwake.client.uploads import LocalFiles, Progress, upload_files
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import Run
+from spotwake.model.validation import some_of
 from spotwake.parallel import many_at_once
 from spotwake.storage import paths, uploads
 from spotwake.storage.blobs import Blobs, MissingBlobError
 from spotwake.storage.deletion import needs
 from spotwake.storage.placing import DamagedSnapshotError
 from spotwake.storage.runs import Runs, UnknownRunError
+
+log = logging.getLogger(__name__)
 
 _TRIES = 3
 _GONE = (MissingBlobError, DamagedSnapshotError, UnknownRunError)
@@ -34,7 +38,9 @@ def accept(
     chain = None if earlier else chaining.Chain(patient, request)
     for run in new:
         run.submitted = runs.blobs.clock.now()
-    placement.place(runs, new, chain.awaits if chain else earlier.awaits if earlier else [])
+    placement.place(
+        runs, new, chain.awaits if chain else earlier.awaits if earlier else [], not chain
+    )
     if chain:
         chain.fill_in(new[0])
     elif earlier:
@@ -45,25 +51,26 @@ def accept(
         assert run.request
         run.request = run.request.model_copy(update=stored)
         run.submitted = run.changed = runs.blobs.clock.now()
-    reserved = [_reserve(runs, new[0])]
-    chaining.share(reserved[0][0], new[1:])
-    reserved += many_at_once(partial(_reserve, runs), new[1:])
-    unqueued = [run for run, has_record in reserved if not has_record]
+    created: list[str] = []
     try:
+        reserved = [_reserve(runs, created, new[0])]
+        chaining.share(reserved[0][0], new[1:])
+        reserved += many_at_once(partial(_reserve, runs, created), new[1:])
+        unqueued = [run for run, has_record in reserved if not has_record]
         _protect(patient.blobs, unqueued, upload)
-    except _GONE:
+    except SpotwakeError:
         # Those of an earlier `submit` stay, since their messages may be on their way.
-        ours = set(map(id, new))
-        many_at_once(runs.blobs.delete, [paths.accepted(r.id) for r in unqueued if id(r) in ours])
-        raise SpotwakeError(
-            "A run that this one reads, waits for or takes its files from has just been deleted. "
-            "Nothing was queued. Submit it without that run, or with the files themselves."
-        ) from None
+        many_at_once(runs.blobs.delete, map(paths.accepted, created))
+        raise
+    if created and len(unqueued) < len(new):
+        log.warning("Of this sweep, only %s had no run, and will train.", some_of(sorted(created)))
     return unqueued
 
 
-def _reserve(runs: Runs, ours: Run) -> tuple[Run, bool]:
+def _reserve(runs: Runs, created: list[str], ours: Run) -> tuple[Run, bool]:
     run, has_record = runs.accept(ours)
+    if run is ours:
+        created.append(run.id)
     if run.request != ours.request or run.unknown_fields:
         raise SpotwakeError(f"The id {run.id} belongs to a different request. Choose another id.")
     return run, has_record
@@ -81,8 +88,18 @@ def _protect(blobs: Blobs, accepted: Sequence[Run], upload: Callable[[], object]
                 break
             except _GONE:
                 if not tries_left:
-                    raise
+                    raise SpotwakeError(
+                        f"The upload {source} is not stored, as when its last run has been "
+                        "deleted. Nothing was queued. Name the files themselves."
+                    ) from None
                 upload()  # sends only what is missing
-    for copy in {each.prefix: each for run in accepted for each in needs.copies_of(run)}.values():
-        needs.protect(blobs, copy)
-    needs.protect_runs(blobs, {other for each in wanted for other in each.reads | each.awaits})
+    copies = {each.prefix: each for run in accepted for each in needs.copies_of(run)}
+    try:
+        for copy in copies.values():
+            needs.protect(blobs, copy)
+        needs.protect_runs(blobs, {other for each in wanted for other in each.reads | each.awaits})
+    except _GONE:
+        raise SpotwakeError(
+            "A run that this one reads, waits for or goes on from has just been deleted. Nothing "
+            "was queued. Submit it without that run."
+        ) from None

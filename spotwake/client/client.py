@@ -254,7 +254,7 @@ class Client:
         at, by_queue = self._blobs.clock.now(), defaultdict[str | None, list[RunMessage]](list)
         for run in runs:
             if run.request and not run.awaits and run.nodes == 1:
-                by_queue[run.request.queue].append(RunMessage(run=run.id, round=run.round + 1))
+                by_queue[run.request.queue].append(RunMessage.of(run, run.round + 1))
 
         def reopen(seen: Run) -> Run:
             return self._runs.update(

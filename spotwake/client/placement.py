@@ -38,11 +38,17 @@ def check_the_nodes(connection: Connection, request: Request, queue: str) -> Non
     _require_nodes(request, queue, offer.workers, offer.on_demand_workers)
 
 
-def place(runs: Runs, new: Sequence[Run], also_after: Sequence[str] = ()) -> None:
-    """Fill in runs that differ only in name, env or command, before they are stored."""
+def place(
+    runs: Runs, new: Sequence[Run], also_after: Sequence[str] = (), is_repeated: bool = False
+) -> None:
+    """Fill in runs that differ only in name, env or command, before they are stored.
+
+    A repeated `submit` waits for what the first did, whatever has become of the others in `after`.
+    """
     request, at = new[0].request, new[0].submitted
     assert request and request.queue
-    report, after = current_report(runs.blobs), _still_to_succeed(runs, request.after)
+    report = current_report(runs.blobs)
+    after = [] if is_repeated else _still_to_succeed(runs, request.after)
     awaits = list(dict.fromkeys([*after, *also_after]))
     if report:  # a connection file can be out of date
         on_demand = report.slots.get(lane_name(request.queue, "on-demand"))
@@ -50,7 +56,7 @@ def place(runs: Runs, new: Sequence[Run], also_after: Sequence[str] = ()) -> Non
     if report and request.deadline:
         _check_the_room(request, request.queue, len(new), report, at)
     elif not report and (awaits or request.deadline or request.nodes > 1):
-        waits = "after" if after else "run://"
+        waits = "after" if set(awaits) & set(request.after) else "run://"
         warn_of_the_controller(waits if awaits else "deadline" if request.deadline else "nodes")
     # Without a controller every run of one node gets its message now, and they start by age.
     room = len(new)

@@ -99,7 +99,7 @@ def submit(
     opened: dict[str, Run] = {}
     with explained(f"queue the run (to try again, submit with --id {base})"):
         for batch in in_batches(unqueued):
-            messages = [RunMessage(run=run.id) for run in batch if not tickets.is_held(run)]
+            messages = [RunMessage.of(run, 0) for run in batch if not tickets.is_held(run)]
             send(connection, credential, plan.requests[0].queue, messages)
             opened |= {run.id: run for run in many_at_once(runs.open, batch)}
         return many_at_once(lambda each: opened.get(each) or runs.read(each), ids)

@@ -75,8 +75,9 @@ def read_all(runs: Runs, ids: Iterable[str]) -> list[Run | None]:
 
 
 def exists(blobs: Blobs, sweep: str) -> bool:
-    first = [each for each in _candidates(blobs, sweep) if re.search(r"-0*1$", each)]
-    return any(run and run.sweep == sweep for run in read_all(Runs(blobs), first))
+    ids = list(_candidates(blobs, sweep))  # any of them can have been deleted
+    batches = (read_all(Runs(blobs), some) for some in (ids[:1], ids[1:]))
+    return any(run and run.sweep == sweep for batch in batches for run in batch)
 
 
 def _candidates(blobs: Blobs, given: str) -> dict[str, str]:

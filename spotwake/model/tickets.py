@@ -41,7 +41,7 @@ def is_void(run: Run, lane: Lane, message: RunMessage) -> bool:
 
 def next_message(run: Run, lane: Lane) -> RunMessage:
     ticket = _this_rounds(run, lane)
-    return RunMessage(run=run.id, round=run.round, ticket=ticket.number if ticket else 0)
+    return RunMessage.of(run, run.round, ticket.number if ticket else 0)
 
 
 def message_of(run: Run, seat: Seat) -> RunMessage:

@@ -167,6 +167,7 @@ def work(folder, message, ticket):
         sequence_number=message,
         ticket=ticket,
         enqueued=now(),
+        submitted=None,
         lock_seconds=60,
         lock_lost=False,
         complete=lambda: settled.write_text("completed"),

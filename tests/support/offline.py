@@ -40,7 +40,7 @@ def worker_config(scratch, **changes):
     return WorkerConfig(connection=CONNECTION, **(settings | sizes | changes))
 
 
-def deliver(runs, body=None, cause_of_own_death=lambda _: None):
+def deliver(runs, body=None, cause_of_own_death=lambda _: None, submitted=None):
     """Hand a worker a message, by default that of the run "run", and return what it did."""
     done = []
     delivery = SimpleNamespace(
@@ -49,6 +49,7 @@ def deliver(runs, body=None, cause_of_own_death=lambda _: None):
         sequence_number=1,
         ticket=0,
         enqueued=now(),
+        submitted=submitted,
         lock_seconds=60,
         lock_lost=False,
         complete=lambda: done.append("completed"),

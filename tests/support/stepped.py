@@ -94,7 +94,7 @@ class Stepped:
 class SteppedDelivery(Stepped):
     """A worker that is its own delivery, so that settling can wait as each call to storage does."""
 
-    enqueued = now()
+    enqueued, submitted = now(), None
 
     def __init__(self, world, messages, message):
         self.messages, self.message, self.ticket = messages, message, message.ticket

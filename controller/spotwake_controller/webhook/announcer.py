@@ -21,7 +21,7 @@ _REST_PER_SECOND_OF_WORK = 10
 # A slow save makes an estimate jump, and a round's one warning must not be spent on that.
 _LATE_FOR = timedelta(minutes=1)
 # Further news stays in the records, and is told together once the receiver is back.
-_MOST_LETTERS = 10
+_MOST_LETTERS, _MOST_WITH_THE_REJECTED = 10, 100
 
 
 class Announcer:
@@ -71,7 +71,8 @@ class Announcer:
         book, etag = found
         if letters := len(book.outbox):
             self._sender.has_work = True
-        if letters >= _MOST_LETTERS:
+        untried = sum(letter.rejected_since is None for letter in book.outbox)
+        if untried >= _MOST_LETTERS or letters >= _MOST_WITH_THE_REJECTED:
             return
         survey = news.survey(self._runs, book.since)
         # A late run's record is read only when it has changed its state, as by a retry.
@@ -81,7 +82,7 @@ class Announcer:
             each.run.id for each in composing.take_up(book, self._runs, survey, lateness, at)
         }
         if len(book.outbox) > letters:
-            self._sender.has_work = True
+            self._sender.note_new_messages()
             if not ledger.replace(blobs, book, etag):
                 self._has_a_hint = True
                 return

@@ -27,6 +27,12 @@ class Sender:
         """Set by whoever sees a message in the outbox. Until then, nothing is read."""
         self.fault: str | None = None
         self._next_try, self._pause = now(), _FIRST_PAUSE_SECONDS
+        self._only_the_rejected_wait = False
+
+    def note_new_messages(self) -> None:
+        self.has_work = True
+        if self._only_the_rejected_wait:
+            self._next_try, self._pause = now(), _FIRST_PAUSE_SECONDS
 
     def send_one(self) -> None:
         if not self.has_work or now() < self._next_try:
@@ -42,7 +48,9 @@ class Sender:
         if not ledger.replace(self._blobs, book, etag):
             return
         message = min(book.outbox, key=lambda letter: letter.rejected_since is not None).message
-        if refusal := self._receiver.send(message):
+        refusal = self._receiver.send(message)
+        self._only_the_rejected_wait = bool(refusal and refusal.is_about_the_body)
+        if refusal:
             self.fault = (
                 f"it cannot tell the webhook: {refusal.cause}. It goes on trying; check the "
                 "receiver and the stack's `webhook`"

@@ -52,6 +52,14 @@ def test_the_message_of_a_deleted_run_is_dropped(is_half_done):
     assert (receiver.completed, receiver.abandoned) == ([1], [2])
 
 
+def test_a_dead_letter_of_a_deleted_run_does_not_fail_a_new_one_with_its_id():
+    letter = received(b'{"run": "run", "round": 0}', submitted=b"1.000000")
+    pages = [[], [letter]]
+    dead_letters = SimpleNamespace(peek_messages=lambda _: pages.pop())
+    messages.fail_dead_lettered(dead_letters, runs := runs_with_one(), ["run"])
+    assert runs.read("run").state == "queued"
+
+
 def test_an_attempt_has_lost_its_lock_only_if_its_own_message_can_be_had():
     next_claim(runs := runs_with_one())
     receiver = Receiver({"run": "run"}, {"run": "run"})

@@ -172,6 +172,16 @@ def test_a_message_that_is_rejected_blocks_no_other_and_is_given_up_after_a_week
     assert "Giving up on telling the webhook of {'cancelled': ['odd']}" in caplog.text
 
 
+def test_news_is_as_quick_as_ever_behind_a_dozen_rejected_messages(hooked):
+    hooked.hook.answer = lambda body: (400 if "odd" in body["text"] else 200, {})
+    for letter in "abcdefghijkl":
+        hooked.cancel(hooked.submit(f"odd{letter}"))
+        hooked.run_for(200, step=20)
+    hooked.cancel(hooked.submit("plain"))
+    hooked.run_for(70)
+    assert hooked.told() == ["plain"]
+
+
 def test_a_redirect_is_not_followed(hooked):
     hooked.hook.answer = lambda body: (307, {"Location": hooked.hook.url("elsewhere")})
     hooked.cancel(hooked.submit("run"))

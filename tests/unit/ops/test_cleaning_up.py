@@ -10,13 +10,14 @@ import pytest
 from spotwake import Request, Run, SpotwakeError
 from spotwake.model import record
 from spotwake.model.message import RunMessage
+from spotwake.model.transitions import Ending
 from spotwake.storage import paths, uploads
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.deletion import expire, garbage
 from spotwake.storage.runs import Runs
 from support.chains import a_platform
 from support.command import command_for
-from support.memory_blobs import Wire, runs_with_one
+from support.memory_blobs import Wire, next_claim, runs_with_one
 from support.offline import client_on, deliver
 
 TRAIN = "echo $SPOTWAKE_RUN_ID; head -c 5000 /dev/urandom > $SPOTWAKE_OUTPUT_DIR/model.pt"
@@ -177,6 +178,47 @@ def test_a_worker_drops_the_message_of_a_deleted_run_and_records_nothing(is_fini
         runs.blobs.write(paths.record("run"), record.tombstone("run"))
     assert deliver(runs, RunMessage(run="run", round=0).model_dump_json().encode()) == ["completed"]
     assert client_on(wire).list() == []
+
+
+def test_the_message_of_a_deleted_run_does_not_start_a_new_one_with_its_id():
+    old, runs = RunMessage.of(runs_with_one().read("run"), 0), runs_with_one()
+    body, new = old.model_dump_json().encode(), RunMessage.of(runs.read("run"), 0)
+    assert deliver(runs, body, submitted=old.submitted) == ["completed"]
+    assert "trained" in deliver(runs, body, submitted=new.submitted)
+
+
+def test_a_worker_that_was_cut_off_cannot_write_into_a_new_run_with_its_id():
+    stale = next_claim(runs := runs_with_one(wire := Wire()))
+    wire.container.blobs.clear()
+    next_claim(runs_with_one(wire))
+    with pytest.raises(SpotwakeError, match="no run"):
+        stale.end(Ending("succeeded"))
+    assert runs.read("run").state == "running"
+
+
+def test_what_is_left_of_a_sweep_keeps_its_id_and_a_refused_repeat_reserves_nothing(
+    platform, caplog
+):
+    def grid(command):
+        return [Request(command=command, env={"LR": rate}) for rate in "123"]
+
+    platform.client.submit_sweep(grid("true"), "grid")
+    platform.client.cancel_all(["grid"])
+    platform.client.delete(["grid-1", "grid-2"])
+    with pytest.raises(SpotwakeError, match="belongs to a sweep"):
+        platform.submit("grid")
+    with pytest.raises(SpotwakeError, match="different request"):
+        platform.client.submit_sweep(grid("false"), "grid")
+    assert platform.runs.blobs.names("requests/") == [paths.accepted("grid-3")]
+    platform.client.submit_sweep(grid("true"), "grid")
+    assert "only grid-1, grid-2 had no run" in caplog.text
+
+
+def test_a_submit_can_be_repeated_after_the_run_that_it_followed_is_deleted(platform):
+    platform.train("base")
+    first = platform.submit("then", after=["base"])
+    platform.client.delete("base")
+    assert platform.submit("then", after=["base"]).submitted == first.submitted
 
 
 def test_a_typed_message_for_no_run_is_still_dead_lettered():

@@ -124,7 +124,9 @@ def test_a_folder_is_published_only_when_quiet_and_with_no_file_open(attempt, mo
     first = attempt()
     script = 'exec 3> "$0"; echo half >&3; read _; echo whole >&3'
     writer = subprocess.Popen(
-        ["sh", "-c", script, first.folder / "model.pt"], stdin=subprocess.PIPE
+        ["sh", "-c", script, first.folder / "model.pt"],
+        stdin=subprocess.PIPE,
+        start_new_session=True,
     )
     until(lambda: first.files.get("model.pt"))
     assert not first.publish()

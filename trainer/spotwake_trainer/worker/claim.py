@@ -8,7 +8,7 @@ from spotwake.model import tickets, transitions
 from spotwake.model.message import RunMessage
 from spotwake.model.run import Attempt, Run, Snapshot, now
 from spotwake.model.transitions import Ending
-from spotwake.storage.runs import Runs
+from spotwake.storage.runs import Runs, no_such_run
 
 Change = Callable[[Run], None]
 
@@ -65,6 +65,7 @@ class Claim:
         """
 
         def fenced(run: Run) -> None:
+            self._require_the_same_run(run)
             last = run.attempts[-1]
             if last.number != self.number or last.outcome != "running":
                 self.replaced, self.run = True, run
@@ -75,6 +76,12 @@ class Claim:
         with self._writing:
             self.run = self._runs.update(self.run.id, fenced)
             return self.run
+
+    def _require_the_same_run(self, run: Run) -> None:
+        """Its run can have been cancelled and deleted while it was cut off, and the id reused."""
+        if run.submitted != self.run.submitted:
+            self.replaced = True
+            raise no_such_run(run.id)
 
     def own_parts(self, snapshots: Iterable[Snapshot]) -> list[Snapshot]:
         """Return what this node has stored of them. Only those blobs are safe for it to reuse."""

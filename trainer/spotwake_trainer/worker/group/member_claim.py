@@ -75,6 +75,7 @@ class MemberClaim(Claim):
         self.write(give_the_verdict, be_done)
 
     def _require_membership(self, run: Run) -> None:
+        self._require_the_same_run(run)
         if run.attempts[-1].number != self.number or members.node_of(run, self._worker) is None:
             self.replaced, self.run = True, run
             raise ReplacedError

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
 from azure.servicebus.exceptions import MessageLockLostError
 
-from spotwake.azure.service_bus import body_of, ticket_of
+from spotwake.azure.service_bus import body_of, submission_of, ticket_of
 from spotwake.model.run import now
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class Delivery:
         lock_seconds: float,
     ) -> None:
         self.sequence_number = message.sequence_number or 0
+        self.submitted = submission_of(message)
         self.enqueued = message.enqueued_time_utc or now()
         self.queue = queue
         self.body, self.ticket = body_of(message), ticket_of(message)

@@ -7,7 +7,7 @@ from spotwake.model import transitions, versions
 from spotwake.model.message import RunMessage
 from spotwake.model.request import Request, is_local
 from spotwake.model.run import Run
-from spotwake.storage.runs import Runs, UnknownRunError
+from spotwake.storage.runs import Runs, UnknownRunError, no_such_run
 from spotwake_trainer.worker.queue.message_lock import Delivery
 
 _MAX_MESSAGE_BYTES = 192 * 1024
@@ -32,8 +32,10 @@ def run_for(runs: Runs, delivery: Delivery) -> tuple[Run, RunMessage]:
             raise SpotwakeError("The message is larger than 192 KiB. Use `spotwake submit`.")
         if _points_at_a_run(delivery.body):
             message = versions.parse(RunMessage, delivery.body, "The message")
-            message.ticket = delivery.ticket
+            message.ticket, message.submitted = delivery.ticket, delivery.submitted
             run = _stored_run(runs, message.run, delivery)
+            if message.is_of_a_deleted_namesake(run):
+                raise no_such_run(run.id)
         else:
             own.request = _request_in(delivery)
             run, message = runs.open(own), RunMessage(run=own_id)
