@@ -27,7 +27,7 @@ class MetricsKeeper:
         self._claim, self._stop, self._heartbeat = claim, stop, heartbeat
         roots = [folders.work, folders.checkpoint, folders.output]
         self._collector = Collector(claim, folders.progress, roots, heartbeat.warn)
-        self._woken = threading.Event()
+        self._woken, self._looked = threading.Event(), threading.Event()
         self._asked = self._tried = self._stored = 0
         self._problem: str | None = None
         self._is_over = False
@@ -53,7 +53,7 @@ class MetricsKeeper:
             most = _HURRIED_SECONDS if self._stop.has("notice") else _BEFORE_A_SAVE_SECONDS
             if time.monotonic() - started > most:
                 return
-            time.sleep(0.005)
+            self._wait_for_a_look()
 
     def _store_the_rest(self) -> None:
         turn, started = self.hurry(), time.monotonic()
@@ -61,8 +61,13 @@ class MetricsKeeper:
             most = _AT_THE_END_SECONDS if self._stop.seconds_to_store > 0 else _HURRIED_SECONDS
             if time.monotonic() - started > most:
                 self._give_up(self._problem or "there was no time left")
-            time.sleep(0.005)
+            self._wait_for_a_look()
         self._is_over = True
+        self._woken.set()
+
+    def _wait_for_a_look(self) -> None:
+        self._looked.wait(0.05)
+        self._looked.clear()
 
     def _work(self) -> None:
         heartbeat, collector = self._heartbeat, self._collector
@@ -81,6 +86,7 @@ class MetricsKeeper:
                 if not is_transient(error):
                     self._give_up(self._problem)
             self._tried = turn
+            self._looked.set()
             self._woken.wait(_LOOK_SECONDS)
 
     def _give_up(self, why: str) -> None:
