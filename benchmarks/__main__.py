@@ -3,13 +3,25 @@
 import json
 import os
 import platform
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import backlog, commands, goodput, group_recovery, recovery, stall, start, transfer
+from benchmarks import (
+    backlog,
+    commands,
+    footprint,
+    goodput,
+    group_recovery,
+    recovery,
+    stall,
+    start,
+    transfer,
+)
 from benchmarks.deadlines.costs import costs
 from benchmarks.groups.holds import holds
+from benchmarks.measuring import Figures
 from support import ROOT
 from support.rig import running_rig
 
@@ -17,12 +29,16 @@ RESULTS = ROOT / "build/bench.json"
 TARGETS = {
     "stall_vs_copy": 1.25,
     "stall_vs_dcp": 1.0,
-    "notice_vs_upload": 1.3,
-    "restore_vs_download": 1.3,
+    "upload_vs_floor": 1.3,
+    "notice_vs_floor": 1.5,
+    "restore_vs_floor": 1.3,
+    "restart_vs_recipe": 0.6,
+    "storage_dollars_per_hour": 0.03,
+    "worker_memory_4x": 1.25,
     "frozen_upload_share": 0.2,
     "worker_cpu_share": 0.02,
     "start_vs_bare": 1.5,
-    "waste_vs_periodic": 0.35,
+    "waste_vs_best_recipe": 1.0,
     "slowest_replacement_seconds": 30,
     "group_recovery_vs_single": 1.5,
     "preview_vs_floor": 1.5,
@@ -33,9 +49,11 @@ TARGETS = {
     "deadline_late": 0,
 }
 ON_THE_SANDBOX = {
-    "transfer": transfer.notice_and_restore,
-    "frozen": transfer.frozen_weights,
-    "memory": transfer.worker_memory,
+    "transfer": transfer.upload_and_restore,
+    "notice": transfer.notice,
+    "frozen": footprint.frozen_weights,
+    "memory": footprint.worker_memory,
+    "cost": footprint.storage_cost,
     "start": start.first_step,
     "throughput": start.many_runs,
     "goodput": goodput.waste,
@@ -66,21 +84,36 @@ def main(parts: list[str]) -> None:
         print("Leaving out deadlines and groups, since SPOTWAKE_TRACES is not set")
         known.remove("deadlines")
         known.remove("groups")
+    missed = []
     for part in parts or known:
         print(f"Measuring {part}", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            if part in ALONE:
-                figures = ALONE[part](Path(folder))
-            else:
-                with running_rig(Path(folder)) as rig:
-                    figures = ON_THE_SANDBOX[part](rig)
+        commit, figures = _commit(), _measure(part)
         for key, figure in figures.items():
             verdict = ""
             if key in TARGETS:
                 verdict = f" ({'meets' if figure <= TARGETS[key] else 'MISSES'} {TARGETS[key]})"
+                missed += [] if figure <= TARGETS[key] else [key]
             print(f"  {key}: {figure:.4g}{verdict}", flush=True)
         results |= figures
+        results["commits"] = results.get("commits", {}) | dict.fromkeys(figures, commit)
         RESULTS.write_text(json.dumps(results, indent=2))
+    if missed:
+        sys.exit(f"Missed: {', '.join(missed)}")
+
+
+def _measure(part: str) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        if part in ALONE:
+            return ALONE[part](Path(folder))
+        with running_rig(Path(folder)) as rig:
+            return ON_THE_SANDBOX[part](rig)
+
+
+def _commit() -> str:
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return (
+        subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip() or "none"
+    )
 
 
 if __name__ == "__main__":

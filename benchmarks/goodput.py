@@ -1,112 +1,149 @@
-"""The same evictions for spotwake and for the periodic recipe, and what each keeps."""
+"""The same evictions for spotwake and for an expert's own script, and what each wastes."""
 
+import json
 import math
-import multiprocessing
-import os
 import random
+import subprocess
+import sys
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from statistics import median
 
-from benchmarks.measuring import MB, Figures, Rig, bare_blob, stop_and_release, timed
-from benchmarks.transfer import best_upload, start_ballast
-from benchmarks.workloads import periodic
+from benchmarks.ballast_runs import start_ballast
+from benchmarks.measuring import Figures, Rig, logged_at, timed, with_spread
+from benchmarks.network.sink import Sink, running_sink
+from benchmarks.workloads import expert
 from benchmarks.workloads.ballast import ballast
+from spotwake_trainer.worker.attempt.save_costs import DOLLARS_PER_WRITE
+from support import ROOT
 from support.waiting import until
 
-_MEGABYTES, _NODES, _MEAN_LIFE_SECONDS, _SEED = 100, 8, 60, 1
-_SHORT_JOB_SECONDS = 120
+_MEGABYTES, _NODES, _MEAN_LIFE_SECONDS, _SEEDS = 1000, 4, 30, range(1, 6)
+_DOLLARS_PER_HOUR = 0.75
 
 Life = tuple[float, bool]
-"""Seconds from the first step to the eviction, and whether that comes with a notice."""
+"""Seconds from the first step to the notice or the loss, and whether there is a notice."""
 
 
-def schedule() -> list[Life]:
-    """Evenly spaced quantiles of an exponential distribution, in a seeded order."""
+def schedule(seed: int) -> list[Life]:
+    """Evenly spaced quantiles of an exponential distribution, of which one ends without notice."""
     lives = [-math.log(1 - (rank + 0.5) / _NODES) for rank in range(_NODES)]
     lives = [life * _MEAN_LIFE_SECONDS * _NODES / sum(lives) for life in lives]
-    noticed = [rank % 4 != 0 for rank in range(_NODES)]
-    chance = random.Random(_SEED)
-    return list(zip(chance.sample(lives, _NODES), chance.sample(noticed, _NODES), strict=True))
+    # Which one that is matters most, so the seeds take them in turn.
+    ends = [(life, rank != seed % _NODES) for rank, life in enumerate(lives)]
+    return random.Random(seed).sample(ends, _NODES)
 
 
 def waste(rig: Rig) -> Figures:
-    rig.deploy()
-    interval, (their_time, their_use) = _periodic(rig)
-    our_time, our_use = _spotwake(rig)
-    lives = [seconds for seconds, _ in schedule()]
-    enough = next(index for index, life in enumerate(lives) if life >= _SHORT_JOB_SECONDS)
+    with rig.settings() as settings:
+        settings["pools"]["gpupool"]["pricePerHour"] = _DOLLARS_PER_HOUR
+    rig.deploy(nodes=4).conditions(notice_seconds=30, drain=False)
+    interval, rounds = _best_interval(), []
+    with running_sink(rig) as sink, ThreadPoolExecutor() as pool:
+        for seed in _SEEDS:
+            began = time.time()
+            # Side by side, since both mostly wait. Their starts differ, so few saves coincide.
+            theirs = pool.submit(_expert, sink, rig.project / "journal", interval, schedule(seed))
+            seconds = (_spotwake(rig, schedule(seed)), theirs.result(900))
+            paths = [path for at, method, path in sink.requests() if at > began and method == "PUT"]
+            of_the_expert = sum("/bench/" in path for path in paths)
+            rounds.append((*seconds, len(paths) - of_the_expert, of_the_expert))
+            print(f"  Seed {seed}: seconds and writes {rounds[-1]}", flush=True)
+            sink.forget()
+    a_write = DOLLARS_PER_WRITE / _DOLLARS_PER_HOUR * 3600
+    with_charges = [(a + n * a_write) / (b + m * a_write) for a, b, n, m in rounds]
     return {
-        "waste_vs_periodic": (our_time - our_use) / (their_time - their_use),
-        "waste_seconds": our_time - our_use,
-        "waste_periodic_seconds": their_time - their_use,
-        "periodic_interval_seconds": interval,
-        "goodput": our_use / our_time,
-        "goodput_periodic": their_use / their_time,
-        # It keeps nothing, so this follows from the schedule, for a job that can finish at all.
-        "goodput_from_scratch": _SHORT_JOB_SECONDS / (sum(lives[:enough]) + _SHORT_JOB_SECONDS),
+        **with_spread("waste_vs_best_recipe", [ours / other for ours, other, _, _ in rounds]),
+        **with_spread("waste_with_charges_vs_best_recipe", with_charges),
+        "waste_seconds": median(each[0] for each in rounds),
+        "waste_of_the_recipe_seconds": median(each[1] for each in rounds),
+        "recipe_interval_seconds": interval,
     }
 
 
-def _periodic(rig: Rig) -> tuple[float, tuple[float, float]]:
-    block_mib, connections = best_upload(rig, os.urandom(_MEGABYTES * MB))
-    save = partial(periodic.save, ballast(_MEGABYTES), 0, bare_blob(rig, block_mib), connections)
-    cost = median(timed(save) for _ in range(3))
-    # Daly's estimate of the best interval.
-    share = cost / (2 * _MEAN_LIFE_SECONDS)
-    interval = 2 * _MEAN_LIFE_SECONDS * share**0.5 * (1 + share**0.5 / 3 + share / 9) - cost
-    journal = rig.project / "periodic-journal"
-    processes = []
+def _best_interval() -> float:
+    """Young and Daly's, from the true rate of losses without notice, which spotwake must guess."""
+    pairs = [(tensor.clone(), tensor) for tensor in ballast(_MEGABYTES).state_dict().values()]
+    stall = median(timed(lambda: [to.copy_(of) for to, of in pairs]) for _ in range(5))
+    return math.sqrt(2 * stall * _NODES * _MEAN_LIFE_SECONDS)
+
+
+def _expert(sink: Sink, journal: Path, interval: float, lives: list[Life]) -> float:
+    events: list[dict[str, str]] = []
+    processes: list[subprocess.Popen[bytes]] = []
+
+    class ScheduledEvents(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response_only(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"Events": events}).encode())
 
     def start() -> None:
-        arguments = (_MEGABYTES, interval, bare_blob(rig, block_mib), connections, journal)
-        processes.append(
-            multiprocessing.Process(target=periodic.train, args=arguments, daemon=True)
-        )
-        processes[-1].start()
+        events.clear()
+        given = (sink.container_url, f"http://127.0.0.1:{server.server_port}", journal, _MEGABYTES)
+        command = [sys.executable, "-m", expert.__name__, *map(str, (*given, interval))]
+        processes.append(subprocess.Popen(command, cwd=ROOT))
 
     def evict(noticed: bool) -> float:
+        if noticed:
+            events.append({"EventType": "Preempt"})
+            assert processes[-1].wait(30) == 0
+            return float(journal.read_text().rpartition("stored")[2])
         processes[-1].kill()
-        ended = time.time()
-        processes[-1].join()
-        return ended
+        return time.time()
 
-    return interval, _live_through(journal, start, evict)
+    with HTTPServer(("127.0.0.1", 0), ScheduledEvents) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            return _wasted(lives, journal, start, evict)
+        finally:
+            server.shutdown()
+            for process in processes:
+                process.kill()
 
 
-def _spotwake(rig: Rig) -> tuple[float, float]:
+def _spotwake(rig: Rig, lives: list[Life]) -> float:
     run_id, journal = start_ballast(rig, _MEGABYTES)
 
     def evict(noticed: bool) -> float:
         attempt = rig.client.status(run_id).attempts[-1]
         if noticed:
-            stop_and_release(rig, rig.processes_of(attempt)[0], attempt.pod)
-        else:
-            for process in rig.processes_of(attempt):
-                process.kill()
-        return time.time()
+            rig.client.evict(run_id)
+            logged_at(rig, attempt.pod, "Released the message")
+            return logged_at(rig, attempt.pod, "Committed a checkpoint")
+        for process in rig.processes_of(attempt):
+            process.kill()
+        ended = time.time()
+        rig.lose_locks()  # or the next worker would wait for that, which is not counted
+        return ended
 
-    return _live_through(journal, lambda: None, evict)
+    wasted = _wasted(lives, journal, lambda: None, evict)
+    rig.client.cancel(run_id)
+    rig.finished(run_id)
+    return wasted
 
 
-def _live_through(
-    journal: Path, start: Callable[[], None], evict: Callable[[bool], float]
-) -> tuple[float, float]:
-    """The seconds on nodes, and those of them that went into steps that were kept."""
+def _wasted(
+    lives: list[Life], journal: Path, start: Callable[[], None], evict: Callable[[bool], float]
+) -> float:
+    """The seconds from each first step to the loss or the last save, less the steps that count."""
     on_nodes, kept = 0.0, dict[int, float]()
-    for seconds, noticed in [*schedule(), (0, False)]:
+    for seconds, noticed in [*lives, (0, False)]:
         journal.write_text("")
         start()
         first, began, _ = until(partial(_steps, journal), 600)[0]
         kept = {number: length for number, length in kept.items() if number < first}
+        if not seconds:  # the last start only shows what was kept
+            break
         time.sleep(max(0, began + seconds - time.time()))
-        ended = evict(noticed)
-        if seconds:  # the last start only shows what was kept
-            on_nodes += ended - began
-            kept |= {number: end - start for number, start, end in _steps(journal)}
-    return on_nodes, sum(kept.values())
+        on_nodes += evict(noticed) - began
+        kept |= {number: end - start for number, start, end in _steps(journal)}
+    return on_nodes - sum(kept.values())
 
 
 def _steps(journal: Path) -> list[tuple[int, float, float]]:

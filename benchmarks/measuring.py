@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import psutil
-from azure.storage.blob import BlobClient
+from support.waiting import until
 
 ROUNDS = 5
 MB = 10**6
@@ -38,17 +38,14 @@ def peak_bytes(pid: int) -> int:
     return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
-def stop_and_release(rig: Rig, worker: psutil.Process, pod: str) -> None:
-    """Looks far more often than the tests' `until`, since this wait is what is measured."""
-    worker.terminate()
-    while "Released the message" not in rig.pod_logs(pod):
-        time.sleep(0.02)
+def with_spread(key: str, values: list[float]) -> Figures:
+    return {key: median(values), f"{key}_least": min(values), f"{key}_most": max(values)}
 
 
-def bare_blob(rig: Rig, block_mib: int) -> BlobClient:
-    sizes = ("max_single_put_size", "max_block_size", "max_single_get_size", "max_chunk_get_size")
-    options: dict[str, Any] = dict.fromkeys(sizes, block_mib * 2**20)
-    url = f"{rig.connection.container_url}/baseline"
-    return BlobClient.from_blob_url(
-        url, rig.credential(), connection_data_block_size=2**20, **options
-    )
+def logged_at(rig: Rig, pod: str, text: str) -> float:
+    """Wait for the worker to say this, and return when it last did."""
+
+    def lines() -> list[str]:
+        return [line for line in rig.pod_logs(pod).splitlines() if text in line]
+
+    return datetime.strptime(f"{until(lines)[-1][:23]}Z", "%Y-%m-%d %H:%M:%S,%f%z").timestamp()

@@ -4,7 +4,10 @@ import itertools
 import shutil
 import time
 import warnings
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil
@@ -16,9 +19,11 @@ from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from benchmarks.measuring import Figures, in_turn, peak_bytes, timed
 from spotwake_trainer.protocol import checkpoint_name
 from spotwake_trainer.resumable import Resumable
+from support.waiting import until
 
 
 def stall(folder: Path) -> Figures:
+    torch.set_num_threads(1)  # as in a pod on this machine, which leaves a core for the write
     warnings.filterwarnings("ignore", module="torch.distributed")
     model = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(80)))
     optimizer = torch.optim.AdamW(model.parameters())
@@ -35,17 +40,36 @@ def stall(folder: Path) -> Figures:
     run = Resumable(folder=folder / "ours", save_every_seconds=0, model=model, optimizer=optimizer)
     batches = run.batches(itertools.count())
 
+    saver = run._pacer._saver
+
+    def train() -> None:
+        with torch.no_grad():
+            model[:8](torch.ones(64, 1024))
+
+    alone, lost = median(timed(train) for _ in range(200)), defaultdict[str, list[float]](list)
+
+    def lost_beside(is_busy: Callable[[], bool]) -> float:
+        """Train until the write has ended, and return how much longer that took than it would."""
+        started, steps = time.perf_counter(), 0
+        while is_busy():
+            assert time.perf_counter() - started < 120, "the write has hung"
+            train()
+            steps += 1
+        return time.perf_counter() - started - steps * alone
+
     def helper() -> float:
+        # While the writer is busy, a batch would save nothing.
+        until(lambda: not saver.is_busy)
         seconds = timed(lambda: next(batches))
-        while list((folder / "ours").glob("*")) != [folder / "ours" / checkpoint_name(run.step)]:
-            time.sleep(0.05)
-        time.sleep(0.5)  # the writer is still freeing the older file
+        lost["helper"].append(lost_beside(lambda: saver.is_busy))
+        assert (folder / "ours" / checkpoint_name(run.step)).exists()
         return seconds
 
     in_turn({"helper": helper}, rounds=2)
     extra_copies = (peak_bytes(process.pid) - held) / size
 
     buffers = [tensor.clone() for tensor in tensors]
+    # Pinned memory and non-blocking copies need a GPU, and the other two options only add work.
     stager = DefaultStager(StagingOptions(False, False, False, False))
 
     def copy() -> None:
@@ -59,6 +83,7 @@ def stall(folder: Path) -> Figures:
             state, checkpoint_id=folder / "dcp", async_stager=stager, no_dist=True
         )
         seconds = time.perf_counter() - started
+        lost["dcp"].append(lost_beside(lambda: not saving.done()))
         saving.result()
         shutil.rmtree(folder / "dcp")
         return seconds
@@ -68,5 +93,7 @@ def stall(folder: Path) -> Figures:
         "stall_vs_copy": seconds["helper"] / seconds["copy"],
         "stall_vs_dcp": seconds["helper"] / seconds["dcp"],
         "stall_seconds": seconds["helper"],
+        "slowdown_during_the_write_seconds": median(lost["helper"]),
+        "slowdown_during_dcps_write_seconds": median(lost["dcp"]),
         "helper_extra_copies": extra_copies,
     }

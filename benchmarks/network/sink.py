@@ -151,6 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             target = block(query["blockid"][0]) if "blockid" in query else file
             is_kept = not (self._folder / "discard").exists()
+            target.unlink(missing_ok=True)  # ext4 flushes a file that is written over
             with target.open("wb", buffering=0) as stored:
                 for part in self._paced(size):
                     if self.rfile.readinto(part) < len(part):

@@ -1,6 +1,7 @@
 """A state of a given size, whose steps mostly wait, as a CPU does beside a GPU."""
 
 import argparse
+import itertools
 import time
 from pathlib import Path
 
@@ -10,17 +11,26 @@ from torch import nn
 from spotwake_trainer.resumable import Resumable
 
 STEP_SECONDS = 0.1
+# The weights of one layer of a Transformer that is 1,024 wide, and its biases and norms.
+_LAYER = (3 * 1024**2, 1024**2, 4 * 1024**2, 4 * 1024**2, *[1024] * 8)
 
 
 def ballast(megabytes: int) -> nn.ParameterList:
-    """In tensors of 5 MB."""
-    return nn.ParameterList(torch.rand(1_250_000) for _ in range(megabytes // 5))
+    """Filled from one random block, since drawing gigabytes would take longer than saving them."""
+    tensors, left, block = [], megabytes * 250_000, torch.rand(max(_LAYER))
+    for number, size in enumerate(itertools.cycle(_LAYER)):
+        if left <= 0:
+            break
+        tensors.append(block[: min(size, left)] + number)
+        left -= size
+    return nn.ParameterList(tensors)
 
 
-def step(weights: list[nn.Parameter], number: int, journal: Path) -> None:
+def step(weights: list[nn.Parameter], number: int, journal: Path, whole: bool = False) -> None:
+    """Unless it is to change the `whole` of each tensor, it changes a value in every 256 kB."""
     started = time.time()
     for weight in weights:
-        weight.data.mul_(-0.9999)
+        weight.data[:: 1 if whole else 65536].add_(1)
     time.sleep(max(0, started + STEP_SECONDS - time.time()))
     note(journal, f"step {number} {started} {time.time()}")
 
@@ -36,17 +46,13 @@ def main() -> None:
     parser.add_argument("megabytes", type=int)
     parser.add_argument("--save-every-seconds", type=float)
     parser.add_argument("--changing", type=float, default=1, help="the share that is not frozen")
-    parser.add_argument("--busy-steps", type=int, default=10**9, help="later ones only wait")
     arguments = parser.parse_args()
     model = ballast(arguments.megabytes)
     changing = list(model)[: round(len(model) * arguments.changing)]
-    started = time.time()
     run = Resumable(model=model, save_every_seconds=arguments.save_every_seconds)
-    note(arguments.journal, f"restored {time.time() - started}")
-    idle_from = run.step + arguments.busy_steps
-    for _ in run.epochs():
-        for _ in run.batches(range(100)):
-            step(changing if run.step < idle_from else [], run.step, arguments.journal)
+    first = run.step
+    for number in run.steps(10**9):
+        step(changing, number, arguments.journal, whole=number == first)
 
 
 if __name__ == "__main__":

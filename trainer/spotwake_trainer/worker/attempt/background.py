@@ -12,7 +12,7 @@ from spotwake_trainer.worker.claim import ReplacedError
 
 log = logging.getLogger(__name__)
 
-_WATCHED_SECONDS, _STEADY_PAUSE_SECONDS = 120, 5
+WATCHED_SECONDS, _STEADY_PAUSE_SECONDS = 120, 5
 
 
 class Task:
@@ -57,7 +57,7 @@ class Thrift:
 
     def is_due(self) -> bool:
         at = time.monotonic()
-        return at - self._began < _WATCHED_SECONDS or at - self._done >= _STEADY_PAUSE_SECONDS
+        return at - self._began < WATCHED_SECONDS or at - self._done >= _STEADY_PAUSE_SECONDS
 
     def note_it_done(self) -> None:
         self._done = time.monotonic()

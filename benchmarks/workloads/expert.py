@@ -1,0 +1,74 @@
+"""What an expert writes: save on the notice, and now and then in the background."""
+
+import io
+import itertools
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+import requests
+import torch
+from azure.storage.blob import ContainerClient
+
+from benchmarks.workloads.ballast import ballast, note, step
+
+CONNECTIONS, BLOCK_BYTES = 64, 8 * 1024**2
+
+
+def open_container(url: str) -> ContainerClient:
+    session = requests.Session()
+    session.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=2 * CONNECTIONS))
+    return ContainerClient.from_container_url(
+        url, session=session, max_single_put_size=BLOCK_BYTES, max_block_size=BLOCK_BYTES
+    )
+
+
+def main(url: str, events_url: str, journal: Path, megabytes: int, interval: float) -> None:
+    torch.set_num_threads(1)  # as in the pod
+    container, model, first = open_container(url), ballast(megabytes), 0
+    # Two names in turn, so that one is always whole, and a third for the save on a notice.
+    names = itertools.cycle(f"bench/expert/{time.time()}-{turn}" for turn in "ab")
+    if (latest := container.get_blob_client("bench/expert/latest")).exists():
+        name = latest.download_blob().readall().decode()
+        data = container.download_blob(name, max_concurrency=CONNECTIONS).readall()
+        saved = torch.load(io.BytesIO(data))
+        model.load_state_dict(saved["model"])
+        first = saved["step"]
+        del data, saved
+    noticed, pointing = threading.Event(), threading.Lock()
+
+    def poll() -> None:
+        while not json.loads(requests.get(events_url, timeout=5).text)["Events"]:
+            time.sleep(1)
+        noticed.set()
+
+    def upload(state: dict[str, torch.Tensor], number: int, name: str) -> None:
+        torch.save({"model": state, "step": number}, data := io.BytesIO())
+        data.seek(0)
+        container.upload_blob(name, data, overwrite=True, max_concurrency=CONNECTIONS)
+        with pointing:
+            latest.upload_blob(name.encode(), overwrite=True)
+            if name.endswith("last"):
+                note(journal, f"stored {time.time()}")
+                os._exit(0)
+
+    threading.Thread(target=poll, daemon=True).start()
+    copy = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    background, saved_at = threading.Thread(), time.monotonic()
+    for number in itertools.count(first):
+        if noticed.is_set():
+            upload(model.state_dict(), number, f"bench/expert/{time.time()}-last")
+        if time.monotonic() - saved_at >= interval and not background.is_alive():
+            for name, tensor in model.state_dict().items():
+                copy[name].copy_(tensor)
+            background = threading.Thread(target=upload, args=(copy, number, next(names)))
+            background.start()
+            saved_at = time.monotonic()
+        step(list(model), number, journal, whole=number == first)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:3], Path(sys.argv[3]), int(sys.argv[4]), float(sys.argv[5]))
