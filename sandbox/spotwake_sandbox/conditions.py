@@ -32,5 +32,5 @@ class Conditions(BaseModel, extra="forbid", validate_assignment=True):
     outside: bool = False
     deployer: Literal["Owner", "Contributor", "GroupOwner"] = "Owner"
     gpu: Literal["fine", "absent", "unadvertised", "hidden", "mig"] = "fine"
-    image: Literal["complete", "bare", "missing"] = "complete"
+    image: Literal["complete", "pytorch", "bare", "missing"] = "complete"
     egress: bool = True

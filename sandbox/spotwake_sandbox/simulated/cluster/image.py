@@ -8,6 +8,7 @@ from pathlib import Path
 
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.host.bubblewrap import Mount
+from spotwake_sandbox.host.pytorch_image import pytorch_image
 from spotwake_sandbox.site import Site, no_proxy
 
 # How this machine reaches package indexes and model hubs.
@@ -27,6 +28,7 @@ class Image:
 
     environment: dict[str, str]
     files: list[Path]
+    is_compiled: bool
 
 
 def image_under(site: Site, conditions: Conditions) -> Image:
@@ -38,10 +40,13 @@ def image_under(site: Site, conditions: Conditions) -> Image:
         if not (python := site.folder / "bare-image").exists():
             venv.create(python, symlinks=True, with_pip=True)
         programs = [python / "bin"]
+    if conditions.image == "pytorch":
+        python = pytorch_image(_lasting_folder(site) / "sandbox-images")
+        programs = [python / "bin"]
     if not conditions.egress:
-        # The usual index is out of reach. One that the pod names for itself may not be.
-        environment = {key: value for key, value in environment.items() if key[:4] != "PIP_"}
-        environment |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": "http://127.0.0.1:1"}
+        # Only loopback is in reach. As behind a firewall, the image names the same index as ever.
+        environment = {key: value for key, value in environment.items() if key.isupper()}
+        environment |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), "http://127.0.0.1:1")
         environment["PIP_RETRIES"] = "0"
     if conditions.gpu != "fine":
         environment["CUDA_VISIBLE_DEVICES"] = ""
@@ -60,7 +65,7 @@ def image_under(site: Site, conditions: Conditions) -> Image:
         "GLOO_SOCKET_IFNAME": "lo",
     }
     files: list[str | Path] = [*_SYSTEM, *named, sys.base_prefix, python, *programs, authorities]
-    return Image(environment, _outermost([Path(file) for file in files]))
+    return Image(environment, _outermost(list(map(Path, files))), conditions.image == "pytorch")
 
 
 def in_a_container(site: Site, image: Image) -> tuple[list[Mount], dict[str, str]]:
@@ -69,14 +74,20 @@ def in_a_container(site: Site, image: Image) -> tuple[list[Mount], dict[str, str
     accounts.write_text("root:x:0:0:root:/root:/bin/sh\n")
     mounts = [Mount(path, path) for path in image.files]
     mounts += [Mount(Path("/etc/passwd"), accounts), Mount(site.shared, site.shared, writable=True)]
+    if image.is_compiled:
+        return mounts, {}
     # A real image comes with its libraries compiled. This Python may not, and is read-only here, so
     # pods keep what they compile of it. Otherwise each would take seconds longer to start.
-    home = Path(sys.prefix) if os.access(sys.prefix, os.W_OK) else site.folder
     mounts.append(Mount(_BYTECODE, None))
     for number, prefix in enumerate(_outermost([Path(sys.prefix), Path(sys.base_prefix)])):
-        (kept := home / f"var/sandbox-bytecode/{number}").mkdir(parents=True, exist_ok=True)
+        kept = _lasting_folder(site) / f"sandbox-bytecode/{number}"
+        kept.mkdir(parents=True, exist_ok=True)
         mounts.append(Mount(_BYTECODE / prefix.relative_to("/"), kept, writable=True))
     return mounts, {"PYTHONPYCACHEPREFIX": str(_BYTECODE)}
+
+
+def _lasting_folder(site: Site) -> Path:
+    return (Path(sys.prefix) if os.access(sys.prefix, os.W_OK) else site.folder) / "var"
 
 
 def _outermost(paths: list[Path]) -> list[Path]:
