@@ -34,23 +34,33 @@ def pins_in(file: str) -> dict[str, bool]:
     return {pin.strip(): "indirect" not in comment for pin, _, comment in parts if pin.strip()}
 
 
-def provide(file: str, give_up: Callable[[], object] = lambda: False) -> bool:
-    """Make the file's libraries importable by this process and no other. Return whether they are.
+def lacking_of(file: str) -> list[str]:
+    return [pin for pin, direct in pins_in(file).items() if direct and not _installed(pin)]
 
-    Any install is broken off once `give_up` turns true.
-    """
-    pins = pins_in(file)
-    lacking = ", ".join(pin for pin, direct in pins.items() if direct and not _installed(pin))
-    if not lacking:
+
+def provide(file: str) -> bool:
+    """Make the file's libraries importable by this process alone. Return whether they are."""
+    if not lacking_of(file):
         return True
-    if give_up():
-        return False
-    log.info("The image lacks %s; installing", lacking, extra={"event": "Installing"})
     # A folder of its own: the root is read-only, and the user's command keeps the image's versions.
     target = tempfile.mkdtemp(prefix=".spotwake-libraries-")
-    if _install(list(pins), target, give_up):
-        sys.path.insert(1, target)
-        importlib.invalidate_caches()
+    if is_installed := install(file, target, give_up=lambda: False):
+        use(target)
+    return is_installed
+
+
+def use(folder: str) -> None:
+    sys.path.insert(1, folder)
+    importlib.invalidate_caches()
+
+
+def install(file: str, target: str, give_up: Callable[[], object]) -> bool:
+    """Have pip put the file's libraries into a folder. It is broken off once `give_up` is true."""
+    if give_up():
+        return False
+    lacking = ", ".join(lacking_of(file))
+    log.info("The image lacks %s; installing", lacking, extra={"event": "Installing"})
+    if _run_pip(list(pins_in(file)), target, give_up):
         return True
     if not give_up():
         log.error(
@@ -62,7 +72,7 @@ def provide(file: str, give_up: Callable[[], object] = lambda: False) -> bool:
     return False
 
 
-def _install(pins: list[str], target: str, give_up: Callable[[], object]) -> bool:
+def _run_pip(pins: list[str], target: str, give_up: Callable[[], object]) -> bool:
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     options = ["--no-cache-dir", "--no-compile", "--no-warn-conflicts", "--target", target]
     deadline = time.monotonic() + _INSTALL_TIMEOUT_SECONDS

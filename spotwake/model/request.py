@@ -223,6 +223,8 @@ class Request(BaseModel, frozen=True, extra="forbid"):
     code: Text | None = None
     """A folder. The command starts in a copy of it."""
     requirements: Annotated[str | list[str] | None, BeforeValidator(_requirements)] = None
+    fresh_requirements: bool = False
+    """Ask the index anew, in place of taking the versions that an earlier run was given."""
     inputs: dict[
         Annotated[str, AfterValidator(_folder_name)], Annotated[Text, AfterValidator(_source)]
     ] = {}

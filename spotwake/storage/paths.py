@@ -1,4 +1,4 @@
-"""The name of every blob. Released programs read these names, so none may change."""
+"""The name of every blob but `package_paths`'. Released programs read these names, so none may change."""
 
 import re
 from datetime import datetime

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from spotwake import package_paths
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import Run
 from spotwake.parallel import in_parallel, many_at_once
@@ -13,6 +14,7 @@ from spotwake.storage.blobs import Blob, Blobs
 from spotwake.storage.deletion.needs import needs_of
 
 _UPLOADS = "code and inputs"
+_PACKAGES = "installed packages"
 _OTHER = "records, logs and metrics"
 
 
@@ -34,17 +36,25 @@ def of_everything(blobs: Blobs) -> Stored:
 
 
 def of_runs(blobs: Blobs, runs: Sequence[Run]) -> Stored:
-    """This includes uploads and copies, which other runs may use too."""
+    """This includes uploads, copies and packages, which other runs may use too."""
     ids, wanted = {run.id for run in runs}, set(map(needs_of, runs))
     own = [each for each in indexes.run_folders(blobs) if paths.owner_of(each) in ids]
     made_for_them = [each for each in blobs.folders(paths.COPIES) if each.split("/")[1] in ids]
     copies = {name for each in wanted for name in each.folders if name.startswith(paths.COPIES)}
     listed = many_at_once(blobs.listing, [*own, *made_for_them, *copies])
+    listed.append(_packages_of(blobs, ids))
     sources = {source for each in wanted for source in each.uploads}
     pieces = in_parallel(lambda source: _piece_sizes(blobs, source), sources)
     uploaded = {name: size for found in pieces for name, size in found.items()}
     once = {blob.name: blob for found in listed for blob in found}
     return _added_up(once.values(), sum(uploaded.values()))
+
+
+def _packages_of(blobs: Blobs, ids: set[str]) -> list[Blob]:
+    found = blobs.listing(package_paths.PACKAGES)
+    uses = (blob.name for blob in found if package_paths.user_of(blob.name) in ids)
+    folders = set(map(package_paths.folder_of, uses))
+    return [blob for blob in found if package_paths.folder_of(blob.name) in folders]
 
 
 def _piece_sizes(blobs: Blobs, source: str) -> dict[str, int]:
@@ -54,7 +64,7 @@ def _piece_sizes(blobs: Blobs, source: str) -> dict[str, int]:
 
 
 def _added_up(listed: Iterable[Blob], uploaded: int) -> Stored:
-    by_kind = {"checkpoints": 0, "outputs": 0, _UPLOADS: uploaded, _OTHER: 0}
+    by_kind = {"checkpoints": 0, "outputs": 0, _UPLOADS: uploaded, _PACKAGES: 0, _OTHER: 0}
     by_run = Counter[str]()
     for blob in listed:
         by_kind[_kind_of(blob.name)] += blob.size
@@ -66,4 +76,6 @@ def _added_up(listed: Iterable[Blob], uploaded: int) -> Stored:
 def _kind_of(name: str) -> str:
     if name.startswith(paths.UPLOADS):
         return _UPLOADS
+    if name.startswith(package_paths.PACKAGES):
+        return _PACKAGES
     return paths.kind_of_snapshot(name) or _OTHER

@@ -8,7 +8,7 @@ from support.rig import NAMESPACE
 from support.waiting import until
 
 
-def test_a_worker_installs_its_libraries_and_keeps_them_from_the_command(empty, tmp_path):
+def test_a_worker_installs_its_libraries_once_and_keeps_them_from_the_command(empty, tmp_path):
     rig = empty.deploy()
     until(lambda: read_report(rig.blobs))
     rig.conditions(image="bare")
@@ -26,3 +26,13 @@ def test_a_worker_installs_its_libraries_and_keeps_them_from_the_command(empty, 
     until(lambda: read_report(rig.blobs).at > replaced, 300)
     assert read_report(rig.blobs).faults == []
     assert "The image lacks" in rig.pod_logs(f"{CONTROLLER}-*")
+
+    until(lambda: not rig.pods("Running"))
+    rig.conditions(egress=False)
+    request = {"code": str(tmp_path), "requirements": ["six"], "retries": 0}
+    again = rig.finished(rig.submit("python3 train.py", **request))
+    said = rig.pod_logs(again.attempts[0].pod)
+    assert "Fetched the libraries" in said
+    # Without containers each pod has other paths, which installed scripts would have in them.
+    if not rig.site.no_containers:
+        assert (again.state, "Using the stored requirements" in said) == ("succeeded", True)

@@ -3,14 +3,16 @@
 import zipfile
 
 
-def write_wheel(folder, name, requires=None):
-    file = folder / f"{name}-1-py3-none-any.whl"
-    about = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n"
+def write_wheel(folder, name, requires=None, version=1, text=""):
+    file = folder / f"{name}-{version}-py3-none-any.whl"
+    about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     if requires:
         about += f"Requires-Dist: {requires}\n"
     with zipfile.ZipFile(file, "w") as wheel:
-        wheel.writestr(f"{name}.py", "")
-        wheel.writestr(f"{name}-1.dist-info/METADATA", about)
-        wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(f"{name}-1.dist-info/RECORD", "")
+        wheel.writestr(f"{name}.py", f"VERSION = {version}\n{text}")
+        wheel.writestr(f"{name}-{version}.dist-info/METADATA", about)
+        wheel.writestr(
+            f"{name}-{version}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"
+        )
+        wheel.writestr(f"{name}-{version}.dist-info/RECORD", "")
     return file

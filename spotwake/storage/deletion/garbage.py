@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
+from spotwake import package_paths
 from spotwake.errors import SpotwakeError
 from spotwake.model import record
 from spotwake.model.validation import some_of
@@ -27,6 +28,7 @@ def collect(blobs: Blobs, inventory: Inventory) -> tuple[int, list[str]]:
     before = inventory.look()
     deleted = [item for item in before.values() if item.is_deleted]
     suspects = _suspects(blobs, before)
+    packages = blobs.listing(package_paths.PACKAGES)
     remaining = [item for item in inventory.look().values() if not item.is_deleted]
     needed, unclear = _marks(blobs, remaining)
     released, _ = _marks(blobs, deleted)
@@ -38,6 +40,7 @@ def collect(blobs: Blobs, inventory: Inventory) -> tuple[int, list[str]]:
         and (_mark_of(blob.name) in released or blob.modified < long_ago)
         and not (unclear and blob.name.startswith(_SHARED))
     ]
+    garbage += _unused(packages, {item.id for item in remaining})
     freed = many_at_once(lambda blob: blob.size * blobs.delete_if_unchanged(blob), garbage)
     many_at_once(partial(_free_the_id, blobs), deleted)
     warning = (
@@ -54,6 +57,18 @@ def _suspects(blobs: Blobs, items: Mapping[str, Item]) -> list[Blob]:
     prefixes = [folder for folder in folders if paths.owner_of(folder) not in remaining]
     listed = many_at_once(blobs.listing, [*prefixes, *_SHARED, paths.NEWEST, paths.UNFINISHED])
     return [blob for found in listed for blob in found]
+
+
+def _unused(packages: list[Blob], remaining: set[str]) -> list[Blob]:
+    """A run that begins to use a folder just now may lose it, and then installs again."""
+    users = {blob.name: package_paths.user_of(blob.name) for blob in packages}
+    in_use = {package_paths.folder_of(name) for name, user in users.items() if user in remaining}
+    return [
+        blob
+        for blob in packages
+        if package_paths.folder_of(blob.name) not in in_use
+        or (users[blob.name] and users[blob.name] not in remaining)
+    ]
 
 
 def _mark_of(name: str) -> str:

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from spotwake import self_install
 from spotwake_components.workers.bundle import worker_bundle
 from spotwake_trainer.worker import entry
+from spotwake_trainer.worker.libraries import providing
 from spotwake_trainer.worker.node import kubernetes
 from spotwake_trainer.worker.prepare import overlay
 from support import ROOT
@@ -30,7 +31,8 @@ def index(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     monkeypatch.setattr(self_install, "pins_in", lambda _: {"extra==1": True})
-    monkeypatch.setattr(self_install.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("SPOTWAKE_SCRATCH", str(tmp_path))
+    monkeypatch.delenv("AZURE_FEDERATED_TOKEN_FILE", raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
@@ -53,7 +55,7 @@ def test_every_package_that_the_worker_installs_is_pinned_to_the_tested_release(
 
 def test_an_image_with_other_releases_of_the_indirect_packages_installs_nothing(monkeypatch):
     monkeypatch.setattr(self_install, "pins_in", lambda _: {"pydantic==2": True, "idna==99": False})
-    assert self_install.provide("file", give_up=lambda: pytest.fail("began to install"))
+    assert providing.provide("file", give_up=lambda: pytest.fail("began to install"))
 
 
 def test_the_images_settings_for_pip_do_not_apply_to_the_workers_libraries(
@@ -62,16 +64,16 @@ def test_the_images_settings_for_pip_do_not_apply_to_the_workers_libraries(
     (tmp_path / "constraint.txt").write_text("extra==2\n")
     monkeypatch.setenv("PIP_CONSTRAINT", str(tmp_path / "constraint.txt"))
     monkeypatch.setenv("PIP_USER", "1")
-    assert self_install.provide("file")
+    assert providing.provide("file")
     assert metadata.version("extra") == "1"
 
 
 def test_a_notice_breaks_an_install_off_and_is_no_failure_of_it(index, tmp_path, caplog):
     def has_begun():
-        return any(tmp_path.glob(".spotwake-libraries-*"))
+        return any(tmp_path.glob(".spotwake-libraries/.*"))
 
-    assert not self_install.provide("file", give_up=has_begun)
-    assert not any(tmp_path.glob(".spotwake-libraries-*/*"))
+    assert not providing.provide("file", give_up=has_begun)
+    assert not any(tmp_path.glob(".spotwake-libraries/*/*"))
     assert "Cannot install" not in caplog.text
 
 

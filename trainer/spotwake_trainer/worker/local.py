@@ -13,17 +13,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from spotwake.azure.retry import Retry
-from spotwake.model.request import STORED
 from spotwake.model.run import Attempt
 from spotwake.model.transitions import CANCELLED, Ending
-from spotwake.storage import uploads
 from spotwake.storage.folder_blobs import FolderBlobs
 from spotwake.storage.runs import Runs
 from spotwake_trainer.worker import LOGGERS
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.runner import Runner
-from spotwake_trainer.worker.attempt.stages import Stage, stages_for
+from spotwake_trainer.worker.attempt.stages import Stage
 from spotwake_trainer.worker.attempt.stop import Stop
 from spotwake_trainer.worker.claim import Claim, claim
 from spotwake_trainer.worker.config import read_config
@@ -62,17 +59,8 @@ class LocalRunner(Runner):
         except OSError:  # as behind `head`
             self._stop.give(Stop("cancel", "its output was closed"))
 
-    def _stages(self) -> list[Stage]:
-        # The fetching stage would look for uploads in Azure.
-        request, folders = self._request, self._folders
-        blobs = self._claim.blobs.with_retry(Retry(check=self._stop.raise_if_given))
-        if request.code:
-            uploads.download(blobs, request.code, folders.work)
-        remote = dict(request.inputs)
-        for name, source in request.inputs.items():
-            if source.startswith(STORED):
-                uploads.download(blobs, remote.pop(name), folders.input / name)
-        return stages_for(request.model_copy(update={"code": None, "inputs": remote}), folders)
+    def _new_keeper(self) -> None:
+        """The container goes with the trial, so storing packages in it would only take time."""
 
     @cached_property
     def _secrets(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from spotwake import pod_environment, self_install
 from spotwake_trainer.worker import LOGGERS
+from spotwake_trainer.worker.libraries import providing
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.node.gpu_probe import NoGpuError, find_gpu
 from spotwake_trainer.worker.node.kubernetes import EventHandler, Kubernetes
@@ -45,9 +46,7 @@ def _start() -> int:
 
     notices.wait_for_the_first_answer()
     self_install.use_bundled_libraries()
-    installed = self_install.provide(
-        "spotwake_trainer/requirements.txt", give_up=lambda: notices.notice
-    )
+    installed = providing.provide("spotwake_trainer/requirements.txt", lambda: notices.notice)
     if notices.notice:
         log.info("Taking no request, because of a notice (%s)", notices.notice.cause)
         return 0

@@ -19,6 +19,7 @@ class Folders:
             folder.mkdir(exist_ok=True)
         self.staging = root / "staging"
         self.venv = root / "venv"
+        self.held = root / "held-packages"
         self.hook = root / "hook"
         self.sources = root / "sources.json"
         self.shell_notes = root / "shell-notes"

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
 
@@ -13,20 +14,24 @@ from spotwake.azure.errors import first_line, is_transient
 from spotwake.azure.retry import Retry
 from spotwake.errors import SpotwakeError
 from spotwake.model.handover import reason_to_move
+from spotwake.model.request import Request
 from spotwake.model.run import now
 from spotwake.model.transitions import CANCELLED, Ending, is_refusal
 from spotwake.storage.pruning import prune
-from spotwake_trainer.worker.attempt import background
+from spotwake_trainer.worker.attempt import background, stages
 from spotwake_trainer.worker.attempt.ending import Exit, Fault, decide
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
 from spotwake_trainer.worker.attempt.limits import over_budget
+from spotwake_trainer.worker.attempt.package_keeper import PackageKeeper
+from spotwake_trainer.worker.attempt.preparing import BadUploadError, Preparing
 from spotwake_trainer.worker.attempt.run_log import keeping_the_log
 from spotwake_trainer.worker.attempt.run_metrics import MetricsKeeper
-from spotwake_trainer.worker.attempt.stages import Stage, stages_for
+from spotwake_trainer.worker.attempt.stages import Stage, StageError
 from spotwake_trainer.worker.attempt.stop import Stop, StoppedError, StopSignal
 from spotwake_trainer.worker.attempt.storing import Storing
 from spotwake_trainer.worker.attempt.supervisor import Supervisor
+from spotwake_trainer.worker.attempt.together import Together
 from spotwake_trainer.worker.claim import Change, Claim, ReplacedError
 from spotwake_trainer.worker.config import WorkerConfig
 from spotwake_trainer.worker.node.eviction_notices import Notices
@@ -62,6 +67,7 @@ class Runner:
         self._heartbeat = Heartbeat(claim, folders)
         self._storing = self._new_storing()
         self._supervisor = Supervisor(config, folders, self._stop, self._heartbeat, self._storing)
+        self._keeper = self._new_keeper()
 
     def run(self) -> None:
         """Return once the attempt's end is in the record.
@@ -77,12 +83,29 @@ class Runner:
         ):
             node = attempt.members[claim.node].node if attempt.members else attempt.node
             log.info("Attempt %s on %s, using %s", attempt.number, node, attempt.device)
-            ending = self._train()
+            try:
+                ending = self._train()
+            except BaseException:
+                self._finish_keeping(wait=False)
+                raise
             summary = (ending.reason or ending.outcome).splitlines()[0]
             log.info("Attempt %s: %s", attempt.number, summary)
         # What made the heartbeat fail would make this write fail too.
         last_update = self._heartbeat.update_basics if heartbeat.failed else self._heartbeat.update
-        self._end(ending, last_update)
+        # Only once the result is safe, and only if no next attempt would be held up.
+        is_over = False
+        try:
+            self._end(ending, last_update)
+            is_over = ending.outcome == "succeeded" or claim.run.finished
+        finally:
+            self._finish_keeping(wait=is_over)
+
+    def _new_keeper(self) -> PackageKeeper | None:
+        return PackageKeeper(self._claim, self._config.scratch, self._stop, self._heartbeat)
+
+    def _finish_keeping(self, *, wait: bool) -> None:
+        if self._keeper:
+            self._keeper.finish(wait=wait)
 
     def _new_storing(self) -> Storing:
         return Storing(self._claim, self._folders, self._stop, self._heartbeat)
@@ -95,8 +118,12 @@ class Runner:
             with suppress(AzureError):
                 prune(claim.blobs, claim.run, claim.number)
 
-    def _stages(self) -> list[Stage]:
-        return stages_for(self._request, self._folders)
+    def _still_to_fetch(self) -> Request:
+        return self._request
+
+    def _before_the_code(self, restoring: Future[None]) -> Future[None] | None:
+        """Return what must be done before the code is put into the working folder."""
+        return None
 
     def _decide(self, result: Exit) -> Ending:
         """Say how the command has ended, before what it left is stored."""
@@ -106,18 +133,29 @@ class Runner:
         try:
             self._heartbeat.begin("restoring")
             self._get_ready()
-            *preparations, command = self._stages()
-            for stage in preparations:
-                ending = decide(self._run(stage), self._stop.stops)
-                if ending.outcome != "succeeded":
-                    return ending
-            return self._run_the_command(command)
+            self._prepare()
+            return self._run_the_command(stages.training(self._request, self._folders))
+        except StageError as error:
+            return decide(error.result, self._stop.stops)
         except Exception as error:
             return decide(_fault_in(error), self._stop.stops)
 
     def _get_ready(self) -> None:
         self._back_off()
-        self._storing.restore()
+
+    def _prepare(self) -> None:
+        with self._supervisor.guarding(), Together(self._stop, self._heartbeat.begin) as together:
+            restoring = together.start("restoring", self._storing.restore)
+            Preparing(
+                claim=self._claim,
+                request=self._still_to_fetch(),
+                folders=self._folders,
+                together=together,
+                run_stage=self._run_a_preparation,
+                secrets=lambda: self._secrets.values(),
+                warn=self._heartbeat.warn,
+                keeper=self._keeper,
+            ).start(code_after=self._before_the_code(restoring))
 
     def _back_off(self) -> None:
         """After a failure, give whatever caused it time to pass. The time doubles with each."""
@@ -134,10 +172,23 @@ class Runner:
                 self._stop.raise_if_given()
                 time.sleep(0.1)
 
-    def _run(self, stage: Stage) -> Exit:
-        return self._supervisor.run(
-            stage, self._environment(), self._secrets, self._request.stall_timeout
+    def _run_a_preparation(self, stage: Stage, check: Callable[[], None]) -> None:
+        result = self._supervisor.run(
+            stage, self._environment(), self._secrets, self._request.stall_timeout, check
         )
+        if decide(result, self._stop.stops).outcome != "succeeded":
+            raise StageError(result)
+
+    def _run(self, stage: Stage) -> Exit:
+        secrets = self._secrets
+        self._stop.raise_if_given()
+        self._heartbeat.begin(stage.activity)
+        if self._keeper:
+            self._keeper.start()
+        with self._supervisor.guarding():
+            return self._supervisor.run(
+                stage, self._environment(), secrets, self._request.stall_timeout
+            )
 
     @cached_property
     def _secrets(self) -> dict[str, str]:
@@ -229,6 +280,8 @@ def _fault_in(error: Exception) -> Fault | None:
         return None
     if isinstance(error, MissingSecretError):
         return Fault(str(error), error.final)
+    if isinstance(error, BadUploadError):
+        return Fault(f"{stages.NOT_FETCHED} {error}", final=True)
     if isinstance(error, CannotRunError):
         return Fault(f"the command could not be run: {error}", final=True)
     if isinstance(error, OSError | AzureError | SpotwakeError):  # a full disk, say

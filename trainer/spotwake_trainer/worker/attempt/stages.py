@@ -1,15 +1,20 @@
-"""The programs that an attempt runs in turn: fetch, install, and the user's command."""
+"""The programs that an attempt runs, one at a time: fetch, install, and the user's command."""
 
 import json
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from spotwake.model.request import Request
 from spotwake.model.run import Activity
+from spotwake_trainer.worker.attempt.ending import Exit
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.prepare import overlay, resume_auto
 from spotwake_trainer.worker.process import shell
+
+NOT_FETCHED = "the code or an input could not be fetched:"
 
 _PYTHON = [sys.executable, "-P", "-m"]
 _FETCH = "spotwake_trainer.worker.prepare.fetch_inputs"
@@ -33,15 +38,18 @@ class Stage:
     shell_text: str | None = None
 
 
-def stages_for(request: Request, folders: Folders) -> list[Stage]:
-    """Write what the stages need into the folders, and return them. The last is the command."""
-    stages, environment = [], dict(request.env)
-    if request.code or request.inputs:
-        stages.append(_fetching(request, folders))
-    if request.requirements or overlay.suits(environment):
-        overlay.create(folders.venv)
-        if request.requirements:
-            stages.append(_installing(request.requirements, environment, folders))
+class StageError(Exception):
+    """A stage before the command has failed, or was stopped."""
+
+    def __init__(self, result: Exit) -> None:
+        super().__init__(result.failure)
+        self.result = result
+
+
+def training(request: Request, folders: Folders) -> Stage:
+    """Write what the command needs into the folders, which must have any overlay by now."""
+    environment = dict(request.env)
+    if folders.venv.exists():
         environment = overlay.activated(folders.venv, environment)
     if request.resume == "auto":
         packages = overlay.packages_in(folders.venv) if folders.venv.exists() else None
@@ -53,13 +61,12 @@ def stages_for(request: Request, folders: Folders) -> list[Stage]:
     words = (
         shell.arguments_for(command, folders.shell_notes) if isinstance(command, str) else command
     )
-    return [*stages, Stage("training", words, environment, "the command failed:", _NOT_RUN, text)]
+    return Stage("training", words, environment, "the command failed:", _NOT_RUN, text)
 
 
-def _fetching(request: Request, folders: Folders) -> Stage:
-    sources = {str(folders.input / name): source for name, source in request.inputs.items()}
-    if request.code:
-        sources[str(folders.work)] = request.code
+def fetching(request: Request, wanted: Mapping[Path, str], folders: Folders) -> Stage:
+    """Return the stage that fills each folder from its address."""
+    sources = {str(folder): source for folder, source in wanted.items()}
     # The request's variables and secrets can name another Azure identity.
     identity = {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
     folders.sources.write_text(json.dumps({"sources": sources, "identity": identity}))
@@ -75,15 +82,16 @@ def _fetching(request: Request, folders: Folders) -> Stage:
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
         },
-        "the code or an input could not be fetched:",
+        NOT_FETCHED,
     )
 
 
-def _installing(wanted: str | list[str], environment: dict[str, str], folders: Folders) -> Stage:
+def installing(request: Request, folders: Folders) -> Stage:
+    wanted = request.requirements or []
     arguments = ["--requirement", wanted] if isinstance(wanted, str) else ["--", *wanted]
     return Stage(
         "installing",
         [*_PYTHON, _INSTALL, str(folders.venv), *arguments],
-        environment,
+        dict(request.env),
         "the requirements could not be installed:",
     )

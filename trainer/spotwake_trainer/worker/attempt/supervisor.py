@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from spotwake.model.validation import shortened
@@ -54,16 +54,29 @@ class Supervisor:
             "disk guard": DiskGuard(config).exceeded,
         }
 
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """Give the stop signal if the pod nears its limits while the block lasts."""
+        with ExitStack() as guards:
+            for name, exceeded in self._guards.items():
+                task = background.Task(name, partial(self._guard, exceeded), self._stop)
+                # The last save must not wait for a walk of the disk to finish.
+                guards.enter_context(background.repeating(task, _GUARD_SECONDS, join=False))
+            yield
+
     def run(
         self,
         stage: Stage,
         environment: dict[str, str],
         secrets: Mapping[str, str],
         stall_timeout: float,
+        check: Callable[[], None] = lambda: None,
     ) -> Exit:
-        """Run the stage, and return once none of its processes is left."""
+        """Run the stage, and return once none of its processes is left.
+
+        `check` is called meanwhile, and ends the stage at once by raising.
+        """
         self._stop.raise_if_given()
-        self._heartbeat.begin(stage.activity)
         command = Command(
             stage.command, stage.environment | environment, secrets, self._folders.work
         )
@@ -71,19 +84,14 @@ class Supervisor:
         copier = background.start(background.Task("output", copy_output, self._stop))
         # A download has timeouts of its own, and prints nothing however well it goes.
         watchdog = Watchdog(0 if stage.activity == "fetching" else stall_timeout, time.monotonic())
-        with ExitStack() as guards:
-            try:
-                for name, exceeded in self._guards.items():
-                    task = background.Task(name, partial(self._guard, exceeded), self._stop)
-                    # The last save must not wait for a walk of the disk to finish.
-                    guards.enter_context(background.repeating(task, _GUARD_SECONDS, join=False))
-                asked_to_stop = not self._ends_by_itself(stage, command, watchdog)
-                killed = asked_to_stop and not self._stops_in_time(command)
-                if killed:
-                    self._storing.note_an_interruption()
-            finally:
-                code = self._heartbeat.exit_code = command.kill()
-                copier.join(2)
+        try:
+            asked_to_stop = not self._ends_by_itself(stage, command, watchdog, check)
+            killed = asked_to_stop and not self._stops_in_time(command)
+            if killed:
+                self._storing.note_an_interruption()
+        finally:
+            code = self._heartbeat.exit_code = command.kill()
+            copier.join(2)
         if stage.activity == "training" and not asked_to_stop:
             time.sleep(_SIGNAL_SECONDS)
         tail, failure = tail_of(self._folders.log), stage.failure
@@ -132,8 +140,11 @@ class Supervisor:
         if (stop := exceeded()) and not self._stop.stops:
             self._stop.give(stop)
 
-    def _ends_by_itself(self, stage: Stage, command: Command, watchdog: Watchdog) -> bool:
+    def _ends_by_itself(
+        self, stage: Stage, command: Command, watchdog: Watchdog, check: Callable[[], None]
+    ) -> bool:
         while not command.has_ended(0.2):
+            check()
             self._check_the_lines(stage, None)
             self.signs_of_life = command.output_bytes + self._storing.saves.changes_seen
             signs = (self.signs_of_life, self.signs_from_other_nodes)

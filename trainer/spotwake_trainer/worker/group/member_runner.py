@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict, replace
 
@@ -11,13 +12,14 @@ from azure.core.exceptions import AzureError
 
 from spotwake.azure.retry import Retry
 from spotwake.model.group import members
+from spotwake.model.request import Request
 from spotwake.model.run import Run, Verdict, now
 from spotwake.model.transitions import Ending
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.ending import Exit, decide
 from spotwake_trainer.worker.attempt.run_log import tail_of
 from spotwake_trainer.worker.attempt.runner import Runner
-from spotwake_trainer.worker.attempt.stages import Stage, stages_for
+from spotwake_trainer.worker.attempt.stages import Stage
 from spotwake_trainer.worker.attempt.stop import Stop, StoppedError
 from spotwake_trainer.worker.claim import Change
 from spotwake_trainer.worker.config import WorkerConfig
@@ -75,9 +77,13 @@ class MemberRunner(Runner):
         self._disk.take_back(self._aside, self._folders)
         super()._get_ready()
 
-    def _stages(self) -> list[Stage]:
+    def _still_to_fetch(self) -> Request:
         kept = {"inputs": dict[str, str]()} if self._disk.has_the_inputs else {}
-        return stages_for(self._request.model_copy(update=kept), self._folders)
+        return self._request.model_copy(update=kept)
+
+    def _before_the_code(self, restoring: Future[None]) -> Future[None] | None:
+        """What lies at the `outputs` when restoring ends is taken to be from the checkpoint."""
+        return restoring if self._request.outputs else None
 
     def _run_the_command(self, stage: Stage) -> Ending:
         self._disk.note_the_inputs(self._folders)

@@ -1,4 +1,4 @@
-"""Fetches a run's code and inputs. Its argument is a JSON file of folders and their sources."""
+"""Fetches what was not uploaded with a run. Its argument is a JSON file of folders and sources."""
 
 import json
 import logging
@@ -17,15 +17,14 @@ from spotwake.azure.credentials import sign_in
 from spotwake.azure.errors import first_line, is_outage, without_queries
 from spotwake.azure.retry import Retry
 from spotwake.errors import SpotwakeError
-from spotwake.model.request import STORED
 from spotwake.model.run import Run
 from spotwake.model.sources import HUB, RUN, hub_source, run_source
 from spotwake.parallel import in_parallel
-from spotwake.self_install import provide
-from spotwake.storage import outputs, placing, revisions, snapshots, uploads
+from spotwake.storage import outputs, placing, revisions, snapshots
 from spotwake.storage.blobs import BLOCK_BYTES, Blob, Blobs, MissingBlobError, open_container
 from spotwake.storage.runs import Runs
 from spotwake_trainer.worker.config import read_config
+from spotwake_trainer.worker.libraries.providing import provide
 from spotwake_trainer.worker.prepare import https_download
 
 Download = Callable[[], object]
@@ -50,8 +49,6 @@ def _explained(source: str, action: Callable[[], Any]) -> Any:
 
 
 def _downloads(source: str, folder: Path) -> list[Download]:
-    if source.startswith(STORED):
-        return [partial(uploads.download, _own_container(), source, folder)]
     if source.startswith(RUN):
         return [_from_a_run(_own_container(), source, folder)]
     url, own_account = urlsplit(source), read_config().connection.container_url.rpartition("/")[0]
@@ -72,7 +69,9 @@ def _downloads(source: str, folder: Path) -> list[Download]:
 
 
 def _own_container() -> Blobs:
-    return open_container(read_config().connection.container_url, sign_in()).with_retry(Retry())
+    config = read_config()
+    blobs = open_container(config.connection.container_url, sign_in(), config.cores)
+    return blobs.with_retry(Retry())
 
 
 def _own_run(blobs: Blobs) -> Run:

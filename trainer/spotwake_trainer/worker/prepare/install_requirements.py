@@ -11,6 +11,11 @@ from spotwake.model import requirements
 from spotwake_trainer.protocol import WARNING_PREFIX
 from spotwake_trainer.worker.prepare import overlay
 
+PINS = "pins.txt"
+"""In the overlay, if the worker has put it there: the versions that pip is held to."""
+WARNINGS = "warnings.txt"
+"""In the overlay: what to tell each run that is given these packages."""
+
 # These are built for one torch, and torch for the image's CUDA, which suits the node's driver.
 _BUILT_WITH_TORCH = re.compile(r"torch|torchvision|torchaudio|triton|nvidia-.*-cu\d+")
 _NETWORK_TROUBLE = re.compile(
@@ -28,6 +33,7 @@ def main(folder: Path, wanted: list[str]) -> int:
     """Return 0, EX_TEMPFAIL if another try might work, or else EX_DATAERR."""
     constraints = folder / "constraints.txt"
     constraints.touch()
+    (folder / PINS).touch()
     if torch := _version_of("torch"):
         constraints.write_text(f"torch=={torch}\n")
         print(f"Keeping the image's torch=={torch}", flush=True)
@@ -38,13 +44,16 @@ def main(folder: Path, wanted: list[str]) -> int:
             wanted = [wanted[0], str(_adapted_file(Path(wanted[1]), folder, unmet))]
         # In one warning, since `pip freeze` lists over a dozen parts of torch.
         if unmet:
-            print(f"{WARNING_PREFIX}The requirements ask for {'; '.join(unmet)}", flush=True)
+            warning = f"The requirements ask for {'; '.join(unmet)}"
+            (folder / WARNINGS).write_text(warning, "utf-8")
+            print(f"{WARNING_PREFIX}{warning}", flush=True)
     if wanted == ["--"]:
         return 0
     pip = [str(overlay.python_of(folder)), "-m", "pip", "install", "--disable-pip-version-check"]
     options = ["--no-cache-dir", "--no-compile", "--no-input", "--progress-bar", "off"]
+    options += ["--constraint", str(constraints), "--constraint", str(folder / PINS)]
     print("Installing the requirements", flush=True)
-    code, lines = _run([*pip, *options, "--constraint", str(constraints), *wanted], folder)
+    code, lines = _run([*pip, *options, *wanted], folder)
     shown = [line for line in lines if code or not _CHATTER.match(line)]
     print("\n".join(shown or ["The image has them all already"]), flush=True)
     if code == 0:

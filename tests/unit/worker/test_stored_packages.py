@@ -1,0 +1,227 @@
+"""What pip has installed for one attempt serves the later ones, and other runs."""
+
+import threading
+
+import pytest
+
+from spotwake import Request, Run, package_paths
+from spotwake.storage import sizes
+from spotwake.storage.blobs import Blobs
+from spotwake_trainer.worker.attempt import package_keeper
+from spotwake_trainer.worker.prepare import requirements_key
+from spotwake_trainer.worker.prepare.package_versions import Agreement, Versions
+from support.chains import a_platform
+from support.memory_blobs import Wire, http_error
+from support.waiting import until
+from support.wheels import write_wheel
+
+SHOW = "python3 -c 'import extra; print(\"extra is\", extra.VERSION)'"
+WAIT = f"{SHOW}; echo ready; sleep 60"
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    (index := tmp_path / "index").mkdir()
+    write_wheel(index, "extra")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(index))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    return index
+
+
+@pytest.fixture
+def platform(tmp_path, monkeypatch, index):
+    with a_platform(tmp_path, monkeypatch) as platform:
+        yield platform
+
+
+def stored(platform, part):
+    return [name for name in platform.blobs if name.startswith("packages/") and part in name]
+
+
+def test_later_runs_get_the_same_files_with_no_index_until_the_last_is_deleted(platform, index):
+    later = write_wheel(index.parent, "later")
+    wanted = {"requirements": ["extra", "torch==2.1.0"]}
+    platform.train("first", f"{SHOW}; pip install -q {later}", **wanted)
+    next(index.iterdir()).unlink()
+    look = "cd $SPOTWAKE_INPUT_DIR/../venv/lib/*/site-packages; ls . __pycache__"
+    run = platform.train("second", f"({look}); {SHOW}", **wanted)
+    log = platform.world.log
+    assert (run.state, "extra is 1" in log, "Installing" in log) == ("succeeded", True, False)
+    assert ("extra.cpython" in log, "later.py" in log) == (True, False)
+    assert "ask for torch==2.1.0" in run.warnings[0]
+
+    blobs = platform.runs.blobs
+    size = sizes.of_everything(blobs).by_kind["installed packages"]
+    assert size == sizes.of_runs(blobs, [run]).by_kind["installed packages"] > 0
+    platform.client.delete(["first"])
+    assert (len(stored(platform, "/pieces/")), stored(platform, "/runs/first")) == (1, [])
+    platform.client.delete(["second"])
+    assert stored(platform, "") == []
+
+
+def test_a_run_keeps_its_versions_when_another_asks_for_newer_ones(platform, index):
+    platform.submit("old", WAIT, requirements=["extra"])
+    platform.attempt("old").ready().evict()
+    assert stored(platform, "index.json") == [], "it has used the notice"
+    write_wheel(index, "extra", version=2)
+    for run_id, fresh in (("fresh", True), ("next", False)):
+        platform.train(run_id, SHOW, requirements=["extra"], fresh_requirements=fresh)
+        assert "extra is 2" in platform.world.log
+    attempt = platform.attempt("old").ready()
+    assert "extra is 1" in attempt.output
+    assert not any("versions" in warning for warning in attempt.evict().warnings)
+
+
+def test_damage_is_repaired_and_versions_that_are_gone_are_named(platform, index, monkeypatch):
+    monkeypatch.setattr(package_keeper, "_IMPORT_SECONDS", 0)
+    platform.submit("run", WAIT, requirements=["extra"])
+    attempt = platform.attempt("run").ready()
+    until(lambda: stored(platform, "index.json"))
+    attempt.evict()
+    (piece,) = stored(platform, "/pieces/")
+    platform.runs.blobs.write(piece, b"damaged")
+    next(index.iterdir()).unlink()
+    write_wheel(index, "extra", version=2)
+    attempt = platform.attempt("run").ready()
+    until(lambda: stored(platform, "index.json"))
+    assert "are damaged" in attempt.output
+    assert "extra is 2" in attempt.output
+    assert any("other versions than before: extra==1" in each for each in attempt.evict().warnings)
+
+
+def test_a_worker_that_was_slower_changes_to_the_versions_of_the_quicker(world, index):
+    write_wheel(index, "extra", version=2)
+    theirs = Versions(pins=["extra==1"], others=[]).model_dump_json().encode()
+
+    def get_there_first(call, name):
+        if call == "upload_blob" and name.endswith("versions.json"):
+            Blobs(Wire(world.wire.container)).create(name, theirs)
+
+    world.wire.before = get_there_first
+    assert world.start(SHOW, requirements=["extra"]).ended().state == "succeeded"
+    assert "extra is 1" in world.log
+
+
+def test_the_runs_of_a_sweep_that_wants_newer_versions_all_get_the_first_found():
+    blobs, request = Blobs(Wire()), Request(command="true", fresh_requirements=True)
+
+    def found(version):
+        return Versions(pins=[f"extra=={version}"], others=[])
+
+    blobs.write(package_paths.versions("packages/key/"), found(1).model_dump_json().encode())
+    a, b, c = (Agreement(blobs, "packages/key/", Run(id=n, request=request)) for n in "abc")
+    assert a.adopt() is None
+    agreed = [a.propose(found(2)), b.propose(found(3)), c.adopt(), b.of_this_run()]
+    assert [each.pins for each in agreed] == [["extra==2"]] * 4
+
+
+def test_packages_with_a_secret_in_them_are_not_stored(world, index, monkeypatch):
+    monkeypatch.setattr(package_keeper, "_IMPORT_SECONDS", 0)
+    write_wheel(index, "extra", text="TOKEN = 'made-up-token'")
+    (world.scratch / "TOKEN").write_text("made-up-token\n")
+    attempt = world.start(WAIT, requirements=["extra"], secrets=["TOKEN"])
+    attempt.printed("extra.py has the value of a secret")
+    assert not any("/pieces/" in name for name in world.wire.container.blobs)
+
+
+def test_a_run_trains_when_packages_can_be_neither_read_nor_stored(world, index):
+    def refuse(call, name):
+        if name.startswith("packages/"):
+            raise http_error(400)
+
+    world.wire.before = refuse
+    run = world.start(SHOW, requirements=["extra"]).ended()
+    assert (run.state, "may differ" in run.warnings[0]) == ("succeeded", True)
+
+
+def test_the_checkpoint_the_files_and_the_packages_are_fetched_together(platform, tmp_path):
+    for name in ("code", "data"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text(name)
+    files = {"code": str(tmp_path / "code"), "inputs": {"data": str(tmp_path / "data")}}
+    save = "echo 1 > $SPOTWAKE_CHECKPOINT_DIR/model.pt"
+    platform.train("first", save, requirements=["extra"])
+    platform.submit("run", SHOW, requirements=["extra"], start_from="first", **files)
+    all_four, go_on = threading.Barrier(4, timeout=30), threading.Event()
+
+    def meet(call, name):
+        if call == "download_blob" and len(name.rpartition("/")[2]) == 64:
+            all_four.wait()
+            if name.startswith("packages/"):
+                assert go_on.wait(30)
+
+    platform.world.wire.before = meet
+    attempt = platform.attempt("run")
+    until(lambda: "installing" in platform.world.run.attempts[0].activities, 30)
+    go_on.set()
+    run = attempt.ended()
+    assert run.state == "succeeded"
+    assert list(run.attempts[0].activities)[:4] == [
+        "restoring",
+        "fetching",
+        "installing",
+        "training",
+    ]
+
+
+def test_missing_code_fails_the_run_for_good_and_before_pip(platform):
+    request = Request(
+        command="true", queue="queue", code=f"spotwake:{'0' * 64}", requirements=["x"]
+    )
+    platform.runs.open(Run(id="run", request=request))
+    run = platform.attempt("run").ended()
+    assert (run.state, "Installing" in platform.world.log) == ("failed", False)
+    assert run.reason.startswith("the code or an input could not be fetched")
+
+
+@pytest.fixture
+def key(tmp_path):
+    def key(run_id="a", requirements=("extra",), **fields):
+        wanted = requirements if isinstance(requirements, str) else list(requirements)
+        request = Request(command="true", requirements=wanted, **fields)
+        return requirements_key.key_of(Run(id=run_id, request=request), work, tmp_path)
+
+    (work := tmp_path / ".spotwake/work").mkdir(parents=True)
+    key.work = work
+    return key
+
+
+def test_the_key_follows_what_decides_the_install_and_nothing_else(key, tmp_path, monkeypatch):
+    usual = key().folder
+    assert key("b", env={"LR": "1", "PIP_RETRIES": "9"}, code="spotwake:other").folder == usual
+    others = [
+        key(env={"PIP_INDEX_URL": "https://localhost/simple"}),
+        key(env={"TORCH_CUDA_ARCH_LIST": "8.0"}),
+        key(secrets=["PIP_INDEX_URL"]),
+    ]
+    (key.work / "all.txt").write_text("-c pins.txt\nextra\n")
+    for pin in ("extra==1", "extra==2"):
+        (key.work / "pins.txt").write_text(pin)
+        others.append(key(requirements="all.txt"))
+    (tmp_path / "numpy-9.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    others.append(key())
+    assert len({usual, *(each.folder for each in others)}) == 7
+    assert all(each.is_self_contained for each in others)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_shared"),
+    [
+        ("extra[a]>=1 ; python_version > '3' --hash=sha256:00", True),
+        ("--extra-index-url https://${TOKEN}@localhost/simple", True),
+        (f"extra @ git+https://localhost/extra@{'a' * 40}", True),
+        ("https://localhost/extra-1-py3-none-any.whl", True),
+        ("extra @ git+https://localhost/extra@main", False),
+        ("https://localhost/main.zip", False),
+        ("-r https://localhost/requirements.txt", False),
+        ("-e .", False),
+        (".[train]", False),
+        ("extra-1-py3-none-any.whl", False),
+        ("--find-links wheels", False),
+        ("${SPOTWAKE_INPUT_DIR}/extra", False),
+    ],
+)
+def test_what_depends_on_the_code_or_on_a_branch_is_not_shared(key, line, is_shared):
+    assert (key("a", [line]).folder == key("b", [line]).folder) == is_shared

@@ -1,0 +1,57 @@
+"""Doing an attempt's preparations at once, and saying which of them it is waiting for."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import TracebackType
+from typing import Self
+
+from spotwake.model.run import Activity
+from spotwake_trainer.worker.attempt.stop import StoppedError, StopSignal
+
+
+class Together:
+    """Runs each task in a thread. The block ends once all have, and raises the first failure.
+
+    The record shows one activity at a time: that of the earliest task that is still at work.
+    """
+
+    def __init__(self, stop: StopSignal, begin: Callable[[Activity], None]) -> None:
+        self._stop, self._begin = stop, begin
+        self._tasks: list[tuple[Activity, Future[None]]] = []
+        self._failures: list[BaseException] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def start(self, activity: Activity, task: Callable[[], None]) -> Future[None]:
+        def run() -> None:
+            try:
+                task()
+            except BaseException as error:
+                self._failures.append(error)
+                raise
+
+        future = ThreadPoolExecutor(1, activity).submit(run)
+        self._tasks.append((activity, future))
+        return future
+
+    def raise_if_one_has_failed(self) -> None:
+        if self._failures:
+            raise StoppedError
+
+    def raise_if_useless(self) -> None:
+        self.raise_if_one_has_failed()
+        self._stop.raise_if_given()
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._failures += filter(None, [error])
+        is_going_well = True
+        for activity, future in self._tasks:
+            if is_going_well and not self._stop.stops:
+                self._begin(activity)
+            is_going_well &= future.exception() is None
+        if self._failures:
+            # What was only broken off says less than why.
+            raise min(self._failures, key=lambda each: isinstance(each, StoppedError))
