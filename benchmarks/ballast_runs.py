@@ -16,6 +16,7 @@ def start_ballast(rig: Rig, megabytes: int, *options: object) -> tuple[str, Path
 def training(rig: Rig, run_id: str, number: int) -> Attempt:
     def stepped() -> list[Attempt]:
         attempts = rig.client.status(run_id).attempts[number - 1 :]
+        assert not attempts or attempts[0].outcome == "running", attempts[0].reason
         return [each for each in attempts if (each.last_step or 0) > (each.first_step or 0)]
 
     return until(stepped, 600)[0]  # type: ignore[no-any-return]

@@ -46,7 +46,7 @@ def frozen_weights(rig: Rig) -> Figures:
 
 def worker_memory(rig: Rig) -> Figures:
     """Both sizes are large enough for all the processes and connections that this machine gets."""
-    rig.deploy()
+    rig.deploy(disk="30Gi")
     peaks = Counter[int]()
     with running_sink(rig):
         for megabytes in (1700, 6800):
@@ -79,7 +79,7 @@ def _peak_until_a_checkpoint_is_there(
 
 def storage_cost(rig: Rig) -> Figures:
     """Count a real run's requests between saves and for one, and let the policy space an hour's."""
-    rig.deploy()
+    rig.deploy(memory="8Gi")
     with running_sink(rig) as sink:
         sink.keep_bodies(False)
         every = background.WATCHED_SECONDS + _STEADY_SECONDS + 10

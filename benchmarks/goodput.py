@@ -42,7 +42,7 @@ def schedule(seed: int) -> list[Life]:
 def waste(rig: Rig) -> Figures:
     with rig.settings() as settings:
         settings["pools"]["gpupool"]["pricePerHour"] = _DOLLARS_PER_HOUR
-    rig.deploy(nodes=4).conditions(notice_seconds=30, drain=False)
+    rig.deploy(nodes=4, memory="8Gi").conditions(notice_seconds=30, drain=False)
     interval, rounds = _best_interval(), []
     with running_sink(rig) as sink, ThreadPoolExecutor() as pool:
         for seed in _SEEDS:

@@ -71,7 +71,7 @@ def upload_and_restore(rig: Rig) -> Figures:
 
 def notice(rig: Rig) -> Figures:
     """Azure's event alone, with no drain, so that the worker's poll for it is counted."""
-    rig.deploy(nodes=3).conditions(notice_seconds=30, drain=False)
+    rig.deploy(nodes=3, memory="16Gi", disk="30Gi").conditions(notice_seconds=30, drain=False)
     file = _checkpoint(rig.project / "checkpoint")
     with running_sink(rig) as sink:
 

@@ -1,6 +1,7 @@
 """One Blob container. No other module talks to the Blob client, or knows the service's API."""
 
 import copy
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -133,7 +134,7 @@ class Blobs:
         if not self._cores or pieces < _PIECES_FOR_BULK:
             yield None
             return
-        with movers.started(self._container.url, pieces, self._cores) as started:
+        with movers.started(self._container.url, pieces, self._cores, self._retry.check) as started:
             yield Bulk(self._container, self._retry, started)
 
     def read(self, name: str) -> bytes:
@@ -289,8 +290,9 @@ class Bulk:
         self._signing_in = threading.Lock()
         self.connections = started.connections
 
-    def write(self, name: str, regions: list[Region]) -> None:
-        self._call("write", name, "PUT", {"x-ms-blob-type": "BlockBlob"}, regions)
+    def write(self, name: str, regions: list[Region]) -> str:
+        """Return the SHA-256 of what was sent."""
+        return self._call("write", name, "PUT", {"x-ms-blob-type": "BlockBlob"}, regions)
 
     def read(self, name: str, regions: list[Region]) -> str:
         """Return the blob's SHA-256, or something else if it has not the regions' size."""
@@ -299,7 +301,7 @@ class Bulk:
     def _call(
         self, verb: str, name: str, method: str, headers: dict[str, str], regions: list[Region]
     ) -> str:
-        container = self._container
+        container, tries = self._container, itertools.count()
 
         def request() -> str:
             with self._signing_in:  # it is cached, unless all threads ask at once
@@ -310,8 +312,10 @@ class Bulk:
                 "x-ms-date": formatdate(usegmt=True),
             }
             url = f"{container.url}/{quote(name)}"
-            status, said = self._movers.move((method, url, usual | headers, regions))
-            if status in (HTTPStatus.OK, HTTPStatus.CREATED):
+            # Longer each time, since so many connections can also just be slow together.
+            silence = 20 * min(next(tries) + 1, 6)
+            status, said = self._movers.move((method, url, usual | headers, regions, silence))
+            if status == (HTTPStatus.CREATED if method == "PUT" else HTTPStatus.OK):
                 return said
             kind = ResourceNotFoundError if status == HTTPStatus.NOT_FOUND else HttpResponseError
             error = kind(f"Blob Storage answered {status} {said}")

@@ -11,6 +11,8 @@ from spotwake.model.manifest import WORK, Manifest, Piece, Span, StoredFile
 from spotwake.storage import chunking
 from spotwake.storage.bulk.mover import Region, slices
 
+_GLANCE_BYTES = 16 * 1024
+
 Hashes = Mapping[int, Mapping[tuple[int, int], str]]
 """The SHA-256 of parts of files that can no longer change: by inode, then offset and length."""
 
@@ -66,6 +68,12 @@ class Files:
             for data in slices(self.regions(spans)):
                 digest.update(data)
         return digest.hexdigest()
+
+    def glance(self, spans: list[Span]) -> str:
+        index, at, length = spans[0]
+        size = sum(length for _, _, length in spans)
+        first = self.read([(index, at, min(length, _GLANCE_BYTES))])
+        return hashlib.sha256(b"%d %b" % (size, first)).hexdigest()[:16]
 
     def manifest(self, pieces: list[Piece]) -> Manifest:
         files = [

@@ -4,12 +4,10 @@ Each piece is a request of its own. Given blobs that retry, a transfer repeats o
 """
 
 import hashlib
-import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from spotwake.errors import SpotwakeError
@@ -23,6 +21,7 @@ from spotwake.storage.files import FileChangedError as FileChangedError
 from spotwake.storage.files import Files, Hashes
 from spotwake.storage.files import Source as Source
 from spotwake.storage.placing import DamagedSnapshotError
+from spotwake.storage.sending import Sender
 
 _MISSING = "one of its blobs is missing"
 _DIFFERENT = "one of its blobs does not match the stored hash"
@@ -77,28 +76,9 @@ def upload_cuts(
     known: Mapping[tuple[Span, ...], str],
 ) -> list[Piece]:
     """Store each piece that is not stored yet. There are about `count`, which may come slowly."""
-    stored = {piece.sha256: piece.blob for piece in reusable}
-    # So that the first pieces are on their way while later ones are hashed.
-    hashing, choosing = threading.Semaphore(os.cpu_count() or 1), threading.Lock()
-
-    def store(bulk: Bulk | None, spans: list[Span]) -> Piece:
-        data, sha256 = None, known.get(tuple(spans))
-        if not sha256:
-            with hashing:
-                data = None if bulk else files.read(spans)
-                sha256 = files.hash(spans) if data is None else hashlib.sha256(data).hexdigest()
-        with choosing:
-            if is_new := sha256 not in stored:
-                stored[sha256] = paths.piece(prefix, sha256)
-        if is_new and bulk:
-            with files.noticing_a_change():
-                bulk.write(stored[sha256], files.regions(spans))
-        elif is_new:
-            blobs.write(stored[sha256], data or files.read(spans))
-        return Piece(blob=stored[sha256], sha256=sha256, spans=spans)
-
     with blobs.in_bulk(count) as bulk:
-        return in_parallel(partial(store, bulk), cuts, _at_once(bulk))
+        sender = Sender(blobs, bulk, prefix, files, reusable, known)
+        return in_parallel(sender.store, cuts, _at_once(bulk))
 
 
 def store_manifest(blobs: Blobs, prefix: str, manifest: Manifest) -> Snapshot:

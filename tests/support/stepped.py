@@ -19,7 +19,7 @@ class Killed(BaseException):
     pass
 
 
-def in_turn(task, items):
+def in_turn(task, items, at_once=None):
     """In place of `in_parallel`."""
     return list(map(task, items))
 

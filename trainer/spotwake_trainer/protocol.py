@@ -101,6 +101,8 @@ class Progress:
     done: bool = False
     last_save_seconds: float = 0
     """About how long the save on a notice would take to write."""
+    last_save_is_streamed: bool = False
+    """Whether the worker can upload it meanwhile."""
     metrics: dict[str, float] = field(default_factory=dict)
     """The newest of each, the loss included. Unlike the other numbers, these can be NaN."""
 

@@ -14,7 +14,7 @@ _MOST_VARIABLES = 6
 
 def table(runs: Sequence[Run], metric: str = "loss", among: Sequence[Run] = ()) -> str:
     """The columns show what differs `among` these runs, which are by default the rows."""
-    variables = _differing(among or runs)
+    variables = differing(among or runs)
     rows = [["ID", "STATE", "STEP", metric, *(variables or ["NAME"])]]
     for run in runs:
         value, request = _value(run, metric), run.request
@@ -58,7 +58,7 @@ def _state(run: Run) -> str:
     return "cancelling" if run.cancelling and not run.finished else run.state
 
 
-def _differing(runs: Sequence[Run]) -> list[str]:
+def differing(runs: Sequence[Run]) -> list[str]:
     envs = [run.request.env for run in runs if run.request]
     names = dict.fromkeys(name for env in envs for name in env)
     return [name for name in names if len({env.get(name) for env in envs}) > 1][:_MOST_VARIABLES]

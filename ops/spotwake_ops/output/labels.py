@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from spotwake.model.run import Run
 from spotwake.model.validation import shortened
-from spotwake_ops.output.comparison import _differing
+from spotwake_ops.output.comparison import differing
 from spotwake_ops.output.views import printable
 
 
 def labels(runs: Sequence[Run]) -> dict[str, str]:
     """By id: the id with the `env` values that differ between the runs, or else with the name."""
-    variables, found = _differing(runs), {}
+    variables, found = differing(runs), {}
     for run in runs:
         env, name = (run.request.env, run.request.name) if run.request else ({}, None)
         own = [f"{key}={env[key]}" for key in variables if key in env] or filter(None, [name])

@@ -12,7 +12,7 @@ import ssl
 import struct
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from multiprocessing.connection import Connection
@@ -26,16 +26,15 @@ Region = tuple[str | None, int, int]
 """A file's path, an offset and a length. What is downloaded for no path is passed over."""
 Route = tuple[str, str | None]
 """The certificate authorities' file or folder, and any proxy."""
-Job = tuple[str, str, dict[str, str], list[Region]]
-"""The method, the URL, the headers, and the body's place in the files."""
+Job = tuple[str, str, dict[str, str], list[Region], float]
+"""The method, the URL, the headers, the body's place in the files, and the seconds of silence."""
 Reply = tuple[int, str]
-"""The status, and the service's error code or the hash of what was downloaded."""
+"""The status, and the service's error code or the hash of what was moved."""
 
 CONNECTIONS = 48
 """More than this would wait for one process's interpreter lock."""
 
 _SLICE_BYTES = 256 * 1024
-_TIMEOUT = urllib3.Timeout(connect=20, read=30)
 # Azure's load balancer keeps a port for 240 s after an orderly close, and for 15 s after a reset.
 _SOCKET_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
@@ -61,7 +60,7 @@ def slices(regions: Iterable[Region]) -> Iterator[bytes]:
 def answer_to(pool: urllib3.PoolManager, job: Job) -> Reply | Exception | str:
     """Return the reply, or the error of a file, or what went wrong on the network."""
     try:
-        return _move(pool, *job)
+        return _move(pool, job)
     except _LocalFileError as error:
         return cast("Exception", error.__cause__)
     except urllib3.exceptions.HTTPError as error:
@@ -70,29 +69,32 @@ def answer_to(pool: urllib3.PoolManager, job: Job) -> Reply | Exception | str:
         return error
 
 
-def _body(regions: list[Region]) -> Iterator[bytes]:
+def _body(regions: list[Region], note: Callable[[bytes], None]) -> Iterator[bytes]:
     try:
-        yield from slices(regions)
+        for data in slices(regions):
+            note(data)
+            yield data
     except OSError as error:
         raise _LocalFileError from error
 
 
-def _move(
-    pool: urllib3.PoolManager, method: str, url: str, headers: dict[str, str], regions: list[Region]
-) -> Reply:
-    size, body = sum(length for _, _, length in regions), None
+def _move(pool: urllib3.PoolManager, job: Job) -> Reply:
+    method, url, headers, regions, timeout = job
+    size, body, sent = sum(length for _, _, length in regions), None, hashlib.sha256()
     if method == "PUT":
-        headers, body = {**headers, "Content-Length": str(size)}, _body(regions)
-    with pool.request(method, url, body, headers=headers, preload_content=False) as reply:
-        if reply.status != 200:
+        headers, body = {**headers, "Content-Length": str(size)}, _body(regions, sent.update)
+    options: dict[str, Any] = {"headers": headers, "timeout": timeout, "preload_content": False}
+    with pool.urlopen(method, url, body=body, redirect=False, **options) as reply:
+        if (method, reply.status) != ("GET", 200):
             reply.drain_conn()
-            return reply.status, reply.headers.get("x-ms-error-code", "")
+            code = reply.headers.get("x-ms-error-code", "")
+            return reply.status, sent.hexdigest() if reply.status == 201 else code
         if reply.length_remaining not in (size, None):
             return reply.status, "of another size"
         return reply.status, _download(reply, regions)
 
 
-def _download(reply: urllib3.BaseHTTPResponse, regions: list[Region]) -> str:
+def _download(reply: "urllib3.BaseHTTPResponse", regions: list[Region]) -> str:
     digest = hashlib.sha256()
     for path, start, length in regions:
         with open(path or os.devnull, "r+b") as file:  # noqa: PTH123
@@ -109,11 +111,11 @@ def open_pool(route: Route) -> urllib3.PoolManager:
         "ssl_context": _tls(authorities),
         "maxsize": CONNECTIONS,
         "socket_options": _SOCKET_OPTIONS,
-        "timeout": _TIMEOUT,
         "retries": False,
     }
     if not proxy:
         return urllib3.PoolManager(**options)
+    proxy = proxy if "://" in proxy else f"http://{proxy}"  # as `requests` takes it
     if login := urllib3.util.parse_url(proxy).auth:
         options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=unquote(login))
     return urllib3.ProxyManager(proxy, **options)
@@ -122,7 +124,7 @@ def open_pool(route: Route) -> urllib3.PoolManager:
 @cache
 def _tls(authorities: str) -> ssl.SSLContext:
     """One for all connections, since loading the authorities takes longer than a handshake."""
-    context = urllib3.util.create_urllib3_context()
+    context = urllib3.util.ssl_.create_urllib3_context()
     context.load_verify_locations(
         **{"capath" if Path(authorities).is_dir() else "cafile": authorities}
     )

@@ -1,4 +1,4 @@
-"""Lightning with save_last, its CSV logger, and ckpt_path set to last."""
+"""Lightning with save_last, its default logger, and ckpt_path set to last."""
 
 import pytorch_lightning as pl
 import torch

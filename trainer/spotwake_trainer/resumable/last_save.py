@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, BinaryIO, TextIO
 
 import torch
 
-from spotwake_trainer import protocol
+CAN_SKIP_CHECKSUMS = hasattr(torch.serialization, "set_crc32_options")  # since PyTorch 2.6
 
 # Shorter writes are the archive's own headers, or tensors that do not get pieces of their own.
 _NOTED_BYTES = 64 * 1024
@@ -17,7 +18,7 @@ _NOTED_BYTES = 64 * 1024
 
 def write(state: Any, file: Path, journal_file: Path, sizes: list[int]) -> None:
     """Do as `torch.save` does. `sizes` has the bytes of the state's tensors."""
-    unseen = journal_file.with_suffix(protocol.PARTIAL_SUFFIX)
+    unseen = journal_file.with_suffix(f".{uuid.uuid4().hex}")  # a pod can have several trainings
     with file.open("xb") as data, unseen.open("w", buffering=1) as journal, _without_checksums():
         about = {"path": str(file.absolute()), "inode": os.fstat(data.fileno()).st_ino}
         large = sum(size >= _NOTED_BYTES for size in sizes)
@@ -50,7 +51,7 @@ def _without_checksums() -> Iterator[None]:
 
     The setting is the whole process's, so only a save that training waits for may change it.
     """
-    if not hasattr(torch.serialization, "set_crc32_options"):  # PyTorch 2.5
+    if not CAN_SKIP_CHECKSUMS:
         yield
         return
     usual = torch.serialization.get_crc32_options()

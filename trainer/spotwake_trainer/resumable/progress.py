@@ -43,6 +43,7 @@ class Reporter:
         self.total_steps: int | None = None
         self.max_seconds = math.inf
         self.stalled_seconds = self.last_save_seconds = 0.0
+        self.last_save_is_streamed = False
         self.hints = _OFF_THE_PLATFORM
         self._file = os.environ.get(pod_environment.PROGRESS_FILE) if speaks else None
         self._metrics: dict[str, float | torch.Tensor] = {}
@@ -138,6 +139,7 @@ class Reporter:
             stalled_seconds=self.stalled_seconds,
             replayed=self._other_work,
             done=done,
+            last_save_is_streamed=self.last_save_is_streamed,
             last_save_seconds=self.last_save_seconds,
             metrics=metrics,
         )

@@ -54,6 +54,9 @@ def store(state: State, file: Path, taken: float) -> None:
 class Saver:
     """Writes checkpoints into a folder, and keeps only the newest."""
 
+    streams = True
+    """Whether its last save goes through `last_save`."""
+
     def __init__(
         self, folder: Path, node: int | None = None, when_written: Callable[[], None] | None = None
     ) -> None:
@@ -115,7 +118,8 @@ class Saver:
         if self._when_written:
             self._when_written()
         # About half of this went to the checksums, which the last save leaves out.
-        self.last_save_seconds = (time.monotonic() - began) / 2
+        share = 0.5 if self.streams and last_save.CAN_SKIP_CHECKSUMS else 1
+        self.last_save_seconds = (time.monotonic() - began) * share
         # On a CPU, the write competes with training.
         self._write_seconds = 0 if self.stager.used_a_gpu else time.thread_time() - started
 

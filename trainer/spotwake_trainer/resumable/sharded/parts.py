@@ -31,6 +31,8 @@ def read_parts(folder: Path, count: int) -> list[State]:
 class PartsSaver(Saver):
     """Saves a `part` in the `folder` that all ranks name, and for the first rank a `head` too."""
 
+    streams = False
+
     def __init__(self, folder: Path, ranks: Ranks, node: Node) -> None:
         super().__init__(folder, node.number)
         self._ranks, self._neighbours = ranks, node.ranks

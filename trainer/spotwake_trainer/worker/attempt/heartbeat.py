@@ -16,6 +16,7 @@ from spotwake_trainer.worker.attempt.background import Thrift
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.checkpoints.publish import Upload
 from spotwake_trainer.worker.claim import Claim
+from spotwake_trainer.worker.config import WorkerConfig
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +25,13 @@ _MOST_METRICS = 100
 _WARNINGS_BYTES = 100_000
 # The record shows this many of an attempt's first warnings, and as many of its newest.
 _SHOWN_WARNINGS = 8
-_TOO_LARGE = "too large"
+_SHORTEST_LOCK_FOR_THRIFT = 30
 
 
 class Heartbeat:
     """Collects what the attempt has to report, and writes it to the record with each beat."""
 
-    def __init__(self, claim: Claim, folders: Folders, dollars_per_hour: float = 0.5) -> None:
+    def __init__(self, claim: Claim, folders: Folders, config: WorkerConfig) -> None:
         self._claim = claim
         self._folders = folders
         self._activities: dict[Activity, datetime] = {}
@@ -38,7 +39,7 @@ class Heartbeat:
         self.restored: Snapshot | None = None
         self.exit_code: int | None = None
         self.ignored_the_checkpoint = False
-        self._dollars_per_hour, self._thrift = dollars_per_hour, Thrift()
+        self._config, self._thrift = config, Thrift()
         self._upload, self._saved_at = Upload(), 0.0
         self.event_metrics: dict[str, float] = {}
         """The newest of each scalar in the command's TensorBoard files."""
@@ -72,21 +73,25 @@ class Heartbeat:
         )
         interval, progress = max(0, taken - (self._saved_at or began)), self.progress
         self._upload, self._saved_at = upload, taken
-        write_seconds = progress.last_save_seconds if progress else 0
         self.warn_for_now(
-            save_costs.cost_of_an_eviction(upload, write_seconds, interval), _TOO_LARGE
+            save_costs.cost_of_an_eviction(upload, progress, interval), save_costs.TOO_LARGE
         )
 
     def send(self) -> None:
         """Write to the record. The reply is also how the attempt learns of a cancel."""
         # The members of a group hear of each other only through the record.
         is_steady = self._claim.run.nodes == 1 and list(self._activities)[-1:] == ["training"]
-        if is_steady and not self._thrift.is_due():
+        # A spare message takes over from a worker that has been silent for as long as a lock lasts.
+        if (
+            is_steady
+            and self._config.lock_seconds >= _SHORTEST_LOCK_FOR_THRIFT
+            and not self._thrift.is_due()
+        ):
             return
         run = self._claim.write(self.update)
         self._thrift.note_it_done()
-        fits = not self._passing.get(_TOO_LARGE)
-        hints = save_costs.hints(run, self._upload, self._dollars_per_hour, fits)
+        fits = not self._passing.get(save_costs.TOO_LARGE)
+        hints = save_costs.hints(run, self._upload, self._config.dollars_per_hour, fits)
         # On a full disk the helper keeps the hints that it has.
         with suppress(OSError):
             write_note(self._folders.save_hints, hints)
@@ -103,6 +108,11 @@ class Heartbeat:
         if left_out := shown[_SHOWN_WARNINGS:-_SHOWN_WARNINGS]:
             shown[_SHOWN_WARNINGS:-_SHOWN_WARNINGS] = [transitions.MORE_WARNINGS]
         transitions.withdraw(run, [*self._passed, *left_out])
+        # Its figures differ between attempts and nodes. One stays, and only while it holds.
+        too_large = self._passing.get(save_costs.TOO_LARGE)
+        if too_large or (self._saved_at and run.nodes == 1):
+            same_kind = [each for each in run.warnings if each.startswith(save_costs.TOO_LARGE)]
+            transitions.withdraw(run, set(same_kind) - {too_large or ""})
         for warning in filter(None, [*shown, *self._passing.values()]):
             transitions.warn(run, warning)
 

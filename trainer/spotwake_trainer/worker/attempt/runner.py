@@ -64,7 +64,7 @@ class Runner:
         self._config = config
         self._stop = StopSignal(notices, self._causes_to_stop)
         self._folders = folders = Folders(config.scratch)
-        self._heartbeat = Heartbeat(claim, folders)
+        self._heartbeat = Heartbeat(claim, folders, config)
         self._storing = self._new_storing()
         self._supervisor = Supervisor(config, folders, self._stop, self._heartbeat, self._storing)
         self._keeper = self._new_keeper()
@@ -144,18 +144,21 @@ class Runner:
         self._back_off()
 
     def _prepare(self) -> None:
-        with self._supervisor.guarding(), Together(self._stop, self._heartbeat.begin) as together:
+        together = Together(self._stop, self._heartbeat.begin)
+        preparing = Preparing(
+            claim=self._claim,
+            request=self._still_to_fetch(),
+            folders=self._folders,
+            together=together,
+            run_stage=self._run_a_preparation,
+            secrets=lambda: self._secrets.values(),
+            warn=self._heartbeat.warn,
+            keeper=self._keeper,
+        )
+        with self._supervisor.guarding(), together:
             restoring = together.start("restoring", self._storing.restore)
-            Preparing(
-                claim=self._claim,
-                request=self._still_to_fetch(),
-                folders=self._folders,
-                together=together,
-                run_stage=self._run_a_preparation,
-                secrets=lambda: self._secrets.values(),
-                warn=self._heartbeat.warn,
-                keeper=self._keeper,
-            ).start(code_after=self._before_the_code(restoring))
+            preparing.start(code_after=self._before_the_code(restoring))
+        preparing.finish()
 
     def _back_off(self) -> None:
         """After a failure, give whatever caused it time to pass. The time doubles with each."""

@@ -29,7 +29,10 @@ def reap_orphans(but_not: int) -> list[int]:
         while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             if ended.si_pid == but_not:
                 break
-            codes.append(os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1]))
+            with suppress(ProcessLookupError):  # a mover's own thread may have collected it
+                is_a_mover = os.getpgid(ended.si_pid) == os.getpgrp()
+                code = os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1])
+                codes += [] if is_a_mover else [code]
     return codes
 
 
