@@ -1,5 +1,7 @@
 """All that comes before the command: the checkpoint, the code, the inputs and the packages."""
 
+import os
+import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -23,6 +25,8 @@ from spotwake_trainer.worker.prepare import overlay
 from spotwake_trainer.worker.prepare.requirements_key import key_of
 
 _OUTAGE_SECONDS = 120
+# Files get their times from a clock that ticks only every few milliseconds.
+_TICK_SECONDS = 0.02
 
 
 class BadUploadError(Exception):
@@ -62,6 +66,17 @@ class Preparing:
             overlay.create(self.folders.venv)
         if request.requirements:
             start("installing", partial(self._provide_the_packages, code, inputs, stage))
+
+    def finish(self) -> None:
+        """Date the code between `fetching` and `training`, by which `submit --from` knows it.
+
+        It may have arrived while the record still said `restoring`.
+        """
+        if self.request.code and (earliest := self.together.shown_by_ns.get("fetching")):
+            for file in self.folders.work.rglob("*"):
+                if file.lstat().st_mtime_ns < earliest:
+                    os.utime(file, ns=(earliest, earliest), follow_symlinks=False)
+            time.sleep(_TICK_SECONDS)
 
     def _fetch_the_code(self, source: str, after: Future[None] | None) -> None:
         self._wait_for([after] if after else [])

@@ -1,5 +1,6 @@
 """Doing an attempt's preparations at once, and saying which of them it is waiting for."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
@@ -19,6 +20,8 @@ class Together:
         self._stop, self._begin = stop, begin
         self._tasks: list[tuple[Activity, Future[None]]] = []
         self._failures: list[BaseException] = []
+        self.shown_by_ns: dict[Activity, int] = {}
+        """A moment just after the record's time for each activity."""
 
     def __enter__(self) -> Self:
         return self
@@ -51,6 +54,7 @@ class Together:
         for activity, future in self._tasks:
             if is_going_well and not self._stop.stops:
                 self._begin(activity)
+                self.shown_by_ns.setdefault(activity, time.time_ns())
             is_going_well &= future.exception() is None
         if self._failures:
             # What was only broken off says less than why.
