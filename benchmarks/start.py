@@ -1,58 +1,61 @@
 """From a request to its first step, and many requests through one pool."""
 
-import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
+from benchmarks import default_image
 from benchmarks.measuring import ROUNDS, Figures, Rig, medians
 from spotwake import Request, pod_environment
 from spotwake.storage import paths
-from spotwake_sandbox.host.processes import marked
-from spotwake_sandbox.simulated.cluster.containers import POD
 from spotwake_trainer import protocol
+from spotwake_trainer.workloads import language_model
 from support.waiting import until
 
-_SCRIPT = ["python3", "-m", "spotwake_trainer.workloads.language_model", "--steps", "1"]
+_SCRIPT = ["python3", "train.py", "--steps", "1"]
 _RUNS, _NODES = 200, 20
 
 
 def first_step(rig: Rig) -> Figures:
     rig.deploy()
+    image = default_image.use_it(rig)
+    (code := rig.project / "code").mkdir()
+    shutil.copy(language_model.__file__, code / "train.py")
     # More rounds than elsewhere: PyTorch's own start varies by as much as the worker takes.
-    found = medians([_in_a_pod(rig) | _alone(rig.project) for _ in range(2 * ROUNDS)][1:])
+    rounds = [_in_a_pod(rig, code) | _alone(code, image) for _ in range(2 * ROUNDS)]
+    # The first pod installs the worker's libraries, and stores them for the others.
+    first, found = rounds[0], medians(rounds[1:])
+    ratios = [each["pod"] / each["alone"] for each in rounds[1:]]
     return {
         "start_vs_bare": found["pod"] / found["alone"],
+        "start_vs_bare_lowest": min(ratios),
+        "start_vs_bare_highest": max(ratios),
         "start_overhead_seconds": found["pod"] - found["alone"],
+        "first_ever_start_overhead_seconds": first["pod"] - found["alone"],
         "submit_to_first_step_seconds": found["submit"],
     }
 
 
-def _in_a_pod(rig: Rig) -> Figures:
+def _in_a_pod(rig: Rig, code: Path) -> Figures:
     submitted = time.time()
-    run_id = rig.submit(_SCRIPT)
-    (pod,) = until(lambda: rig.pods("Running"))
-    started = min(_start_time(process.pid) for process in marked(POD, pod["metadata"]["uid"]))
+    run_id = rig.submit(_SCRIPT, code=str(code))
+    pod, started = default_image.next_pod(rig)
     # Asking Blob Storage meanwhile would slow the start that is being measured.
-    until(lambda: "Attempt 1: " in rig.pod_logs(pod["metadata"]["name"]))
+    until(lambda: "Attempt 1: " in rig.pod_logs(pod))
     stepped = rig.finished(run_id).attempts[0].first_step_at.timestamp()
     until(lambda: not rig.pods("Running"))
     return {"pod": stepped - started, "submit": stepped - submitted}
 
 
-def _start_time(pid: int) -> float:
-    ticks = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
-
-
-def _alone(folder: Path) -> Figures:
-    started = time.time()
-    variables = {
+def _alone(code: Path, image: dict[str, str]) -> Figures:
+    started, folder = time.time(), code.parent
+    variables = image | {
         pod_environment.PROGRESS_FILE: str(folder / "progress"),
         pod_environment.CHECKPOINT_DIR: str(folder / str(started)),
-        "OMP_NUM_THREADS": "1",
+        pod_environment.OUTPUT_DIR: str(folder),
     }
-    subprocess.run(_SCRIPT, cwd=folder, env=os.environ | variables, check=True, capture_output=True)
+    subprocess.run(_SCRIPT, cwd=code, env=variables, check=True, capture_output=True, timeout=120)
     progress = protocol.read_note(protocol.Progress, folder / "progress")
     assert progress and progress.first_step_at
     return {"alone": progress.first_step_at - started}
