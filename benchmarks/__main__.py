@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from benchmarks import (
     backlog,
@@ -15,6 +16,7 @@ from benchmarks import (
     goodput,
     group_recovery,
     recovery,
+    restart,
     stall,
     start,
     transfer,
@@ -54,6 +56,7 @@ ON_THE_SANDBOX = {
     "frozen": footprint.frozen_weights,
     "memory": footprint.worker_memory,
     "cost": footprint.storage_cost,
+    "restart": restart.restart,
     "start": start.first_step,
     "throughput": start.many_runs,
     "goodput": goodput.waste,
@@ -78,13 +81,13 @@ def main(parts: list[str]) -> None:
     if unknown := set(parts) - set(known):
         sys.exit(f"There is no part {min(unknown)}. Choose from {', '.join(known)}.")
     RESULTS.parent.mkdir(exist_ok=True)
-    results = json.loads(RESULTS.read_text()) if parts and RESULTS.exists() else {}
+    results: dict[str, Any] = json.loads(RESULTS.read_text()) if parts and RESULTS.exists() else {}
     results["machine"] = f"{platform.machine()}, {os.cpu_count()} cores"
     if not parts and "SPOTWAKE_TRACES" not in os.environ:
         print("Leaving out deadlines and groups, since SPOTWAKE_TRACES is not set")
         known.remove("deadlines")
         known.remove("groups")
-    missed = []
+    missed: list[str] = []
     for part in parts or known:
         print(f"Measuring {part}", flush=True)
         commit, figures = _commit(), _measure(part)
@@ -94,8 +97,8 @@ def main(parts: list[str]) -> None:
                 verdict = f" ({'meets' if figure <= TARGETS[key] else 'MISSES'} {TARGETS[key]})"
                 missed += [] if figure <= TARGETS[key] else [key]
             print(f"  {key}: {figure:.4g}{verdict}", flush=True)
-        results |= figures
-        results["commits"] = results.get("commits", {}) | dict.fromkeys(figures, commit)
+        results.update(figures)
+        results.setdefault("commits", {}).update(dict.fromkeys(figures, commit))
         RESULTS.write_text(json.dumps(results, indent=2))
     if missed:
         sys.exit(f"Missed: {', '.join(missed)}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from benchmarks import default_image
-from benchmarks.measuring import MB, WORKLOADS, Figures, Rig, medians
+from benchmarks.measuring import MB, WORKLOADS, Figures, Rig, medians, with_spread
 from benchmarks.network.sink import Sink, running_sink
 from spotwake import pod_environment
 from spotwake.storage import snapshots
@@ -49,8 +49,7 @@ def restart(rig: Rig) -> Figures:
             ratio = ours["restart_seconds"] / recipe
             rounds.append(ours | {"restart_recipe_seconds": recipe, "restart_vs_recipe": ratio})
     ratios = [each["restart_vs_recipe"] for each in rounds]
-    spread = {"restart_vs_recipe_lowest": min(ratios), "restart_vs_recipe_highest": max(ratios)}
-    return medians(rounds) | spread
+    return medians(rounds) | with_spread("restart_vs_recipe", ratios)
 
 
 def _first_attempt(rig: Rig, folder: Path) -> str:

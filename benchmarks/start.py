@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks import default_image
-from benchmarks.measuring import ROUNDS, Figures, Rig, medians
+from benchmarks.measuring import ROUNDS, Figures, Rig, medians, with_spread
 from spotwake import Request, pod_environment
 from spotwake.storage import paths
 from spotwake_trainer import protocol
@@ -28,9 +28,7 @@ def first_step(rig: Rig) -> Figures:
     first, found = rounds[0], medians(rounds[1:])
     ratios = [each["pod"] / each["alone"] for each in rounds[1:]]
     return {
-        "start_vs_bare": found["pod"] / found["alone"],
-        "start_vs_bare_lowest": min(ratios),
-        "start_vs_bare_highest": max(ratios),
+        **with_spread("start_vs_bare", ratios),
         "start_overhead_seconds": found["pod"] - found["alone"],
         "first_ever_start_overhead_seconds": first["pod"] - found["alone"],
         "submit_to_first_step_seconds": found["submit"],

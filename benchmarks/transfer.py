@@ -58,7 +58,7 @@ def upload_and_restore(rig: Rig) -> Figures:
 
         figures = _in_turn("upload", partial(timed, publish), _best_upload(sink, file))
         sink.keep_bodies(True)
-        stored, tried = publish(), {}
+        stored, tried = publish(), dict[floor.Setting, float]()
         for way in sorted(floor.SETTINGS, key=lambda way: way.piece_mib):
             if all(other.piece_mib != way.piece_mib for other in tried):
                 keep(way)

@@ -71,4 +71,5 @@ def main(url: str, events_url: str, journal: Path, megabytes: int, interval: flo
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:3], Path(sys.argv[3]), int(sys.argv[4]), float(sys.argv[5]))
+    _, url, events_url, journal, megabytes, interval = sys.argv
+    main(url, events_url, Path(journal), int(megabytes), float(interval))

@@ -25,7 +25,7 @@ from spotwake_controller.view import Job, View
 _LONGEST_GAP = timedelta(seconds=15)
 # A younger pod without a run is only starting.
 _STARTING = timedelta(minutes=2)
-# A worker reports every 2 s. Its attempt stays open until another worker comes.
+# A worker reports at least every 6 s. Its attempt stays open until another worker comes.
 _SILENT = timedelta(seconds=30)
 
 Index = dict[str, dict[str, Entry]]

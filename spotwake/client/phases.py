@@ -15,7 +15,7 @@ from spotwake.model.controller_report import ControllerReport
 from spotwake.model.line import Entry, entry_of
 from spotwake.model.run import Lane, Run, now
 
-# A worker reports every two seconds.
+# A worker reports at least every 6 s.
 _SILENCE = timedelta(seconds=30)
 _ACTIVITIES = {
     "restoring": "restoring the checkpoint",

@@ -32,7 +32,8 @@ def files_for(request: Request) -> LocalFiles:
     code, requirements = dict[str, Path](), request.requirements
     if request.code and is_local(request.code):
         code, left_out = local_files.code_files(Path(request.code))
-        if left_out:
+        # Nobody expects what `spotwake run` has left there to be sent.
+        if left_out := [name for name in left_out if not name.startswith("spotwake-runs/")]:
             log.warning("Left out of `code`: %s.", some_of(left_out, most=20))
     if isinstance(requirements, list):
         requirement_checks.check_list(requirements)

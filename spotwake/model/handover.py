@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from spotwake.model import tickets
 from spotwake.model.run import Lane, Relief, Run
 
-# Both workers write every two seconds.
+# Both workers write at least every 6 s.
 _FRESH = timedelta(seconds=10)
 
 

@@ -12,18 +12,6 @@ _BLOCKS_PER_BLOB = 40_000
 _APPEND_BYTES = 4 * 1024 * 1024
 
 
-def _values(run_id: str) -> str:
-    return f"{paths.run_metrics(run_id)}values/"
-
-
-def _part(run_id: str, attempt: int, node: int, number: int) -> str:
-    return f"{paths.of_attempt(_values(run_id), attempt)}{node:02}-{number:04}.jsonl"
-
-
-def _naming(run_id: str, node: int) -> str:
-    return f"{paths.run_metrics(run_id)}naming-{node}.json"
-
-
 class MetricsWriter:
     """Stores one node's batches of one attempt. After a failure, call `send` again."""
 
@@ -34,7 +22,7 @@ class MetricsWriter:
         self._stored_naming = Naming().model_dump_json()
 
     def read_naming(self) -> Naming:
-        name = _naming(self._run_id, self._node)
+        name = paths.metrics_naming(self._run_id, self._node)
         try:
             naming = versions.parse(Naming, self._blobs.read(name), name)
         except MissingBlobError:
@@ -44,7 +32,7 @@ class MetricsWriter:
 
     def write_naming(self, naming: Naming) -> None:
         if (text := naming.model_dump_json()) != self._stored_naming:
-            self._blobs.write(_naming(self._run_id, self._node), text.encode())
+            self._blobs.write(paths.metrics_naming(self._run_id, self._node), text.encode())
             self._stored_naming = text
 
     def take(self, batch: Batch) -> None:
@@ -54,7 +42,7 @@ class MetricsWriter:
             self._number, self._blocks, self._position = self._number + 1, 0, 0
 
     def send(self) -> None:
-        name = _part(self._run_id, self._attempt, self._node, self._number)
+        name = paths.metrics_part(self._run_id, self._attempt, self._node, self._number)
         while block := self._unsent[:_APPEND_BYTES]:
             if self._position == 0:
                 self._blobs.create_for_appending(name)
@@ -66,7 +54,7 @@ class MetricsWriter:
 
 def parts_by_attempt(blobs: Blobs, run_id: str) -> dict[int, list[Blob]]:
     found: dict[int, list[Blob]] = {}
-    for part in blobs.listing(_values(run_id)):
+    for part in blobs.listing(paths.metrics_values(run_id)):
         found.setdefault(int(part.name.split("/")[-2]), []).append(part)
     return found
 

@@ -1,4 +1,4 @@
-"""The name of every blob but `package_paths`'. Released programs read these names, so none may change."""
+"""The blobs' names, but for those in `package_paths`. Releases read them, so none may change."""
 
 import re
 from datetime import datetime
@@ -14,6 +14,7 @@ UPLOADS = "uploads/"
 COPIES = "copies/"
 REVISIONS = "revisions/"
 CONTROLLER = "controller.json"
+WEBHOOK_LEDGER = "webhook/ledger.json"
 
 _WITH_A_FOLDER_FOR_EACH_RUN = re.compile(r"(data|outputs|logs|metrics|parts-\d+)/")
 
@@ -170,3 +171,15 @@ def first_byte_of(log_part: str) -> int:
 
 def run_metrics(run_id: str) -> str:
     return f"metrics/{run_id}/"
+
+
+def metrics_values(run_id: str) -> str:
+    return f"{run_metrics(run_id)}values/"
+
+
+def metrics_part(run_id: str, attempt: int, node: int, number: int) -> str:
+    return f"{of_attempt(metrics_values(run_id), attempt)}{node:02}-{number:04}.jsonl"
+
+
+def metrics_naming(run_id: str, node: int) -> str:
+    return f"{run_metrics(run_id)}naming-{node}.json"

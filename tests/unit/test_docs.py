@@ -19,7 +19,7 @@ def named_in(pattern, *files):
     ("page", "names"),
     [
         ("running", set(Request.model_fields) - {"format"}),
-        ("running", named_in(r'Phase\("([a-z-]+)"', *ROOT.glob("spotwake/client/*phases.py"))),
+        ("watching", named_in(r'Phase\("([a-z-]+)"', *ROOT.glob("spotwake/client/*phases.py"))),
         ("sandbox", set(Conditions.model_fields)),
         (
             "troubleshooting",
@@ -41,3 +41,15 @@ def test_each_name_is_on_its_page(page, names):
 def test_each_link_leads_to_a_file(page):
     links = re.findall(r"\]\(([^):#]+)[#)]", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_to_a_section_leads_to_a_heading(page):
+    def sections(file):
+        headings = re.findall(r"(?m)^#+ (.*)", file.read_text())
+        return {re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings}
+
+    links = re.findall(r"\]\(([^):#]*)#([^)]+)\)", page.read_text())
+    assert [
+        link for link in links if link[1] not in sections(page.parent / (link[0] or page.name))
+    ] == []

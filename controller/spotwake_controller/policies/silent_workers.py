@@ -10,7 +10,7 @@ from spotwake.cluster.objects import scheduled, started
 from spotwake.model.run import Holder
 from spotwake_controller.view import Action, EndPod, RemoveJob, Sweep, View
 
-# A worker reports every 2 s, and a kubelet every 10 s.
+# A worker reports at least every 6 s, and a kubelet every 10 s.
 _DEAD = timedelta(seconds=20)
 _DEAD_WITHOUT_A_HEARTBEAT = timedelta(minutes=1)
 _FROZEN = timedelta(minutes=1)

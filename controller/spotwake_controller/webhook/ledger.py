@@ -11,10 +11,10 @@ from pydantic import AwareDatetime, BaseModel, Field
 from spotwake.errors import SpotwakeError
 from spotwake.model import versions
 from spotwake.model.run import now
+from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, MissingBlobError
 from spotwake_controller.webhook.message import Message
 
-_BLOB = "webhook/ledger.json"
 # From the `pulumi up` that sets a webhook, until its controller has installed its libraries.
 _STARTING = timedelta(minutes=10)
 
@@ -46,25 +46,26 @@ class Ledger(BaseModel):
 
 def begin(blobs: Blobs, first: Ledger) -> None:
     """Store the first ledger, unless there is one."""
-    blobs.create(_BLOB, first.model_dump_json().encode())
+    blobs.create(paths.WEBHOOK_LEDGER, first.model_dump_json().encode())
 
 
 def read(blobs: Blobs) -> tuple[Ledger, str] | None:
     """Return the ledger with its ETag."""
     try:
-        data, etag = blobs.read_with_etag(_BLOB)
+        data, etag = blobs.read_with_etag(paths.WEBHOOK_LEDGER)
     except MissingBlobError:
         return None
     try:
-        return versions.parse(Ledger, data, _BLOB), etag
+        return versions.parse(Ledger, data, paths.WEBHOOK_LEDGER), etag
     except SpotwakeError:
         raise SpotwakeError(
-            f"the blob {_BLOB} is damaged, or of a later release. Delete it to begin anew"
+            f"the blob {paths.WEBHOOK_LEDGER} is damaged, or of a later release. Delete it to "
+            "begin anew"
         ) from None
 
 
 def replace(blobs: Blobs, ledger: Ledger, etag: str) -> bool:
-    return blobs.replace(_BLOB, ledger.model_dump_json().encode(), etag)
+    return blobs.replace(paths.WEBHOOK_LEDGER, ledger.model_dump_json().encode(), etag)
 
 
 def update(blobs: Blobs, change: Callable[[Ledger], None]) -> None:
@@ -77,5 +78,5 @@ def update(blobs: Blobs, change: Callable[[Ledger], None]) -> None:
 
 def discard(blobs: Blobs) -> None:
     """Without this, a webhook that is set again would be told all that happened in between."""
-    if blobs.exists(_BLOB):
-        blobs.delete(_BLOB)
+    if blobs.exists(paths.WEBHOOK_LEDGER):
+        blobs.delete(paths.WEBHOOK_LEDGER)

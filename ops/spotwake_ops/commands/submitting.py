@@ -1,5 +1,6 @@
 """The command that queues runs."""
 
+import textwrap
 from functools import cache
 from pathlib import Path
 from typing import Annotated
@@ -49,7 +50,7 @@ def submit(
     from spotwake.client.request_file import sweep
     from spotwake.model.request import check_run_id
     from spotwake_ops.commands import request_input
-    from spotwake_ops.output import comparison, live, progress
+    from spotwake_ops.output import comparison, live, progress, views
 
     # Only when it is needed, so that a mistake in the file is found with no platform.
     connect = cache(lambda: open_client(stack, connection))
@@ -76,7 +77,11 @@ def submit(
     if whole:
         say(f"These are the sweep {whole}, which `wait`, `list` and `cancel` take as one.")
     if follow and len(ids) == 1:
-        live.exit_unless_succeeded([live.follow(client, ids[0], None)])
+        run = live.follow(client, ids[0], None)
+        # The live view has taken the end of the log with it, and that has the error.
+        if run.state == "failed" and (tail := (run.reason or "").partition("\n")[2]):
+            say(views.printable(textwrap.indent("\n".join(tail.splitlines()[-10:]), "    ")))
+        live.exit_unless_succeeded([run])
     elif follow:
         runs = live.follow_all(client, [whole] if whole else ids, None)
         say(f"{comparison.table(runs)}\n{comparison.counts(runs)}")

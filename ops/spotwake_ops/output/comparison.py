@@ -24,6 +24,8 @@ def table(runs: Sequence[Run], metric: str = "loss", among: Sequence[Run] = ()) 
         cells = [run.id, _state(run), step, None if value is None else number(value)]
         cells += [text and shortened(text) for text in given]
         rows.append([cell or "-" for cell in cells])
+    if all(run.step is None for run in among or runs):  # only the helper and `resume: auto` count
+        rows = [[*row[:2], *row[3:]] for row in rows]
     return columns([[printable(cell, "\n\t") for cell in row] for row in rows])
 
 

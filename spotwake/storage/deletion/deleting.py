@@ -19,6 +19,7 @@ from spotwake.storage.deletion.inventory import Inventory, Item
 from spotwake.storage.runs import DELETED, Runs
 
 _FINISHED = ("succeeded", "failed", "cancelled")
+_SUBMITTING = timedelta(hours=1)
 
 Choose = Callable[[Mapping[str, Item]], list[Item]]
 
@@ -56,13 +57,20 @@ def expire(blobs: Blobs, retention: timedelta) -> Deletion:
     limit = blobs.clock.now() - retention
 
     def is_due(item: Item) -> bool:
-        return item.is_deleted or bool(
-            item.state in _FINISHED and item.changed and item.changed < limit
-        )
+        if item.was_never_queued and item.request:
+            return item.request.modified < limit
+        has_ended = item.state in _FINISHED and item.changed and item.changed < limit
+        return item.is_deleted or bool(has_ended)
 
     # Most times nothing is due, which a listing shows without reading every request.
-    summaries = (summary_in(blob.metadata) for blob in blobs.each(paths.RECORDS))
-    if all(each and (each.state not in _FINISHED or each.changed >= limit) for each in summaries):
+    listed = {paths.run_of_record(blob.name): blob.metadata for blob in blobs.each(paths.RECORDS)}
+    summaries = map(summary_in, listed.values())
+    is_current = (
+        each and (each.state not in _FINISHED or each.changed >= limit) for each in summaries
+    )
+    if all(is_current) and listed.keys() >= set(
+        map(paths.run_of_record, blobs.names(paths.REQUESTS))
+    ):
         return Deletion()
     return delete(blobs, lambda items: list(filter(is_due, items.values())))
 
@@ -76,6 +84,10 @@ def _in_order(
         for item in chosen
         if item.state not in (*_FINISHED, None)
     }
+    lately = blobs.clock.now() - _SUBMITTING
+    for item in chosen:
+        if item.was_never_queued and item.request and item.request.modified > lately:
+            kept[item.id] = "it may still be on its way into the queue. Try again in an hour"
     waiting, gone = [item for item in chosen if item.id not in kept], set[str]()
     needers = _needers(blobs, {item.id for item in waiting if not item.is_deleted}, items)
     while ready := [item for item in waiting if needers[item.id] <= gone]:
@@ -86,9 +98,12 @@ def _in_order(
                 kept[item.id] = "it was retried or used just now. Try again"
         waiting = [item for item in waiting if item.id not in gone and item.id not in kept]
     for item in waiting:
+        others = [
+            f"{other} (whose `submit` broke off)" if items[other].was_never_queued else other
+            for other in sorted(needers[item.id] - gone)
+        ]
         kept[item.id] = (
-            f"it is needed by {some_of(sorted(needers[item.id] - gone))}. Let that succeed first, "
-            "or delete it too"
+            f"it is needed by {some_of(others)}. Let that succeed first, or delete it too"
         )
     return sorted(gone), dict(sorted(kept.items()))
 

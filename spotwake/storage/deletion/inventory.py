@@ -33,7 +33,12 @@ class Item:
 
     @property
     def is_deleted(self) -> bool:
-        return any(blob and DELETED in blob.metadata for blob in (self.request, self.record))
+        last_word = self.record or self.request
+        return bool(last_word and DELETED in last_word.metadata)
+
+    @property
+    def was_never_queued(self) -> bool:
+        return not (self.record or self.is_deleted)
 
 
 class Inventory:
@@ -46,7 +51,12 @@ class Inventory:
     def look(self) -> dict[str, Item]:
         # The requests first: a new run with a deleted one's id must not get its tombstone.
         requests, records = self._listed(paths.REQUESTS), self._listed(paths.RECORDS)
-        firsts = records | requests
+        # A run that was opened just as its request was being deleted has only its record.
+        firsts = records | {
+            run_id: request
+            for run_id, request in requests.items()
+            if DELETED not in request.metadata or run_id not in records
+        }
         new = [blob for blob in firsts.values() if (blob.name, blob.etag) not in self._known]
         for blob, found in zip(new, many_at_once(self._read, new), strict=True):
             self._known[blob.name, blob.etag] = found

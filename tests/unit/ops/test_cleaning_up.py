@@ -146,6 +146,14 @@ def test_retention_takes_what_finished_long_ago_and_never_goes_by_a_blobs_age(pl
     assert platform.attempt("waiting").ended().state == "succeeded"
 
 
+def test_a_run_that_was_never_queued_is_left_to_its_submit_for_an_hour(platform):
+    platform.runs.accept(Run(id="a", request=Request(command="true")))
+    assert "on its way" in platform.client.delete("a").kept["a"]
+    age(platform.blobs, 2)
+    assert expire(platform.runs.blobs, timedelta(days=1)).runs == ["a"]
+    assert left(platform.blobs) == []
+
+
 def test_an_upload_that_no_run_has_is_given_a_day(platform, tmp_path):
     uploads.upload(platform.runs.blobs, {"data": tmp_path / "code/train.py"})
     for days, count in ((0, 2), (2, 0)):

@@ -61,9 +61,11 @@ def test_status_shows_only_what_differs_between_the_runs(client, spotwake):
     train(client, IDS[0], loss=0.25)
     said = spotwake("status", SWEEP)
     assert cells(said.out)[:2] == [
-        ["ID", "STATE", "STEP", "loss", "LR"],
-        [IDS[0], "running", "-", "0.25", "0.1"],
+        ["ID", "STATE", "loss", "LR"],
+        [IDS[0], "running", "0.25", "0.1"],
     ]
+    client._runs.update(IDS[0], lambda run: setattr(run, "step", 7))
+    assert [row[2] for row in cells(spotwake("status", SWEEP).out)[:3]] == ["STEP", "7", "-"]
     assert "\x1b" not in said.out and said.err == "4 runs: 3 queued, 1 running\n"
 
 
@@ -153,6 +155,16 @@ def test_wait_names_each_failure_and_succeeds_only_if_all_runs_do(client, spotwa
     assert f"{IDS[2]} failed: out of memory" in spotwake("wait", SWEEP, code=1).err
 
 
+def test_following_a_run_that_fails_ends_with_its_error(client, spotwake, monkeypatch, tmp_path):
+    def submit(*_, **__):
+        train(client, IDS[0]).end(Ending("failed", "the command failed\nNameError: modle"))
+        return [client.status(IDS[0])]
+
+    monkeypatch.setattr(client, "submit_sweep", submit)
+    (tmp_path / "run.yaml").write_text("command: train")
+    assert spotwake("submit", tmp_path, "--follow", code=1).err.endswith("    NameError: modle\n")
+
+
 def test_watching_reads_only_the_records_that_have_changed(client, wire):
     looks, read = client.watch_all([SWEEP]), []
     next(looks)
@@ -177,7 +189,7 @@ def test_sorting_by_a_metric_puts_nan_and_none_last_either_way(client, spotwake,
         train(client, run_id, val_loss=value)
     for flags, first in {(): [IDS[2], IDS[1]], ("--descending",): [IDS[1], IDS[2]]}.items():
         head, *rows = cells(spotwake("list", *named, "--sort", "val_loss", *flags).out)
-        assert (head[3:], [row[0] for row in rows[:2]]) == (["val_loss", "LR"], first)
+        assert (head[2:], [row[0] for row in rows[:2]]) == (["val_loss", "LR"], first)
     assert "did you mean val_loss?" in spotwake("list", "--sort", "val-loss", code=1).err
 
 

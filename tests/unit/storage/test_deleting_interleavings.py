@@ -200,6 +200,7 @@ def explore(monkeypatch):
     monkeypatch.setattr(parallel, "ThreadPoolExecutor", lambda _: in_this_thread)
     monkeypatch.setattr(Retry, "_pause", lambda *_: None)
     monkeypatch.setattr(garbage, "_UNCLAIMED_FOR", timedelta(hours=-1))
+    monkeypatch.setattr("spotwake.storage.deletion.deleting._SUBMITTING", timedelta(hours=-1))
     without_a_bus(monkeypatch)
     return lambda examples: search(World, examples, steps=10)
 

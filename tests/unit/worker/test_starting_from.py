@@ -120,7 +120,7 @@ def test_no_piece_passes_through_the_submitter(platform, save):
     platform.client._blobs._container.before = lambda call, name: moved.append((call, name))
     platform.submit("second", start_from="first")
     pieces = {call for call, name in moved if len(name.rpartition("/")[2]) == 64}
-    assert pieces == {"start_copy_from_url"}
+    assert pieces == {"start_copy_from_url", "set_blob_metadata"}
 
 
 @pytest.mark.parametrize("times", [1, 100], ids=["once", "every time"])

@@ -23,7 +23,8 @@ _NETWORK_TROUBLE = re.compile(
 )
 # What pip says of an installation that goes well. Its warnings and the versions are kept.
 _CHATTER = re.compile(
-    r"\s|$|(Collecting|Downloading|Using cached|Requirement already|Looking in|Processing|Obtaining"
+    r"\s++(?!WARNING|DEPRECATION|ERROR)|$|"
+    r"(Collecting|Downloading|Using cached|Requirement already|Looking in|Processing|Obtaining"
     r"|Building wheel|Successfully built|Installing collected|Ignoring|INFO:)"
 )
 _NEWS_SECONDS = 30
