@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.measuring import Figures, Rig, in_turn, timed
 from spotwake import Request, Run
 from spotwake.parallel import in_parallel
+from spotwake.storage import cancellations
 from spotwake.storage.blobs import open_container
 from spotwake.storage.runs import Runs
 from support.rig import QUEUE, copy_project
@@ -72,18 +73,19 @@ def cancelling(rig: Rig) -> Figures:
         name: partial(timed, partial(rig.spotwake, *words)) for name, words in lists.items()
     }
     seconds = in_turn(measures, rounds=3)
+    asked_for = set(rig.gpu_vms())
     cancel_seconds = timed(partial(rig.spotwake, "cancel", "grid"))
     assert {run.state for run in rig.client.list(limit=None)} == {"cancelled"}
     until(lambda: not rig.pods() and not rig.messages()["active"])
     rig.conditions(spot_shortage=False)
-    delete_seconds = timed(partial(rig.spotwake, "delete", "grid", "--yes"))
+    recorded = timed(lambda: until(lambda: not cancellations.read(rig.blobs).runs, 600))
     return {
         "cancel_vs_list": cancel_seconds / seconds["all"],
         "cancel_vs_list_of_the_sweep": cancel_seconds / seconds["sweep"],
-        "nodes_started_after_cancelling": len(rig.gpu_vms()),
+        "nodes_started_after_cancelling": len(rig.gpu_vms().keys() - asked_for),
         "submit_2000_seconds": submit_seconds,
         "cancel_2000_seconds": cancel_seconds,
-        "delete_2000_seconds": delete_seconds,
+        "recording_2000_seconds": recorded,
     }
 
 

@@ -14,6 +14,7 @@ from spotwake import pod_environment, self_install
 
 _ROUND_SECONDS = 3
 _HUNG_SECONDS = 300
+_CANCELLATIONS_SECONDS = 10
 
 
 def main() -> NoReturn:
@@ -40,6 +41,7 @@ def _run() -> NoReturn:
     from spotwake.storage.blobs import open_container
     from spotwake.storage.runs import Runs
     from spotwake_controller import options, repairs
+    from spotwake_controller.chores import Chore
     from spotwake_controller.kubernetes import Kubernetes
     from spotwake_controller.rounds import Controller
 
@@ -50,6 +52,8 @@ def _run() -> NoReturn:
     blobs = open_container(connection.container_url, credential)
     runs = Runs(blobs)
     chores, announcer = options.chores_for(connection, runs)
+    cancelling = partial(repairs.record_cancellations, runs)
+    chores.append(Chore("record cancellations", cancelling, _CANCELLATIONS_SECONDS))
     for chore in chores:
         chore.start()
     # Apart from the rounds, since it takes the longer the more runs have ever been made.

@@ -7,6 +7,7 @@ from typing import NoReturn
 from spotwake.azure.errors import first_line, without_queries
 from spotwake.storage import unfinished
 from spotwake.storage.blobs import Blobs
+from spotwake.storage.runs import Runs
 from spotwake_controller.webhook import ledger
 
 log = logging.getLogger(__name__)
@@ -24,3 +25,8 @@ def keep_up(blobs: Blobs, has_a_webhook: bool) -> NoReturn:
         except Exception as error:  # the SDK also lets its transport's own errors through
             log.warning("Cannot check the index: %s", without_queries(first_line(error)))
         time.sleep(_EVERY_SECONDS)
+
+
+def record_cancellations(runs: Runs) -> list[str]:
+    runs.record_cancellations()
+    return []

@@ -77,7 +77,11 @@ class Controller:
                 # Where it has seen nothing yet, the starts that it has measured must stay stored.
                 known = report or ControllerReport(at=_UNDATED, starts=self._starts.by_queue())
                 lasting = [fault for chore in self._chores for fault in chore.faults]
-                news = {"at": now(), "faults": self._faults + lasting}
+                news = {
+                    "at": now(),
+                    "faults": self._faults + lasting,
+                    "records_cancellations": True,
+                }
                 write_report(self._runs.blobs, known.model_copy(update=news))
                 self._reported, self._faults = report, []
 

@@ -8,10 +8,11 @@ from spotwake.model.request import check_run_id
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.deletion import Deletion, deleting
 from spotwake.storage.deletion.inventory import Item
-from spotwake.storage.runs import no_such_run
+from spotwake.storage.runs import Runs, no_such_run
 
 
 def delete(blobs: Blobs, ids: Sequence[str], dry_run: bool) -> Deletion:
+    Runs(blobs).record_cancellations()  # or their records would change under the deletion
     choose = partial(_named, list(map(check_run_id, ids)))
     return deleting.preview(blobs, choose) if dry_run else deleting.delete(blobs, choose)
 

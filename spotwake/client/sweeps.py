@@ -9,12 +9,15 @@ from spotwake.errors import SpotwakeError
 from spotwake.model import tickets, transitions
 from spotwake.model.run import Run
 from spotwake.parallel import many_at_once
-from spotwake.storage import paths
+from spotwake.storage import cancellations, paths
 from spotwake.storage.blobs import Blobs
+from spotwake.storage.cancellations import Cancellation, Cancellations
+from spotwake.storage.controller_report import current_report
 from spotwake.storage.runs import Runs, UnknownRunError
 
 log = logging.getLogger(__name__)
 
+_MOST_ONE_BY_ONE = 50
 # The first release's records do not name their sweep, but an id that it made up is unmistakable.
 _MADE_UP = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
@@ -31,7 +34,7 @@ class Selection:
         listed = many_at_once(partial(_candidates, blobs), self._ids)
         etags = {run_id: etag for found in listed for run_id, etag in found.items()}
         changed = [each for each in etags if self._read.get(each, [None])[0] != etags[each]]
-        for run_id, run in zip(changed, read_all(runs, changed), strict=True):
+        for run_id, run in zip(changed, read_all(runs, changed) if changed else [], strict=True):
             self._read[run_id] = (etags[run_id], run)
         named: dict[str, Run] = {}
         for given, found in zip(self._ids, listed, strict=True):
@@ -47,20 +50,34 @@ class Selection:
         def one(run: Run) -> Run:
             # A record is read after its ETag was listed, so the write is safe with that ETag.
             seen = (run, self._read[run.id][0]) if run.id in self._read else None
-            return Runs(blobs).update(
+            return Runs(blobs, Cancellations()).update(
                 run.id, lambda run: transitions.cancel(run, blobs.clock.now()), seen
             )
 
         chosen = self.look(blobs)
-        unfinished = [run for run in chosen if not run.finished]
-        held = list(filter(tickets.is_held, unfinished))
-        admitted = [run for run in unfinished if not tickets.is_held(run)]
+        held = list(filter(tickets.is_held, chosen))
+        together = [run for run in held if run.sweep]
+        report = current_report(blobs) if len(together) > _MOST_ONE_BY_ONE else None
+        if report and report.records_cancellations:
+            at = blobs.clock.now()
+            # No earlier than the run's own time, which another clock may have given it.
+            news = {
+                run.id: Cancellation(round=run.round, at=max(at, run.changed, run.submitted))
+                for run in together
+            }
+            cancellations.update(blobs, lambda pending: pending.update(news))
+            for run in together:
+                Cancellations(runs={run.id: news[run.id]}).apply_to(run)
+        held = [run for run in held if not run.finished]
+        admitted = [run for run in chosen if not (run.finished or tickets.is_held(run))]
         done = {run.id: run for some in (held, admitted) for run in many_at_once(one, some)}
         return [done.get(run.id, run) for run in chosen]
 
 
 def read_all(runs: Runs, ids: Iterable[str]) -> list[Run | None]:
     """One run that cannot be read must not keep the others from being shown or cancelled."""
+
+    runs = Runs(runs.blobs, cancellations.read(runs.blobs))
 
     def read(run_id: str) -> Run | None:
         try:

@@ -52,6 +52,8 @@ class ControllerReport(BaseModel, frozen=True):
     """Each queue's latest."""
     faults: list[str] = []
     """What it has failed to do since its last report."""
+    records_cancellations: bool = False
+    """Whether it writes the records of runs that were cancelled together."""
 
     def slots_for_groups(self, lane: str) -> int | None:
         return self.group_slots.get(lane) or self.slots.get(lane)

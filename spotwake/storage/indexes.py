@@ -7,7 +7,7 @@ from spotwake.model import record
 from spotwake.model.run import Run
 from spotwake.model.summary import Summary, summary_in, summary_of, unreadable
 from spotwake.parallel import in_parallel
-from spotwake.storage import paths
+from spotwake.storage import cancellations, paths
 from spotwake.storage.blobs import Blobs, MissingBlobError
 
 
@@ -22,18 +22,22 @@ def newest(blobs: Blobs, count: int) -> list[Summary]:
         submitted = datetime.fromtimestamp(paths.submission_time(entry), UTC)
         return _from_record(blobs, paths.run_of_entry(entry), submitted)
 
-    return list(filter(None, in_parallel(read, blobs.names(paths.NEWEST, count))))
+    shown = cancellations.read(blobs).shown_in
+    return list(map(shown, filter(None, in_parallel(read, blobs.names(paths.NEWEST, count)))))
 
 
 def all_runs(blobs: Blobs) -> list[Summary]:
     """List every run, newest first."""
+    shown = cancellations.read(blobs).shown_in
     found = (
         # Copying a blob with another tool can drop its metadata.
         summary_in(blob.metadata)
         or _from_record(blobs, paths.run_of_record(blob.name), blob.modified)
         for blob in blobs.listing(paths.RECORDS)
     )
-    return sorted(filter(None, found), key=lambda summary: summary.submitted, reverse=True)
+    return sorted(
+        map(shown, filter(None, found)), key=lambda summary: summary.submitted, reverse=True
+    )
 
 
 def run_folders(blobs: Blobs) -> list[str]:

@@ -14,6 +14,7 @@ UPLOADS = "uploads/"
 COPIES = "copies/"
 REVISIONS = "revisions/"
 CONTROLLER = "controller.json"
+CANCELLATIONS = "cancellations.json"
 WEBHOOK_LEDGER = "webhook/ledger.json"
 
 _WITH_A_FOLDER_FOR_EACH_RUN = re.compile(r"(data|outputs|logs|metrics|parts-\d+)/")

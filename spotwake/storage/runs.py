@@ -12,8 +12,10 @@ from spotwake.errors import SpotwakeError
 from spotwake.model import record, transitions
 from spotwake.model.run import Run
 from spotwake.model.summary import summary_of
-from spotwake.storage import indexes, paths, unfinished
+from spotwake.parallel import in_parallel
+from spotwake.storage import cancellations, indexes, paths, unfinished
 from spotwake.storage.blobs import Blobs, MissingBlobError
+from spotwake.storage.cancellations import Cancellation, Cancellations
 
 _WRITE_TRIES = 20
 _JITTER_SECONDS = 0.01
@@ -38,8 +40,9 @@ class Runs:
     So no record waits for a message that was never sent, unless it says that it is held.
     """
 
-    def __init__(self, blobs: Blobs) -> None:
-        self.blobs = blobs
+    def __init__(self, blobs: Blobs, cancelled: Cancellations | None = None) -> None:
+        """Whoever reads many runs gives `cancelled`, which is otherwise read for each."""
+        self.blobs, self._cancelled = blobs, cancelled
 
     def accept(self, run: Run) -> tuple[Run, bool]:
         """Reserve the run's id. Return the run as first accepted, and whether it has a record."""
@@ -81,7 +84,26 @@ class Runs:
             return self.open(self._read(paths.accepted(run_id), run_id)[0])
 
     def read(self, run_id: str) -> Run:
-        return self._read(paths.record(run_id), run_id)[0]
+        run = self._read(paths.record(run_id), run_id)[0]
+        self._apply_cancellations(run)
+        return run
+
+    def record_cancellations(self) -> None:
+        """Write the records of the runs that were cancelled together."""
+        known = cancellations.read(self.blobs)
+        runs = Runs(self.blobs, known)
+
+        def write(run_id: str) -> None:
+            with suppress(SpotwakeError):  # it is gone or damaged
+                runs.update(run_id, known.apply_to)
+
+        def forget_them(pending: dict[str, Cancellation]) -> None:
+            for run_id, _ in known.runs.items() & pending.items():
+                del pending[run_id]
+
+        if known.runs:
+            in_parallel(write, known.runs)
+            cancellations.update(self.blobs, forget_them)
 
     def update(
         self, run_id: str, change: Callable[[Run], None], seen: tuple[Run, str] | None = None
@@ -98,6 +120,7 @@ class Runs:
             run, etag = seen if seen and not lost_races else self._read(name, run_id)
             before, old_entry = record.encode(run), unfinished.as_metadata(run)
             had_begun = bool(run.this_round)
+            self._apply_cancellations(run)
             change(run)
             after, entry = record.encode(run), unfinished.as_metadata(run)
             metadata = summary_of(run).as_metadata() | entry
@@ -123,6 +146,10 @@ class Runs:
                     self.blobs.replace(name, failed, etag)
                 else:
                     self.blobs.create(name, failed)
+
+    def _apply_cancellations(self, run: Run) -> None:
+        if run.sweep and run.state == "queued":
+            (self._cancelled or cancellations.read(self.blobs)).apply_to(run)
 
     def _replace(self, name: str, data: bytes, etag: str, metadata: dict[str, str]) -> bool:
         with suppress(MissingBlobError):  # it has been deleted, as the next read explains

@@ -114,7 +114,7 @@ def test_cancel_reads_each_record_once_and_sees_a_run_that_begins_meanwhile(clie
     read, rival = [], client_on(Wire(wire.container))
 
     def watch(call, name):
-        if call == "download_blob":
+        if call == "download_blob" and name.startswith(paths.RECORDS):
             read.append(name)
         elif (call, name) == ("upload_blob", paths.record(IDS[0])) and read.count(name) == 1:
             train(rival, IDS[0])
@@ -171,7 +171,7 @@ def test_watching_reads_only_the_records_that_have_changed(client, wire):
     client.cancel(IDS[2])
     wire.before = lambda call, name: read.append(name) if call == "download_blob" else None
     assert [run.state for run in next(looks)] == ["queued", "queued", "cancelled", "queued"]
-    assert read == [paths.record(IDS[2])]
+    assert read == [paths.CANCELLATIONS, paths.record(IDS[2])]
 
 
 def test_the_live_table_fits_the_terminal_and_shows_the_running(client, spotwake, monkeypatch):

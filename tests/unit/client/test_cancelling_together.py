@@ -1,0 +1,75 @@
+"""A large sweep is cancelled in one write, and its records follow."""
+
+import pytest
+
+from spotwake import Request, Run
+from spotwake.client import submission
+from spotwake.model import record, tickets
+from spotwake.model.controller_report import ControllerReport
+from spotwake.model.run import now
+from spotwake.storage import cancellations, paths
+from spotwake.storage.controller_report import write_report
+from support.memory_blobs import Wire, next_claim
+from support.offline import client_on
+
+IDS = [f"grid-{number:02}" for number in range(1, 61)]
+
+
+def with_a_sweep(controller=True):
+    client = client_on(wire := Wire())
+    for run_id in IDS:
+        run = Run(id=run_id, sweep="grid", request=Request(command="true", queue="queue"))
+        if run_id != IDS[0]:
+            tickets.close(run, "main", now())
+        client._runs.open(run)
+    write_report(client._blobs, ControllerReport(at=now(), records_cancellations=controller))
+    return client, wire
+
+
+def stored_states(client):
+    return [record.decode(client._blobs.read(paths.record(each)), each).state for each in IDS]
+
+
+@pytest.mark.parametrize(("controller", "writes"), [(True, 2), (False, 60)])
+def test_all_are_cancelled_for_every_reader_at_once(controller, writes):
+    client, wire = with_a_sweep(controller)
+    calls = []
+    wire.before = lambda call, _: calls.append(call)
+    seen = client.cancel_all(["grid"])
+    assert calls.count("upload_blob") == writes
+    other = client_on(Wire(wire.container))
+    seen += [*other.status_all(["grid"]), *other.list(), *other.list(limit=None)]
+    assert {each.state for each in [*seen, other.status(IDS[9])]} == {"cancelled"}
+    assert next_claim(other._runs, IDS[9]) is None
+
+
+def test_the_records_follow_but_for_one_that_was_retried(monkeypatch):
+    monkeypatch.setattr(submission, "send", lambda *_: None)
+    client, _ = with_a_sweep()
+    client.cancel_all(["grid"])
+    assert client.retry(IDS[-1]).state == client.list(limit=1)[0].state == "queued"
+    client._runs.record_cancellations()
+    assert stored_states(client) == ["cancelled"] * 59 + ["queued"]
+    assert len(client._blobs.names(paths.UNFINISHED)) == 1
+    assert cancellations.read(client._blobs).runs == {}
+
+
+def test_one_that_a_worker_claimed_at_that_moment_is_stopped_too():
+    client, wire = with_a_sweep()
+    rival = client_on(Wire(wire.container))._runs
+
+    def claim_first(call, name):
+        if (call, name) == ("upload_blob", paths.CANCELLATIONS):
+            rival.update(IDS[5], lambda run: run.tickets.clear())
+            assert next_claim(rival, IDS[5])
+
+    wire.before = claim_first
+    client.cancel_all(["grid"])
+    rival.record_cancellations()
+    assert rival.read(IDS[5]).cancelling
+
+
+def test_they_can_be_deleted_before_the_controller_has_got_to_them():
+    client, _ = with_a_sweep()
+    client.cancel_all(["grid"])
+    assert client.delete("grid").runs == IDS
