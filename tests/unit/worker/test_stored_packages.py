@@ -4,11 +4,12 @@ import threading
 
 import pytest
 
-from spotwake import Request, Run, package_paths
+from spotwake import Request, Run, SpotwakeError, package_paths
 from spotwake.storage import sizes
 from spotwake.storage.blobs import Blobs
 from spotwake_trainer.worker.attempt import package_keeper
 from spotwake_trainer.worker.prepare import requirements_key
+from spotwake_trainer.worker.prepare.package_files import require_no_secret
 from spotwake_trainer.worker.prepare.package_versions import Agreement, Versions
 from support.chains import a_platform
 from support.memory_blobs import Wire, http_error
@@ -225,3 +226,24 @@ def test_the_key_follows_what_decides_the_install_and_nothing_else(key, tmp_path
 )
 def test_what_depends_on_the_code_or_on_a_branch_is_not_shared(key, line, is_shared):
     assert (key("a", [line]).folder == key("b", [line]).folder) == is_shared
+
+
+@pytest.mark.parametrize(
+    ("line", "builds"),
+    [
+        *((line, True) for line in (".", ".[train]", "-e .", "./mine", "mine @ file:mine")),
+        *((line, False) for line in ("mine", "./mine.whl", "-e git+https://host/r.git@main")),
+    ],
+)
+def test_pip_runs_in_every_attempt_only_for_a_local_folder(tmp_path, line, builds):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "all.txt").write_text(line)
+    run = Run(id="run", request=Request(command="true", requirements="all.txt"))
+    assert requirements_key.key_of(run, tmp_path, tmp_path).builds_a_folder == builds
+
+
+def test_the_token_inside_a_secret_address_is_not_stored(tmp_path):
+    (config := tmp_path / "config").write_text("url = https://made-up-token@host/r.git")
+    secret = "git+https://made-up-token@host/r.git@main#egg=r"
+    with pytest.raises(SpotwakeError, match="value of a secret"):
+        require_no_secret([("config", config)], [secret], lambda: None)

@@ -50,7 +50,9 @@ class PackageKeeper:
 
     def start(self) -> None:
         for folder, path in providing.provided(self._scratch).items():
-            self._work.append(("its own libraries", partial(self._store_libraries, folder, path)))
+            # Listed before the command starts. If that deletes one, nothing is stored.
+            store = partial(self._store_libraries, folder, path, sorted(names_in(path)))
+            self._work.append(("its own libraries", store))
         # All nodes of a group have the same.
         if self._work and self._claim.node == 0:
             self._thread.start()
@@ -78,12 +80,12 @@ class PackageKeeper:
                     "needs the package index"
                 )
 
-    def _store_libraries(self, folder: str, path: Path) -> None:
+    def _store_libraries(self, folder: str, path: Path, names: list[str]) -> None:
         if (note := providing.note_of_damage(path)).exists():
             self._blobs.delete(package_paths.index(folder))
             note.unlink()
         # They come from an index by name, so pip has written no secret into them.
-        self._store(folder, lambda: ((name, path / name) for name in sorted(names_in(path))), ())
+        self._store(folder, lambda: ((name, path / name) for name in names), ())
 
     def _store(self, folder: str, files: Files, secrets: Collection[str]) -> None:
         """The index comes last, so that nobody reads an archive of which only a part is there."""

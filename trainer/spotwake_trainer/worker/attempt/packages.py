@@ -80,7 +80,7 @@ class Packages:
                 return
             log.info("Another worker has chosen other versions meanwhile; changing to those")
         if self._fetch(wanted):
-            if self._key.has_editables:
+            if self._key.builds_a_folder:
                 self._pip_held_to(wanted)
             return
         try:

@@ -1,6 +1,7 @@
 """The files that pip has installed, held as they are until there is time to store them."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -58,7 +59,12 @@ def require_no_secret(
     files: Iterable[tuple[str, Path]], secrets: Collection[str], check: Callable[[], None]
 ) -> None:
     """pip notes a package's URL, and a build can write down any variable."""
-    values = {secret.strip() for secret in secrets} - {""}
+    values = {secret.strip() for secret in secrets}
+    # pip and git write an address down in parts.
+    for address in [value for value in values if "://" in value]:
+        values |= {*re.findall(r"://(?:[^/@]*:)?([^/:@]+)@", address)}
+        values.add(address.partition("?")[2].partition("#")[0])
+    values.discard("")
     for name, path in files if values else ():
         check()
         shortest = 1 if name.endswith("direct_url.json") else _SHORTEST_TELLING_SECRET

@@ -34,7 +34,9 @@ _SAME_FOR_ALL = re.compile(
     r"|(\S+\s*@\s*)?(git\+https://\S+@[0-9a-f]{40}|https://\S+\.whl)([#\s].*)?"
 )
 _PATH_OR_URL = re.compile(r"[/@]|\.(whl|zip|tar|tgz|gz|bz2)\b")
-_EDITABLE = re.compile(r"-e|--editable")
+_LOCAL_PLACE = re.compile(
+    r"(?:-e|--editable)?[\s=]*(?:[\w.\[\],-]+\s*@\s*)?(?:file:(?://)?)?([^\s\[;#]+)"
+)
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Key:
     folder: str
     is_self_contained: bool
     """If not, pip may read the code or the inputs, and what it installs is not for other runs."""
-    has_editables: bool
-    """Installing these also writes to the working folder, which is not stored."""
+    builds_a_folder: bool
+    """pip builds a local folder in place, and what that writes there is not stored."""
 
 
 def key_of(run: Run, work: Path, scratch: Path) -> Key:
@@ -84,7 +86,13 @@ def key_of(run: Run, work: Path, scratch: Path) -> Key:
         sorted(request.secrets),
         None if is_self_contained else [run.sweep or run.id, request.code, request.inputs],
     )
-    return Key(folder, is_self_contained, any(map(_EDITABLE.match, lines)))
+    named_places = filter(None, (_LOCAL_PLACE.match(_expanded(line, variables)) for line in lines))
+    builds = any(
+        (work / found[1]).is_dir() and not _is_the_same_for_all(found.string)
+        for found in named_places
+    )
+    # An input's folder may not have arrived yet.
+    return Key(folder, is_self_contained, builds or any("SPOTWAKE_" in name for name in named))
 
 
 def _lines_in(file: Path, above: tuple[Path, ...]) -> Iterator[str]:
