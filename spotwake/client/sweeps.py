@@ -85,7 +85,7 @@ def read_all(runs: Runs, ids: Iterable[str]) -> list[Run | None]:
         except UnknownRunError:  # it has just been deleted
             return None
         except SpotwakeError:
-            log.warning("Leaving out the run %r, whose record cannot be read.", run_id)
+            log.warning("This leaves out the run %r, whose record cannot be read.", run_id)
             return None
 
     return many_at_once(read, ids)

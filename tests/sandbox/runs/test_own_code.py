@@ -51,8 +51,11 @@ def test_a_folder_is_uploaded_once_and_its_text_stays_text(rig, tmp_path):
     assert uploads() == before
     first = rig.json("submit", cwd=job)["id"]
     stored = uploads()
+    rig.conditions(hold_blob=r"^PUT \S*uploads/[^?\s]* ")  # sending any bytes again would hang
     rig.json("submit", job, "--set", "env.A=other")
-    assert uploads() == stored != before
+    assert dict(uploads()).keys() == dict(stored).keys() != dict(before).keys()
+    # Each has a new ETag, which protects it from a deletion that is under way.
+    assert set(uploads()) & set(stored) == set(before)
     seen = outputs(rig, first, tmp_path / "out")["seen"].decode().splitlines()
     assert seen == ["run.yaml", "train.sh", hostile, hostile]
     assert hostile in rig.spotwake("list").stdout
