@@ -98,7 +98,10 @@ def submit(
         unqueued = accepting.accept(runs, new, plan.files, progress)
     opened: dict[str, Run] = {}
     with explained(f"queue the run (to try again, submit with --id {base})"):
-        for batch in in_batches(unqueued):
+        # The held ones last, or the controller would give them slots that only seem to be free.
+        admitted = [run for run in unqueued if not tickets.is_held(run)]
+        held = list(filter(tickets.is_held, unqueued))
+        for batch in [*in_batches(admitted), *in_batches(held)]:
             messages = [RunMessage.of(run, 0) for run in batch if not tickets.is_held(run)]
             send(connection, credential, plan.requests[0].queue, messages)
             opened |= {run.id: run for run in many_at_once(runs.open, batch)}

@@ -3,16 +3,20 @@
 import json
 import math
 import sys
+import time
 
 import pytest
 
 from spotwake import Request, Run, SpotwakeError
 from spotwake.client import following, submission
 from spotwake.model import tickets
+from spotwake.model.controller_report import ControllerReport
 from spotwake.model.run import now
 from spotwake.model.transitions import Ending
 from spotwake.storage import paths
+from spotwake.storage.controller_report import write_report
 from spotwake_trainer.worker.claim import claim
+from support.chains import without_a_bus
 from support.command import command_for
 from support.memory_blobs import Wire, an_attempt
 from support.offline import client_on
@@ -92,6 +96,21 @@ def test_a_submitted_grid_is_a_sweep_and_runs_that_only_look_like_one_are_not(
     assert "no run night" in spotwake("cancel", "night", code=1).err
     with pytest.raises(SpotwakeError, match="belongs to a run"):
         client.submit_sweep(grid, "night-1")
+
+
+def test_a_sweeps_held_runs_appear_only_after_those_with_a_message(monkeypatch):
+    without_a_bus(monkeypatch)
+    client, calls = client_on(wire := Wire()), []
+    write_report(client._blobs, ControllerReport(at=now(), slots={"queue": 1}))
+
+    def note(call, name):
+        if call == "upload_blob" and name.startswith(paths.UNFINISHED):
+            time.sleep(0.2 if name.endswith("/grid-1") else 0)  # as on a slow connection
+            calls.append(paths.run_of_entry(name))
+
+    wire.before = note
+    client.submit_sweep([Request(command="true", env={"LR": rate}) for rate in "1234"], "grid")
+    assert sorted(calls[:2]) == ["grid-1", "grid-2"]
 
 
 def test_one_wrong_id_cancels_nothing(client, spotwake):
