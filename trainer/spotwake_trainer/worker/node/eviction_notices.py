@@ -9,6 +9,7 @@ import time
 import urllib.request
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -99,7 +100,11 @@ def _seconds_left(event: dict[str, Any], vm_name: str) -> float | None:
 
 def _get(url: str, api_version: str, timeout: float = _TIMEOUT_SECONDS) -> Any:
     request = urllib.request.Request(f"{url}?api-version={api_version}", None, {"Metadata": "true"})
-    # The metadata service must be asked directly, whatever proxy the pod is given.
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(request, timeout=timeout) as response:
+    with _opener().open(request, timeout=timeout) as response:
         return json.load(response)
+
+
+@cache  # since Python 3.12, each new one loads the certificate authorities
+def _opener() -> urllib.request.OpenerDirector:
+    """The metadata service must be asked directly, whatever proxy the pod is given."""
+    return urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -63,11 +64,13 @@ class Command:
         """Whether a program whose wrapper died of SIGTERM then failed, as in mid-save."""
         self._asked_to_stop = False
         self._secrets = list(secrets.values())
+        # Popen's own wait polls when it has a timeout, and so wakes the worker 50 times a second.
+        self._waiting = threading.Thread(target=self._process.wait, name="command", daemon=True)
+        self._waiting.start()
 
     def has_ended(self, wait_seconds: float) -> bool:
         self._reap()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(wait_seconds)
+        self._waiting.join(wait_seconds)
         return self._process.returncode is not None
 
     def ask_to_stop(self) -> None:
