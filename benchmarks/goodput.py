@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -23,7 +22,7 @@ from spotwake_trainer.worker.attempt.save_costs import DOLLARS_PER_WRITE
 from support import ROOT
 from support.waiting import until
 
-_MEGABYTES, _NODES, _MEAN_LIFE_SECONDS, _SEEDS = 1000, 4, 30, range(1, 6)
+_MEGABYTES, _NODES, _MEAN_LIFE_SECONDS, _SEEDS = 500, 4, 30, range(1, 6)
 _DOLLARS_PER_HOUR = 0.75
 
 Life = tuple[float, bool]
@@ -44,12 +43,12 @@ def waste(rig: Rig) -> Figures:
         settings["pools"]["gpupool"]["pricePerHour"] = _DOLLARS_PER_HOUR
     rig.deploy(nodes=4, memory="8Gi").conditions(notice_seconds=30, drain=False)
     interval, rounds = _best_interval(), []
-    with running_sink(rig) as sink, ThreadPoolExecutor() as pool:
+    with running_sink(rig) as sink:
         for seed in _SEEDS:
             began = time.time()
-            # Side by side, since both mostly wait. Their starts differ, so few saves coincide.
-            theirs = pool.submit(_expert, sink, rig.project / "journal", interval, schedule(seed))
-            seconds = (_spotwake(rig, schedule(seed)), theirs.result(900))
+            # In turn, since the expert's uploads keep a core busy nearly all the time.
+            lives, journal = schedule(seed), rig.project / "journal"
+            seconds = (_spotwake(rig, lives), _expert(sink, journal, interval, lives))
             paths = [path for at, method, path in sink.requests() if at > began and method == "PUT"]
             of_the_expert = sum("/bench/" in path for path in paths)
             rounds.append((*seconds, len(paths) - of_the_expert, of_the_expert))

@@ -46,9 +46,16 @@ def main(url: str, events_url: str, journal: Path, megabytes: int, interval: flo
         noticed.set()
 
     def upload(state: dict[str, torch.Tensor], number: int, name: str) -> None:
+        def make_way(*_: object) -> None:
+            if noticed.is_set() and not name.endswith("last"):
+                sys.exit()  # ends only this thread
+
         torch.save({"model": state, "step": number}, data := io.BytesIO())
         data.seek(0)
-        container.upload_blob(name, data, overwrite=True, max_concurrency=CONNECTIONS)
+        make_way()
+        container.upload_blob(
+            name, data, overwrite=True, max_concurrency=CONNECTIONS, progress_hook=make_way
+        )
         with pointing:
             latest.upload_blob(name.encode(), overwrite=True)
             if name.endswith("last"):
