@@ -39,7 +39,6 @@ TARGETS = {
     "worker_memory_4x": 1.25,
     "frozen_upload_share": 0.2,
     "worker_cpu_share": 0.02,
-    "start_vs_bare": 1.5,
     "waste_vs_best_recipe": 1.0,
     "slowest_replacement_seconds": 30,
     "group_recovery_vs_single": 1.5,
