@@ -28,6 +28,8 @@ class Relay:
         self._url, self._node = url, node
         self._answers: dict[str, object] = {}
         self._answered_at = 0.0
+        # Built once: since Python 3.12, each new one loads the certificate authorities.
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def poll(self) -> None:
         timeout = _TIMEOUT_SECONDS if _EVENTS in self._answers else _FIRST_TIMEOUT_SECONDS
@@ -50,8 +52,7 @@ class Relay:
     def _ask(self, path: str, version: str, timeout: float) -> Any:
         url = f"{self._url}{path}?api-version={version}"
         request = urllib.request.Request(url, None, {"Metadata": "true"})
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(request, timeout=timeout) as response:
+        with self._opener.open(request, timeout=timeout) as response:
             return json.load(response)
 
 
