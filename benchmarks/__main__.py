@@ -6,6 +6,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +90,9 @@ def main(parts: list[str]) -> None:
     missed: list[str] = []
     for part in parts or known:
         print(f"Measuring {part}", flush=True)
-        commit, figures = _commit(), _measure(part)
+        began, commit = time.monotonic(), _commit()
+        figures = _measure(part)
+        results.setdefault("minutes", {})[part] = round((time.monotonic() - began) / 60, 1)
         for key, figure in figures.items():
             verdict = ""
             if key in TARGETS:

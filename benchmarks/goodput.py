@@ -12,9 +12,10 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.ballast_runs import start_ballast
-from benchmarks.measuring import Figures, Rig, logged_at, timed, with_spread
+from benchmarks.measuring import Figures, Rig, logged_at, medians, timed, with_spread
 from benchmarks.network.sink import Sink, running_sink
 from benchmarks.workloads import expert
 from benchmarks.workloads.ballast import ballast
@@ -27,6 +28,16 @@ _DOLLARS_PER_HOUR = 0.75
 
 Life = tuple[float, bool]
 """Seconds from the first step to the notice or the loss, and whether there is a notice."""
+
+
+class Waste(NamedTuple):
+    """Seconds on the nodes that did not end up in the model."""
+
+    redone: float
+    saving: float
+
+    def __str__(self) -> str:
+        return f"{self.redone:.1f} s redone and {self.saving:.1f} s saving"
 
 
 def schedule(seed: int) -> list[Life]:
@@ -48,20 +59,32 @@ def waste(rig: Rig) -> Figures:
             began = time.time()
             # In turn, since the expert's uploads keep a core busy nearly all the time.
             lives, journal = schedule(seed), rig.project / "journal"
-            seconds = (_spotwake(rig, lives), _expert(sink, journal, interval, lives))
+            ours, other = _spotwake(rig, lives), _expert(sink, journal, interval, lives)
             paths = [path for at, method, path in sink.requests() if at > began and method == "PUT"]
             of_the_expert = sum("/bench/" in path for path in paths)
-            rounds.append((*seconds, len(paths) - of_the_expert, of_the_expert))
-            print(f"  Seed {seed}: seconds and writes {rounds[-1]}", flush=True)
+            rounds.append(_compared(ours, len(paths) - of_the_expert, other, of_the_expert))
+            print(f"  Seed {seed}: {ours}, against {other}", flush=True)
             sink.forget()
+    figures = medians(rounds) | {"recipe_interval_seconds": interval}
+    for key in ("waste_vs_best_recipe", "waste_with_charges_vs_best_recipe"):
+        figures |= with_spread(key, [each[key] for each in rounds])
+    return figures
+
+
+def _compared(ours: Waste, our_writes: int, other: Waste, other_writes: int) -> Figures:
     a_write = DOLLARS_PER_WRITE / _DOLLARS_PER_HOUR * 3600
-    with_charges = [(a + n * a_write) / (b + m * a_write) for a, b, n, m in rounds]
+    with_charges = (sum(ours) + our_writes * a_write) / (sum(other) + other_writes * a_write)
     return {
-        **with_spread("waste_vs_best_recipe", [ours / other for ours, other, _, _ in rounds]),
-        **with_spread("waste_with_charges_vs_best_recipe", with_charges),
-        "waste_seconds": median(each[0] for each in rounds),
-        "waste_of_the_recipe_seconds": median(each[1] for each in rounds),
-        "recipe_interval_seconds": interval,
+        "waste_vs_best_recipe": sum(ours) / sum(other),
+        "waste_with_charges_vs_best_recipe": with_charges,
+        "waste_seconds": sum(ours),
+        "waste_redone_seconds": ours.redone,
+        "waste_saving_seconds": ours.saving,
+        "waste_writes": our_writes,
+        "waste_of_the_recipe_seconds": sum(other),
+        "waste_of_the_recipe_redone_seconds": other.redone,
+        "waste_of_the_recipe_saving_seconds": other.saving,
+        "waste_of_the_recipe_writes": other_writes,
     }
 
 
@@ -72,7 +95,7 @@ def _best_interval() -> float:
     return math.sqrt(2 * stall * _NODES * _MEAN_LIFE_SECONDS)
 
 
-def _expert(sink: Sink, journal: Path, interval: float, lives: list[Life]) -> float:
+def _expert(sink: Sink, journal: Path, interval: float, lives: list[Life]) -> Waste:
     events: list[dict[str, str]] = []
     processes: list[subprocess.Popen[bytes]] = []
 
@@ -106,7 +129,7 @@ def _expert(sink: Sink, journal: Path, interval: float, lives: list[Life]) -> fl
                 process.kill()
 
 
-def _spotwake(rig: Rig, lives: list[Life]) -> float:
+def _spotwake(rig: Rig, lives: list[Life]) -> Waste:
     run_id, journal = start_ballast(rig, _MEGABYTES)
 
     def evict(noticed: bool) -> float:
@@ -114,11 +137,15 @@ def _spotwake(rig: Rig, lives: list[Life]) -> float:
         if noticed:
             rig.client.evict(run_id)
             logged_at(rig, attempt.pod, "Released the message")
-            return logged_at(rig, attempt.pod, "Committed a checkpoint")
-        for process in rig.processes_of(attempt):
-            process.kill()
-        ended = time.time()
-        rig.lose_locks()  # or the next worker would wait for that, which is not counted
+            ended = logged_at(rig, attempt.pod, "Committed a checkpoint")
+        else:
+            for process in rig.processes_of(attempt):
+                process.kill()
+            ended = time.time()
+            rig.lose_locks()
+        # The time until the next start is not counted, so there is no need to sit through it.
+        rig.on_vm(attempt.node, "DELETE", forceDeletion="true")
+        rig.clear_jobs()
         return ended
 
     wasted = _wasted(lives, journal, lambda: None, evict)
@@ -129,9 +156,9 @@ def _spotwake(rig: Rig, lives: list[Life]) -> float:
 
 def _wasted(
     lives: list[Life], journal: Path, start: Callable[[], None], evict: Callable[[bool], float]
-) -> float:
+) -> Waste:
     """The seconds from each first step to the loss or the last save, less the steps that count."""
-    on_nodes, kept = 0.0, dict[int, float]()
+    on_nodes, stepping, kept = 0.0, 0.0, dict[int, float]()
     for seconds, noticed in [*lives, (0, False)]:
         journal.write_text("")
         start()
@@ -141,8 +168,10 @@ def _wasted(
             break
         time.sleep(max(0, began + seconds - time.time()))
         on_nodes += evict(noticed) - began
-        kept |= {number: end - start for number, start, end in _steps(journal)}
-    return on_nodes - sum(kept.values())
+        made = {number: end - start for number, start, end in _steps(journal)}
+        stepping += sum(made.values())
+        kept |= made
+    return Waste(redone=stepping - sum(kept.values()), saving=on_nodes - stepping)
 
 
 def _steps(journal: Path) -> list[tuple[int, float, float]]:
