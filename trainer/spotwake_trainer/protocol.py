@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import threading
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -122,7 +123,7 @@ Note = TypeVar("Note", Progress, SaveHints)
 
 
 def write_note(path: Path, note: Progress | SaveHints) -> None:
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}{PARTIAL_SUFFIX}")
     partial.write_text(json.dumps(asdict(note)))
     partial.replace(path)
 

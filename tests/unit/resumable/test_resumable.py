@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import sys
+import threading
 
 import numpy
 import pytest
@@ -15,7 +16,7 @@ from torch.utils.data import DataLoader
 from spotwake import pod_environment
 from spotwake_ops.checks.gpu_check import expectation
 from spotwake_trainer import protocol
-from spotwake_trainer.resumable import Resumable
+from spotwake_trainer.resumable import Resumable, progress
 from spotwake_trainer.resumable.saver import Saver, best_interval, stored_in
 from spotwake_trainer.resumable.staging import Stager
 from spotwake_trainer.workloads import gpu_gates, language_model
@@ -181,10 +182,30 @@ def test_step_loss_and_time_left_reach_the_worker(tmp_path, monkeypatch):
     monkeypatch.setenv(pod_environment.PROGRESS_FILE, str(tmp_path / "progress"))
     with pytest.raises(SystemExit):
         train(tmp_path, [], stop_at=8)
-    progress = protocol.read_note(protocol.Progress, tmp_path / "progress")
-    assert (progress.step, progress.total_steps) == (8, 2 * BATCHES)
-    assert progress.loss > 0
-    assert progress.seconds_left > 0
+    shown = protocol.read_note(protocol.Progress, tmp_path / "progress")
+    assert (shown.step, shown.total_steps) == (8, 2 * BATCHES)
+    assert shown.loss > 0
+    assert shown.seconds_left > 0
+
+
+def test_steps_do_not_wait_for_a_busy_disk_and_the_last_one_is_shown(tmp_path, monkeypatch):
+    monkeypatch.setenv(pod_environment.PROGRESS_FILE, str(tmp_path / "progress"))
+    monkeypatch.setattr(progress, "_WRITE_SECONDS", 0)
+    run = Resumable(folder=tmp_path / "saves", model=nn.Linear(1, 1), save_every_seconds=0)
+    is_busy, is_free, write_note = threading.Event(), threading.Event(), protocol.write_note
+
+    def write_to_a_busy_disk(*arguments):
+        is_busy.set()
+        assert is_free.wait(20)
+        write_note(*arguments)
+
+    monkeypatch.setattr(protocol, "write_note", write_to_a_busy_disk)
+    for step in run.steps(5):
+        if step == 4:
+            assert is_busy.wait(20)
+            is_free.set()
+    shown = protocol.read_note(protocol.Progress, tmp_path / "progress")
+    assert (shown.step, shown.done) == (5, True)
 
 
 def test_a_checkpoint_of_other_objects_is_refused_and_kept(tmp_path):

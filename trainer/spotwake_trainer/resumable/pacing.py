@@ -134,11 +134,13 @@ class Pacer:
         self._copy(name or protocol.checkpoint_name(self._reporter.step), steady)
         self._saver.write()
         self._saved_at = time.monotonic()
-        self._reporter.write()
         if and_wait:
+            self._reporter.write()
             self._saver.wait()
             # torchrun ends all ranks when one exits, so none may before the file is there.
             self._ranks.largest(0)
+        else:
+            self._reporter.write_in_the_background()
 
     def _copy(self, name: str, steady: Collection[int] = ()) -> None:
         # First, so that a rank keeps its spare copy for as long as another is still validating.

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -56,6 +57,7 @@ class Reporter:
         self._first_step_at: float | None = None
         self._other_work = 0
         self._written_at = 0.0
+        self._writer: threading.Thread | None = None
         self._offset, self._first_step = 0, step
         before = protocol.read_note(protocol.Progress, Path(self._file)) if self._file else None
         self.another_has_trained = bool(before and before.done and before.step > before.first_step)
@@ -118,18 +120,43 @@ class Reporter:
 
     def write_if_due(self) -> None:
         if time.monotonic() - self._written_at >= _WRITE_SECONDS:
-            self.write()
+            self.write_in_the_background()
+
+    def write_in_the_background(self) -> None:
+        """Replacing even a small file takes seconds while a checkpoint is going to the disk."""
+        self._written_at, self._is_done = time.monotonic(), False
+        if not self._file:
+            return
+        self.write_the_values()
+        if not (self._writer and self._writer.is_alive()):
+            writer = threading.Thread(target=self._try_to_send, args=(self._progress(), self._file))
+            writer.start()
+            self._writer = writer  # only now, since a signal's handler may join it
 
     def write(self, *, done: bool = False) -> None:
         self._written_at, self._is_done = time.monotonic(), done
         if not self._file:
             return
         self.write_the_values()
+        if self._writer:
+            self._writer.join()
+        self._send(self._progress(), self._file)
+
+    def _try_to_send(self, progress: protocol.Progress, file: str) -> None:
+        with suppress(OSError):  # the next one follows in a moment
+            self._send(progress, file)
+
+    def _send(self, progress: protocol.Progress, file: str) -> None:
+        protocol.write_note(Path(file), progress)
+        hints = Path(os.environ.get(pod_environment.SAVE_HINTS_FILE, ""))
+        self.hints = protocol.read_note(protocol.SaveHints, hints) or self.hints
+
+    def _progress(self) -> protocol.Progress:
         left = [self.max_seconds - self.seconds]
         if self.total_steps and self.step:
             left.append((self.total_steps - self.step) * self.seconds / self.step)
         metrics = dict(zip(self._metrics, as_numbers([*self._metrics.values()]), strict=True))
-        progress = protocol.Progress(
+        return protocol.Progress(
             first_step=self._first_step,
             step=self._offset + self.step,
             total_steps=self.total_steps and self._offset + self.total_steps,
@@ -138,14 +165,11 @@ class Reporter:
             first_step_at=self._first_step_at,
             stalled_seconds=self.stalled_seconds,
             replayed=self._other_work,
-            done=done,
+            done=self._is_done,
             last_save_is_streamed=self.last_save_is_streamed,
             last_save_seconds=self.last_save_seconds,
             metrics=metrics,
         )
-        protocol.write_note(Path(self._file), progress)
-        hints = Path(os.environ.get(pod_environment.SAVE_HINTS_FILE, ""))
-        self.hints = protocol.read_note(protocol.SaveHints, hints) or self.hints
 
 
 def _is_replicated(sharded: Any) -> bool:
