@@ -119,10 +119,14 @@ def _expert(sink: Sink, journal: Path, interval: float, lives: list[Life]) -> Wa
         processes[-1].kill()
         return time.time()
 
+    def stored_step() -> int:
+        latest = expert.open_container(sink.container_url).download_blob(expert.LATEST)
+        return int(latest.readall().split()[1])
+
     with HTTPServer(("127.0.0.1", 0), ScheduledEvents) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            return _wasted(lives, journal, start, evict)
+            return _wasted(lives, journal, start, evict, stored_step)
         finally:
             server.shutdown()
             for process in processes:
@@ -148,30 +152,37 @@ def _spotwake(rig: Rig, lives: list[Life]) -> Waste:
         rig.clear_jobs()
         return ended
 
-    wasted = _wasted(lives, journal, lambda: None, evict)
+    def stored_step() -> int:
+        return int(rig.client.status(run_id).checkpoints[-1].step)
+
+    wasted = _wasted(lives, journal, lambda: None, evict, stored_step)
     rig.client.cancel(run_id)
     rig.finished(run_id)
     return wasted
 
 
 def _wasted(
-    lives: list[Life], journal: Path, start: Callable[[], None], evict: Callable[[bool], float]
+    lives: list[Life],
+    journal: Path,
+    start: Callable[[], None],
+    evict: Callable[[bool], float],
+    stored_step: Callable[[], int],
 ) -> Waste:
     """The seconds from each first step to the loss or the last save, less the steps that count."""
     on_nodes, stepping, kept = 0.0, 0.0, dict[int, float]()
-    for seconds, noticed in [*lives, (0, False)]:
+    for seconds, noticed in lives:
         journal.write_text("")
         start()
         first, began, _ = until(partial(_steps, journal), 600)[0]
         kept = {number: length for number, length in kept.items() if number < first}
-        if not seconds:  # the last start only shows what was kept
-            break
         time.sleep(max(0, began + seconds - time.time()))
         on_nodes += evict(noticed) - began
         made = {number: end - start for number, start, end in _steps(journal)}
         stepping += sum(made.values())
         kept |= made
-    return Waste(redone=stepping - sum(kept.values()), saving=on_nodes - stepping)
+    end = stored_step()
+    useful = sum(length for number, length in kept.items() if number < end)
+    return Waste(redone=stepping - useful, saving=on_nodes - stepping)
 
 
 def _steps(journal: Path) -> list[tuple[int, float, float]]:

@@ -29,7 +29,7 @@ def recovery(rig: Rig) -> Figures:
         run_id = rig.submit(_IDLE.format(steps), nodes=nodes, outputs=["out"])
         until(partial(_stepped, steps, 1, nodes))
         measures[f"recovery_of_{nodes}_seconds"] = partial(_recover, rig, run_id, steps)
-    found = in_turn(measures)
+    found = in_turn(measures, rounds=3)
     single, group = found.values()
     return found | {"group_recovery_vs_single": group / single}
 

@@ -25,6 +25,9 @@ from support.waiting import until
 
 MEGABYTES = 4000
 
+_upload_seconds: dict[floor.Setting, float] = {}
+"""The floor's first tries, which both parts go by."""
+
 
 def upload_and_restore(rig: Rig) -> Figures:
     rig.deploy()
@@ -46,12 +49,12 @@ def upload_and_restore(rig: Rig) -> Figures:
             shutil.rmtree(copy) if copy.is_dir() else copy.unlink()
             return seconds
 
-        def download(way: floor.Setting) -> float:
+        def download(way: floor.Setting, size: int) -> float:
             return afresh(
                 partial(floor.seconds_to_move, sink.container_url, copy, size, "GET", way)
             )
 
-        def keep(way: floor.Setting) -> None:
+        def keep(way: floor.Setting, size: int) -> None:
             sink.forget("bench/")
             floor.seconds_to_move(sink.container_url, file, size, "PUT", way)
             os.sync()
@@ -59,14 +62,15 @@ def upload_and_restore(rig: Rig) -> Figures:
         figures = _in_turn("upload", partial(timed, publish), _best_upload(sink, file))
         sink.keep_bodies(True)
         stored, tried = publish(), dict[floor.Setting, float]()
+        # On half of the file, to save minutes. That is still a piece for every connection.
         for way in sorted(floor.SETTINGS, key=lambda way: way.piece_mib):
             if all(other.piece_mib != way.piece_mib for other in tried):
-                keep(way)
-            tried[way] = download(way)
-        keep(best := min(tried, key=tried.__getitem__))
+                keep(way, size // 2)
+            tried[way] = download(way, size // 2)
+        keep(best := min(tried, key=tried.__getitem__), size)
         print(f"  The floor downloads with {best}")
         ours = partial(afresh, partial(timed, restore))
-        return figures | _in_turn("restore", ours, partial(download, best))
+        return figures | _in_turn("restore", ours, partial(download, best, size))
 
 
 def notice(rig: Rig) -> Figures:
@@ -100,7 +104,9 @@ def _checkpoint(folder: Path) -> Path:
 def _best_upload(sink: Sink, file: Path) -> Callable[[], float]:
     sink.keep_bodies(False)
     upload = partial(floor.seconds_to_move, sink.container_url, file, file.stat().st_size, "PUT")
-    best = min(floor.SETTINGS, key=upload)
+    if not _upload_seconds:
+        _upload_seconds.update({way: upload(way) for way in floor.SETTINGS})
+    best = min(_upload_seconds, key=_upload_seconds.__getitem__)
     print(f"  The floor uploads with {best}")
     return partial(upload, best)
 

@@ -16,6 +16,7 @@ from azure.storage.blob import ContainerClient
 from benchmarks.workloads.ballast import ballast, note, step
 
 CONNECTIONS, BLOCK_BYTES = 64, 8 * 1024**2
+LATEST = "bench/expert/latest"
 
 
 def open_container(url: str) -> ContainerClient:
@@ -31,8 +32,8 @@ def main(url: str, events_url: str, journal: Path, megabytes: int, interval: flo
     container, model, first = open_container(url), ballast(megabytes), 0
     # Two names in turn, so that one is always whole, and a third for the save on a notice.
     names = itertools.cycle(f"bench/expert/{time.time()}-{turn}" for turn in "ab")
-    if (latest := container.get_blob_client("bench/expert/latest")).exists():
-        name = latest.download_blob().readall().decode()
+    if (latest := container.get_blob_client(LATEST)).exists():
+        name = latest.download_blob().readall().decode().split()[0]
         data = container.download_blob(name, max_concurrency=CONNECTIONS).readall()
         saved = torch.load(io.BytesIO(data))
         model.load_state_dict(saved["model"])
@@ -57,7 +58,7 @@ def main(url: str, events_url: str, journal: Path, megabytes: int, interval: flo
             name, data, overwrite=True, max_concurrency=CONNECTIONS, progress_hook=make_way
         )
         with pointing:
-            latest.upload_blob(name.encode(), overwrite=True)
+            latest.upload_blob(f"{name} {number}".encode(), overwrite=True)
             if name.endswith("last"):
                 note(journal, f"stored {time.time()}")
                 os._exit(0)
