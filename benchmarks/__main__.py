@@ -1,14 +1,18 @@
 """Runs the named parts, or all of them, and writes their figures to build/bench.json."""
 
 import json
+import multiprocessing
 import os
 import platform
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks import (
     backlog,
@@ -58,7 +62,6 @@ ON_THE_SANDBOX = {
     "cost": footprint.storage_cost,
     "restart": restart.restart,
     "start": start.first_step,
-    "throughput": start.many_runs,
     "goodput": goodput.waste,
     "recovery": recovery.silent_losses,
     "group-recovery": group_recovery.recovery,
@@ -66,6 +69,7 @@ ON_THE_SANDBOX = {
     "preview": commands.preview,
     "list": commands.listing,
     "cancel": commands.cancelling,
+    "throughput": start.many_runs,
 }
 ALONE = {
     "stall": stall.stall,
@@ -74,6 +78,17 @@ ALONE = {
     "groups": holds,
     "backlog": backlog.round_cost,
 }
+# These count bytes or wait for timers, so they can share the cores.
+SIDE_BY_SIDE = ("recovery", "memory", "group-uploads", "frozen")
+
+
+class Outcome(NamedTuple):
+    """What came of one part. It has no figures if it failed."""
+
+    part: str
+    figures: Figures
+    commit: str
+    minutes: float
 
 
 def main(parts: list[str]) -> None:
@@ -87,12 +102,10 @@ def main(parts: list[str]) -> None:
         print("Leaving out deadlines and groups, since SPOTWAKE_TRACES is not set")
         known.remove("deadlines")
         known.remove("groups")
-    missed: list[str] = []
-    for part in parts or known:
-        print(f"Measuring {part}", flush=True)
-        began, commit = time.monotonic(), _commit()
-        figures = _measure(part)
-        results.setdefault("minutes", {})[part] = round((time.monotonic() - began) / 60, 1)
+    began, missed = time.monotonic(), list[str]()
+    for part, figures, commit, minutes in _outcomes(parts or known):
+        print(f"{part} {'took' if figures else 'FAILED after'} {minutes} minutes", flush=True)
+        missed += [] if figures else [f"all of {part}"]
         for key, figure in figures.items():
             verdict = ""
             if key in TARGETS:
@@ -100,10 +113,29 @@ def main(parts: list[str]) -> None:
                 missed += [] if figure <= TARGETS[key] else [key]
             print(f"  {key}: {figure:.4g}{verdict}", flush=True)
         results.update(figures)
+        results.setdefault("minutes", {})[part] = minutes
         results.setdefault("commits", {}).update(dict.fromkeys(figures, commit))
         RESULTS.write_text(json.dumps(results, indent=2))
+    print(f"It took {_minutes_since(began)} minutes in all")
     if missed:
         sys.exit(f"Missed: {', '.join(missed)}")
+
+
+def _outcomes(parts: list[str]) -> Iterator[Outcome]:
+    # A process each, since a sandbox sets the environment, and first, while forking is still safe.
+    with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
+        yield from pool.map(_outcome, [part for part in SIDE_BY_SIDE if part in parts])
+    yield from map(_outcome, [part for part in parts if part not in SIDE_BY_SIDE])
+
+
+def _outcome(part: str) -> Outcome:
+    print(f"Measuring {part}", flush=True)
+    began, commit, figures = time.monotonic(), _commit(), Figures()
+    try:
+        figures = _measure(part)
+    except Exception:  # the other parts are still worth their hour
+        traceback.print_exc()
+    return Outcome(part, figures, commit, _minutes_since(began))
 
 
 def _measure(part: str) -> Figures:
@@ -112,6 +144,10 @@ def _measure(part: str) -> Figures:
             return ALONE[part](Path(folder))
         with running_rig(Path(folder)) as rig:
             return ON_THE_SANDBOX[part](rig)
+
+
+def _minutes_since(began: float) -> float:
+    return round((time.monotonic() - began) / 60, 1)
 
 
 def _commit() -> str:

@@ -55,7 +55,7 @@ def listing(rig: Rig) -> Figures:
         assert len(command("--all").stdout.splitlines()) == count + 1
         measures[f"all {count}"] = partial(timed, partial(command, "--all"))
         measures[f"default {count}"] = partial(timed, command)
-    seconds = in_turn(measures, rounds=3)
+    seconds = in_turn(measures)
     return {
         "list_10x": seconds["all 10000"] / seconds["all 1000"],
         "list_default_10x": seconds["default 10000"] / seconds["default 1000"],

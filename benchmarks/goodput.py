@@ -2,14 +2,14 @@
 
 import json
 import math
+import multiprocessing
 import random
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -20,7 +20,6 @@ from benchmarks.network.sink import Sink, running_sink
 from benchmarks.workloads import expert
 from benchmarks.workloads.ballast import ballast
 from spotwake_trainer.worker.attempt.save_costs import DOLLARS_PER_WRITE
-from support import ROOT
 from support.waiting import until
 
 _MEGABYTES, _NODES, _MEAN_LIFE_SECONDS, _SEEDS = 500, 4, 30, range(1, 6)
@@ -97,7 +96,10 @@ def _best_interval() -> float:
 
 def _expert(sink: Sink, journal: Path, interval: float, lives: list[Life]) -> Waste:
     events: list[dict[str, str]] = []
-    processes: list[subprocess.Popen[bytes]] = []
+    processes: list[BaseProcess] = []
+    # A start is not counted, so there is no need to import PyTorch for each.
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload([expert.__name__])
 
     class ScheduledEvents(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -108,13 +110,14 @@ def _expert(sink: Sink, journal: Path, interval: float, lives: list[Life]) -> Wa
     def start() -> None:
         events.clear()
         given = (sink.container_url, f"http://127.0.0.1:{server.server_port}", journal, _MEGABYTES)
-        command = [sys.executable, "-m", expert.__name__, *map(str, (*given, interval))]
-        processes.append(subprocess.Popen(command, cwd=ROOT))
+        processes.append(forks.Process(target=expert.main, args=(*given, interval)))
+        processes[-1].start()
 
     def evict(noticed: bool) -> float:
         if noticed:
             events.append({"EventType": "Preempt"})
-            assert processes[-1].wait(30) == 0
+            processes[-1].join(30)
+            assert processes[-1].exitcode == 0
             return float(journal.read_text().rpartition("stored")[2])
         processes[-1].kill()
         return time.time()

@@ -25,8 +25,8 @@ from support.waiting import until
 
 MEGABYTES = 4000
 
-_upload_seconds: dict[floor.Setting, float] = {}
-"""The floor's first tries, which both parts go by."""
+_best_upload_setting: floor.Setting | None = None
+"""Sought by the first part that needs it."""
 
 
 def upload_and_restore(rig: Rig) -> Figures:
@@ -102,11 +102,10 @@ def _checkpoint(folder: Path) -> Path:
 
 
 def _best_upload(sink: Sink, file: Path) -> Callable[[], float]:
+    global _best_upload_setting
     sink.keep_bodies(False)
     upload = partial(floor.seconds_to_move, sink.container_url, file, file.stat().st_size, "PUT")
-    if not _upload_seconds:
-        _upload_seconds.update({way: upload(way) for way in floor.SETTINGS})
-    best = min(_upload_seconds, key=_upload_seconds.__getitem__)
+    best = _best_upload_setting = _best_upload_setting or min(floor.SETTINGS, key=upload)
     print(f"  The floor uploads with {best}")
     return partial(upload, best)
 

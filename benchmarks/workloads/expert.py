@@ -76,8 +76,3 @@ def main(url: str, events_url: str, journal: Path, megabytes: int, interval: flo
             background.start()
             saved_at = time.monotonic()
         step(list(model), number, journal, whole=number == first)
-
-
-if __name__ == "__main__":
-    _, url, events_url, journal, megabytes, interval = sys.argv
-    main(url, events_url, Path(journal), int(megabytes), float(interval))
