@@ -75,15 +75,21 @@ def upload_and_restore(rig: Rig) -> Figures:
 
 def notice(rig: Rig) -> Figures:
     """Azure's event alone, with no drain, so that the worker's poll for it is counted."""
-    rig.deploy(nodes=3, memory="16Gi", disk="30Gi").conditions(notice_seconds=30, drain=False)
+    rig.deploy(nodes=3, memory="16Gi", disk="30Gi")
     file = _checkpoint(rig.project / "checkpoint")
     with running_sink(rig) as sink:
+        upload = _best_upload(sink, file)
+        # Slow cores need more than Azure's 30 s, and a save that is cut off gives no ratio.
+        given = max(30, 3 * upload())
+        rig.conditions(notice_seconds=given, drain=False)
 
         def evict() -> float:
             run_id, _ = start_ballast(rig, MEGABYTES, "--save-every-seconds", 10**6)
             attempt = training(rig, run_id, 1)
             rig.client.evict(run_id)
             noticed = time.time()
+            logged_at(rig, attempt.pod, "Released the message")
+            assert "lost its last save" not in (log := rig.pod_logs(attempt.pod)), log
             committed = logged_at(rig, attempt.pod, "Committed a checkpoint")
             until(lambda: rig.client.status(run_id).attempts[0].ended)
             run = rig.client.cancel(run_id)
@@ -91,7 +97,7 @@ def notice(rig: Rig) -> Figures:
             until(lambda: not rig.pods("Running") and not rig.messages()["active"])
             return committed - noticed
 
-        return _in_turn("notice", evict, _best_upload(sink, file))
+        return _in_turn("notice", evict, upload) | {"notice_given_seconds": given}
 
 
 def _checkpoint(folder: Path) -> Path:
