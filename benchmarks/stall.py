@@ -89,6 +89,7 @@ def stall(folder: Path) -> Figures:
         return seconds
 
     seconds = in_turn({"helper": helper, "copy": lambda: timed(copy), "dcp": async_save}, rounds=9)
+    run._pacer.stop_listening()  # or the later parts could not be ended with SIGTERM
     return {
         "stall_vs_copy": seconds["helper"] / seconds["copy"],
         "stall_vs_dcp": seconds["helper"] / seconds["dcp"],
