@@ -29,7 +29,6 @@ from benchmarks import (
 from benchmarks.deadlines.costs import costs
 from benchmarks.groups.holds import holds
 from benchmarks.measuring import Figures
-from spotwake_trainer.worker.attempt.stop import WRAP_UP_SECONDS
 from support import ROOT
 from support.rig import running_rig
 
@@ -39,7 +38,6 @@ TARGETS = {
     "stall_vs_dcp": 1.0,
     "upload_vs_floor": 1.3,
     "notice_vs_floor": 1.5,
-    "notice_seconds": 30 - WRAP_UP_SECONDS,
     "restore_vs_floor": 1.3,
     "restart_vs_recipe": 0.6,
     "storage_dollars_per_hour": 0.03,

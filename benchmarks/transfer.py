@@ -75,13 +75,9 @@ def upload_and_restore(rig: Rig) -> Figures:
 
 def notice(rig: Rig) -> Figures:
     """Azure's event alone, with no drain, so that the worker's poll for it is counted."""
-    rig.deploy(nodes=3, memory="16Gi", disk="30Gi")
+    rig.deploy(nodes=3, memory="16Gi", disk="30Gi").conditions(notice_seconds=30, drain=False)
     file = _checkpoint(rig.project / "checkpoint")
     with running_sink(rig) as sink:
-        upload = _best_upload(sink, file)
-        # Slow cores need more than Azure's 30 s, and a save that is cut off gives no ratio.
-        given = max(30, 3 * upload())
-        rig.conditions(notice_seconds=given, drain=False)
 
         def evict() -> float:
             run_id, _ = start_ballast(rig, MEGABYTES, "--save-every-seconds", 10**6)
@@ -97,7 +93,7 @@ def notice(rig: Rig) -> Figures:
             until(lambda: not rig.pods("Running") and not rig.messages()["active"])
             return committed - noticed
 
-        return _in_turn("notice", evict, upload) | {"notice_given_seconds": given}
+        return _in_turn("notice", evict, _best_upload(sink, file))
 
 
 def _checkpoint(folder: Path) -> Path:
