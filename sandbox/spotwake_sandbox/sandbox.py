@@ -49,7 +49,10 @@ class Sandbox:
         self.folder.mkdir(mode=0o700, parents=True)
         for name in ("logs/pods", "blobs", "state", "users", "shared"):
             (self.folder / name).mkdir(parents=True)
-        ports = dict(zip(_PORTS, processes.free_ports(len(_PORTS)), strict=True))
+        with processes.reserved_ports(len(_PORTS)) as ports:
+            self._start_on(dict(zip(_PORTS, ports, strict=True)), outlive_caller)
+
+    def _start_on(self, ports: dict[str, int], outlive_caller: bool) -> None:
         site = Site(
             folder=self.folder,
             secret=secrets.token_hex(),

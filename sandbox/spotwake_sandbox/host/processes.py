@@ -5,8 +5,8 @@ import random
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,15 +20,21 @@ OWNER = "SPOTWAKE_SANDBOX_OWNER"
 _START_SECONDS = 120
 
 
-def free_ports(count: int) -> list[int]:
-    # Below the kernel's own range, where an outgoing connection could take a port from under us.
+@contextmanager
+def reserved_ports(count: int) -> Iterator[list[int]]:
+    """Free TCP ports, which no other sandbox takes while the block lasts."""
     ports: list[int] = []
-    for port in random.sample(range(15000, 32000), 1000):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.append(port)
-        if len(ports) == count:
-            break
-    return ports
+    with ExitStack() as held:
+        # Below the kernel's range, where an outgoing connection could take a port from under us.
+        for port in random.sample(range(15000, 32000), 1000):
+            with suppress(OSError):
+                # The UDP port of the same number is the reservation, and leaves the TCP one free.
+                held.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+                socket.create_server(("127.0.0.1", port)).close()
+                ports.append(port)
+            if len(ports) == count:
+                break
+        yield ports
 
 
 def is_listening(port: int) -> bool:
