@@ -102,8 +102,9 @@ def test_a_fixed_property_replaces_that_pool_alone(rig):
 
 
 def test_destroy_finishes_with_runs_in_flight_and_leaves_nothing(rig):
-    training, _, _ = rig.counter(), rig.counter(), rig.counter()
-    training.training()
+    counters = [rig.counter() for _ in range(3)]
+    # Any of them: a message that is locked at the moment is overtaken by those behind it.
+    until(lambda: any(counter.steps("stepped") for counter in counters))
     rig.destroy()
     assert leftovers(rig.site) == []
     assert rig.kube.get(f"/api/v1/namespaces/{NAMESPACE}") is None
