@@ -3,7 +3,7 @@ import os
 import pytest
 
 from spotwake_sandbox.site import object_id
-from support.rig import AWS_SECRETS, HOURLY, running_rig
+from support.rig import AWS_SECRETS, HOURLY, Rig, running_rig
 
 # Tests run side by side, and PyTorch's threads would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -12,6 +12,20 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 def pytest_collection_modifyitems(items):
     """The shared sandbox comes last, so that it does not idle beside the tests that need none."""
     items.sort(key=lambda item: ("shared" in item.fixturenames, "empty" in item.fixturenames))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A CI machine's logs go with it, so a failure on the sandbox shows how they end."""
+    report = yield
+    rig = item.funcargs.get("rig") or item.funcargs.get("empty")
+    if report.failed and isinstance(rig, Rig):
+        logs = rig.sandbox.folder / "logs"
+        pods = sorted(logs.glob("pods/*.log"), key=lambda log: log.stat().st_mtime)
+        for log in [*pods[-4:], *logs.glob("events.log")]:
+            lines = log.read_text(errors="replace").splitlines()
+            report.sections.append((log.name, "\n".join(lines[-15:])))
+    return report
 
 
 @pytest.fixture(scope="module")
