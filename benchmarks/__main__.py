@@ -114,6 +114,7 @@ def main(parts: list[str]) -> None:
             print(f"  {key}: {figure:.4g}{verdict}", flush=True)
         results.update(figures)
         results.setdefault("minutes", {})[part] = minutes
+        results.setdefault("completed", {})[part] = bool(figures)
         results.setdefault("commits", {}).update(dict.fromkeys(figures, commit))
         RESULTS.write_text(json.dumps(results, indent=2))
     print(f"It took {_minutes_since(began)} minutes in all")
