@@ -22,7 +22,9 @@ from benchmarks.workloads.ballast import ballast
 from spotwake_trainer.worker.attempt.save_costs import DOLLARS_PER_WRITE
 from support.waiting import until
 
-_MEGABYTES, _NODES, _MEAN_LIFE_SECONDS, _SEEDS = 500, 4, 30, range(1, 6)
+# Scale these two together. Shorter lives alone would hide what a long interval loses.
+_MEGABYTES, _MEAN_LIFE_SECONDS = 250, 15
+_NODES, _SEEDS = 4, range(1, 6)
 _DOLLARS_PER_HOUR = 0.75
 
 Life = tuple[float, bool]

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks import default_image
-from benchmarks.measuring import Figures, Rig, medians, with_spread
+from benchmarks.measuring import ROUNDS, Figures, Rig, medians, with_spread
 from spotwake import Request, pod_environment
 from spotwake.storage import paths
 from spotwake_trainer import protocol
@@ -14,8 +14,6 @@ from spotwake_trainer.workloads import language_model
 from support.waiting import until
 
 _SCRIPT = ["python3", "train.py", "--steps", "1"]
-# More rounds than elsewhere: PyTorch's own start varies by as much as the worker takes.
-_STARTS = 7
 _RUNS, _NODES = 200, 20
 
 
@@ -24,7 +22,7 @@ def first_step(rig: Rig) -> Figures:
     image = default_image.use_it(rig)
     (code := rig.project / "code").mkdir()
     shutil.copy(language_model.__file__, code / "train.py")
-    rounds = [_in_a_pod(rig, code) | _alone(code, image) for _ in range(_STARTS + 1)]
+    rounds = [_in_a_pod(rig, code) | _alone(code, image) for _ in range(ROUNDS + 1)]
     # The first pod installs the worker's libraries, and stores them for the others.
     first, found = rounds[0], medians(rounds[1:])
     ratios = [each["pod"] / each["alone"] for each in rounds[1:]]

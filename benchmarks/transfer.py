@@ -11,7 +11,7 @@ from statistics import median
 import torch
 
 from benchmarks.ballast_runs import start_ballast, training
-from benchmarks.measuring import ROUNDS, Figures, Rig, logged_at, timed, with_spread
+from benchmarks.measuring import MB, ROUNDS, Figures, Rig, logged_at, timed, with_spread
 from benchmarks.network import floor
 from benchmarks.network.sink import Sink, running_sink
 from benchmarks.workloads.ballast import ballast
@@ -24,6 +24,8 @@ from spotwake_trainer.worker.checkpoints.listing import Tree
 from support.waiting import until
 
 MEGABYTES = 4000
+# The floor's settings are tried on half, to save minutes. Every connection still gets a piece.
+_TRIAL_BYTES = MEGABYTES * MB // 2
 
 _best_upload_setting: floor.Setting | None = None
 """Sought by the first part that needs it."""
@@ -62,11 +64,10 @@ def upload_and_restore(rig: Rig) -> Figures:
         figures = _in_turn("upload", partial(timed, publish), _best_upload(sink, file))
         sink.keep_bodies(True)
         stored, tried = publish(), dict[floor.Setting, float]()
-        # On half of the file, to save minutes. That is still a piece for every connection.
         for way in sorted(floor.SETTINGS, key=lambda way: way.piece_mib):
             if all(other.piece_mib != way.piece_mib for other in tried):
-                keep(way, size // 2)
-            tried[way] = download(way, size // 2)
+                keep(way, _TRIAL_BYTES)
+            tried[way] = download(way, _TRIAL_BYTES)
         keep(best := min(tried, key=tried.__getitem__), size)
         print(f"  The floor downloads with {best}")
         ours = partial(afresh, partial(timed, restore))
@@ -87,7 +88,6 @@ def notice(rig: Rig) -> Figures:
             logged_at(rig, attempt.pod, "Released the message")
             assert "lost its last save" not in (log := rig.pod_logs(attempt.pod)), log
             committed = logged_at(rig, attempt.pod, "Committed a checkpoint")
-            until(lambda: rig.client.status(run_id).attempts[0].ended)
             run = rig.client.cancel(run_id)
             assert run.checkpoints[0].step == run.attempts[0].last_step
             until(lambda: not rig.pods("Running") and not rig.messages()["active"])
@@ -106,10 +106,11 @@ def _checkpoint(folder: Path) -> Path:
 def _best_upload(sink: Sink, file: Path) -> Callable[[], float]:
     global _best_upload_setting
     sink.keep_bodies(False)
-    upload = partial(floor.seconds_to_move, sink.container_url, file, file.stat().st_size, "PUT")
-    best = _best_upload_setting = _best_upload_setting or min(floor.SETTINGS, key=upload)
+    upload = partial(floor.seconds_to_move, sink.container_url, file)
+    trial = partial(upload, _TRIAL_BYTES, "PUT")
+    best = _best_upload_setting = _best_upload_setting or min(floor.SETTINGS, key=trial)
     print(f"  The floor uploads with {best}")
-    return partial(upload, best)
+    return partial(upload, file.stat().st_size, "PUT", best)
 
 
 def _in_turn(name: str, ours: Callable[[], float], theirs: Callable[[], float]) -> Figures:
