@@ -79,7 +79,8 @@ def _peak_until_a_checkpoint_is_there(
 
 def storage_cost(rig: Rig) -> Figures:
     """Count a real run's requests between saves and for one, and let the policy space an hour's."""
-    rig.deploy(memory="8Gi")
+    # The default lock. With the sandbox's short one, the heartbeats never slow down.
+    rig.deploy(memory="8Gi", lockSeconds=60)
     with running_sink(rig) as sink:
         sink.keep_bodies(False)
         every = background.WATCHED_SECONDS + _STEADY_SECONDS + 10
@@ -88,8 +89,11 @@ def storage_cost(rig: Rig) -> Figures:
         worker = rig.processes_of(attempt)[0]
         steady = attempt.started.timestamp() + background.WATCHED_SECONDS + 2
         worker.cpu_percent()
-        time.sleep(max(0, steady + _STEADY_SECONDS - time.time()))
-        cpu_share = worker.cpu_percent() / 100
+        time.sleep(max(0, steady - time.time()))
+        # Each object measures from its own previous call.
+        (in_steady_training := psutil.Process(worker.pid)).cpu_percent()
+        time.sleep(_STEADY_SECONDS)
+        percent, steady_percent = worker.cpu_percent(), in_steady_training.cpu_percent()
         saved = logged_at(rig, attempt.pod, "Committed a") + 2
         time.sleep(2)
         made = [each for each in sink.requests() if run_id in each[2]]
@@ -109,7 +113,8 @@ def storage_cost(rig: Rig) -> Figures:
         "storage_dollars_between_saves": between,
         "saves_in_the_first_hour": saves[""],
         "pieces_in_a_save": pieces,
-        "worker_cpu_share": cpu_share,
+        "worker_cpu_share": percent / 100,
+        "worker_cpu_share_in_steady_training": steady_percent / 100,
     }
 
 
