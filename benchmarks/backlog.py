@@ -9,10 +9,10 @@ from typing import Any, cast
 from benchmarks.measuring import Figures
 from spotwake import Request, Run
 from spotwake.azure.service_bus import Counts
-from spotwake.model import tickets
-from spotwake.storage import unfinished
+from spotwake.model.lanes import tickets
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
+from spotwake.storage.records import unfinished
+from spotwake.storage.records.runs import Runs
 from spotwake_controller.rounds import Controller
 from support.memory_blobs import Wire
 

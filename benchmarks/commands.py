@@ -8,9 +8,9 @@ from pathlib import Path
 from benchmarks.measuring import Figures, Rig, in_turn, timed
 from spotwake import Request, Run
 from spotwake.parallel import in_parallel
-from spotwake.storage import cancellations
 from spotwake.storage.blobs import open_container
-from spotwake.storage.runs import Runs
+from spotwake.storage.records import cancellations
+from spotwake.storage.records.runs import Runs
 from support.rig import QUEUE, copy_project
 from support.waiting import until
 

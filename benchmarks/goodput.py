@@ -19,7 +19,7 @@ from benchmarks.measuring import Figures, Rig, logged_at, medians, timed, with_s
 from benchmarks.network.sink import Sink, running_sink
 from benchmarks.workloads import expert
 from benchmarks.workloads.ballast import ballast
-from spotwake_trainer.worker.attempt.save_costs import DOLLARS_PER_WRITE
+from spotwake_trainer.worker.attempt.reporting.save_costs import DOLLARS_PER_WRITE
 from support.waiting import until
 
 # Scale these two together. Shorter lives alone would hide what a long interval loses.

@@ -14,7 +14,7 @@ from benchmarks import default_image
 from benchmarks.measuring import MB, WORKLOADS, Figures, Rig, medians, with_spread
 from benchmarks.network.sink import Sink, running_sink
 from spotwake import pod_environment
-from spotwake.storage import snapshots
+from spotwake.storage.snapshots import snapshots
 from support.waiting import until
 
 _ROUNDS = 3
@@ -32,7 +32,7 @@ wait $!
 """
 _MAKE_AN_OVERLAY = """
 import pathlib, sys
-from spotwake_trainer.worker.prepare import overlay
+from spotwake_trainer.worker.environment import overlay
 overlay.create(pathlib.Path(sys.argv[1]))
 """
 

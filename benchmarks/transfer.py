@@ -17,10 +17,10 @@ from benchmarks.network.sink import Sink, running_sink
 from benchmarks.workloads.ballast import ballast
 from spotwake.azure.retry import Retry
 from spotwake.model.run import Snapshot
-from spotwake.storage import snapshots
 from spotwake.storage.blobs import open_container
-from spotwake_trainer.worker.checkpoints.capture import Capture
-from spotwake_trainer.worker.checkpoints.listing import Tree
+from spotwake.storage.snapshots import snapshots
+from spotwake_trainer.worker.saves.capture import Capture
+from spotwake_trainer.worker.saves.listing import Tree
 from support.waiting import until
 
 MEGABYTES = 4000

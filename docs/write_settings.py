@@ -8,8 +8,8 @@ from typing import get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from spotwake.model.validation import models_in
-from spotwake.model.vm_sizes import VM_SIZES
+from spotwake.azure.vm_sizes import VM_SIZES
+from spotwake.validation import models_in
 from spotwake_components.pools.sizing import usable
 from spotwake_components.settings import Settings
 

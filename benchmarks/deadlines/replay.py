@@ -4,9 +4,9 @@ import random
 from dataclasses import dataclass, field
 
 from benchmarks.deadlines.jobs import HOUR, ON_DEMAND_PRICE, Job
-from spotwake.model.controller_report import Start
-from spotwake.model.deadlines import Outlook, changeover_seconds, choose, lanes_for
 from spotwake.model.run import Capacity, Lane
+from spotwake.scheduling.controller_report import Start
+from spotwake.scheduling.deadlines import Outlook, changeover_seconds, choose, lanes_for
 
 _PRICES: dict[Lane, float] = {"main": 1, "on-demand": ON_DEMAND_PRICE}
 _HANDOVER_SECONDS = 60

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pulumi
 
 from spotwake.model.connection import ServiceBusAddress
-from spotwake.model.validation import mistake
+from spotwake.validation import mistake
 from spotwake_components.settings import Settings
 
 _NO_ID = "00000000-0000-0000-0000-000000000000"

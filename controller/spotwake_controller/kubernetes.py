@@ -19,8 +19,8 @@ from spotwake import pod_environment
 from spotwake.cluster.api import ScaledJob
 from spotwake.cluster.objects import Json
 from spotwake.labels import HOLD, PAUSED, POOL_LABEL, QUEUE_LABEL
-from spotwake.model.controller_report import Hold
-from spotwake_controller.view import Job
+from spotwake.scheduling.controller_report import Hold
+from spotwake_controller.observing.view import Job
 
 # A frozen worker would not use the two minutes that it has for a last save.
 _FROZEN_GRACE_SECONDS = 5

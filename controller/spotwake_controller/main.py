@@ -39,9 +39,10 @@ def _run() -> NoReturn:
     from spotwake.model import versions
     from spotwake.model.connection import Connection
     from spotwake.storage.blobs import open_container
-    from spotwake.storage.runs import Runs
-    from spotwake_controller import options, repairs
-    from spotwake_controller.chores import Chore
+    from spotwake.storage.records.runs import Runs
+    from spotwake_controller import options
+    from spotwake_controller.background import repairs
+    from spotwake_controller.background.chores import Chore
     from spotwake_controller.kubernetes import Kubernetes
     from spotwake_controller.rounds import Controller
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from spotwake import pod_environment
 from spotwake.model.connection import Connection
-from spotwake.storage.runs import Runs
-from spotwake_controller import retention
-from spotwake_controller.chores import Chore
-from spotwake_controller.webhook.announcer import PAUSE_SECONDS, Announcer
-from spotwake_controller.webhook.receiver import Receiver
+from spotwake.storage.records.runs import Runs
+from spotwake_controller.background import retention
+from spotwake_controller.background.chores import Chore
+from spotwake_controller.notifying.announcer import PAUSE_SECONDS, Announcer
+from spotwake_controller.notifying.receiver import Receiver
 
 
 def chores_for(connection: Connection, runs: Runs) -> tuple[list[Chore], Announcer | None]:

@@ -15,21 +15,30 @@ from spotwake.azure.service_bus import Counts, send_one
 from spotwake.azure.timeouts import call_with_timeout
 from spotwake.cluster.objects import is_paused
 from spotwake.model.connection import LaneOffer
-from spotwake.model.controller_report import ControllerReport
 from spotwake.model.run import Lane, now
-from spotwake.storage import unfinished
+from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage.controller_report import write_report
-from spotwake.storage.runs import Runs, UnknownRunError
-from spotwake_controller import messages, policies, run_actions
-from spotwake_controller.chores import Chore, fault_of
+from spotwake.storage.records import unfinished
+from spotwake.storage.records.runs import Runs, UnknownRunError
+from spotwake_controller import policies
+from spotwake_controller.acting import messages, run_actions
+from spotwake_controller.acting.lines import Lines
+from spotwake_controller.acting.sweep_pace import SweepPace
+from spotwake_controller.background.chores import Chore, fault_of
 from spotwake_controller.kubernetes import Kubernetes
-from spotwake_controller.lines import Lines
-from spotwake_controller.lookout import Lookout
+from spotwake_controller.notifying.announcer import Announcer
+from spotwake_controller.observing.observer import Observer
+from spotwake_controller.observing.starts import Starts
+from spotwake_controller.observing.view import (
+    Action,
+    EndPod,
+    RemoveJob,
+    SendAgain,
+    SetHold,
+    Sweep,
+    View,
+)
 from spotwake_controller.policies import cannot_start, silent_workers
-from spotwake_controller.starts import Starts
-from spotwake_controller.sweep_pace import SweepPace
-from spotwake_controller.view import Action, EndPod, RemoveJob, SendAgain, SetHold, Sweep, View
-from spotwake_controller.webhook.announcer import Announcer
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +65,7 @@ class Controller:
         self._chores, self._announcer = chores, announcer
         self._kubernetes, self._runs = kubernetes, runs
         self._open_bus, self._count = open_bus, count
-        self._lookout = Lookout(kubernetes, runs, lanes)
+        self._observer = Observer(kubernetes, runs, lanes)
         self._lines = Lines(runs, open_bus)
         self._thorough_at = now() - _THOROUGH_EVERY
         self._paces = defaultdict[tuple[str, str], SweepPace](SweepPace)
@@ -86,14 +95,14 @@ class Controller:
                 self._reported, self._faults = report, []
 
     def _look_and_act(self, is_thorough: bool) -> ControllerReport:
-        sight, starts = self._lookout.look(is_thorough), self._starts
+        sight, starts = self._observer.look(is_thorough), self._starts
         if self._announcer:
             self._announcer.note(
                 [run for entries in sight.index.values() for run in entries],
                 {run: p for line in sight.lines.values() for run, p in line.prospects.items()},
             )
         for name, view in sight.lanes.items():
-            queue = self._lookout.offer(name).queue
+            queue = self._observer.offer(name).queue
             entries = sight.index.get(queue, {})
             here = [run for run, entry in entries.items() if view.lane in entry.lanes]
             self._tend(name, view, here, is_thorough)
@@ -107,7 +116,7 @@ class Controller:
         for queue in sight.index.keys() - sight.lanes.keys() if is_thorough else []:
             with self._noting(f"look for the queue {queue}"):
                 self._fail_if_it_is_gone(queue, sight.index[queue])
-        self._lookout.note_the_end_of_a_round()
+        self._observer.note_the_end_of_a_round()
         holds = {name: cannot_start.hold_on(view.scaled_job) for name, view in sight.lanes.items()}
         return ControllerReport(
             at=_UNDATED,
@@ -136,7 +145,7 @@ class Controller:
             self._paces[queue, purpose].note_no_need()
         if is_thorough and view.counts and view.unfinished > view.counts.active:
             with self._noting(f"look for runs of {queue} that have no message"):
-                for run in self._lookout.read(runs[:_CHECKED_ENTRIES]):
+                for run in self._observer.read(runs[:_CHECKED_ENTRIES]):
                     if run and run.finished:  # its entry has outlived it
                         unfinished.update(self._runs.blobs, run)
 
@@ -166,7 +175,7 @@ class Controller:
 
     def _send(self, queue: str, lane: Lane, run_ids: list[str]) -> None:
         with self._open_bus() as bus, bus.get_queue_sender(queue) as sender:
-            for run in filter(None, self._lookout.read(run_ids)):
+            for run in filter(None, self._observer.read(run_ids)):
                 with suppress(UnknownRunError):
                     run_actions.send_again(run, lane, self._runs, lambda _, m: send_one(sender, m))
 

@@ -16,7 +16,7 @@ from azure.servicebus.amqp import AmqpMessageBodyType
 
 from spotwake.azure.resource_manager import ResourceManager
 from spotwake.model.connection import ServiceBusAddress
-from spotwake.model.message import RunMessage
+from spotwake.model.lanes.message import RunMessage
 
 TIMEOUT_SECONDS = 15
 _API = "2024-01-01"

@@ -17,38 +17,30 @@ from azure.core.exceptions import AzureError
 from spotwake.azure.credentials import sign_in, signed_in_as
 from spotwake.azure.errors import explained
 from spotwake.azure.retry import TRANSFER_RETRY
-from spotwake.client import (
-    curves,
-    deleting,
-    fetching,
-    following,
-    group_phases,
-    nodes,
-    phases,
-    placement,
-    plans,
-    submission,
-    sweeps,
-)
-from spotwake.client.phases import Phase
-from spotwake.client.queue_position import position_of
-from spotwake.client.report import Report, report
-from spotwake.client.uploads import Progress
+from spotwake.client import deleting, sweeps
+from spotwake.client.results import curves, fetching
+from spotwake.client.results.report import Report, report
+from spotwake.client.submitting import placement, submission
+from spotwake.client.submitting.uploads import Progress
+from spotwake.client.watching import following, group_phases, nodes, phases, plans
+from spotwake.client.watching.phases import Phase
+from spotwake.client.watching.queue_position import position_of
 from spotwake.cluster.state import ClusterState
 from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
 from spotwake.model.connection import Connection
-from spotwake.model.message import RunMessage
+from spotwake.model.lanes.message import RunMessage
 from spotwake.model.request import Request
 from spotwake.model.run import Run, State
 from spotwake.model.summary import Summary
-from spotwake.model.validation import some_of
 from spotwake.parallel import in_parallel
-from spotwake.storage import indexes, paths, sizes
+from spotwake.storage import paths, sizes
 from spotwake.storage.blobs import Blobs, open_container
 from spotwake.storage.controller_report import current_report
 from spotwake.storage.deletion import Deletion
-from spotwake.storage.runs import Runs
+from spotwake.storage.records import indexes
+from spotwake.storage.records.runs import Runs
+from spotwake.validation import some_of
 
 if TYPE_CHECKING:
     from spotwake.cluster.api import Cluster

@@ -8,7 +8,7 @@ from spotwake.model.request import check_run_id
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.deletion import Deletion, deleting
 from spotwake.storage.deletion.inventory import Item
-from spotwake.storage.runs import Runs, no_such_run
+from spotwake.storage.records.runs import Runs, no_such_run
 
 
 def delete(blobs: Blobs, ids: Sequence[str], dry_run: bool) -> Deletion:

@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from functools import partial
 
 from spotwake.errors import SpotwakeError
-from spotwake.model import tickets, transitions
+from spotwake.model import transitions
+from spotwake.model.lanes import tickets
 from spotwake.model.run import Run
 from spotwake.parallel import many_at_once
-from spotwake.storage import cancellations, paths
+from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.cancellations import Cancellation, Cancellations
 from spotwake.storage.controller_report import current_report
-from spotwake.storage.runs import Runs, UnknownRunError
+from spotwake.storage.records import cancellations
+from spotwake.storage.records.cancellations import Cancellation, Cancellations
+from spotwake.storage.records.runs import Runs, UnknownRunError
 
 log = logging.getLogger(__name__)
 

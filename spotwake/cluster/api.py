@@ -27,8 +27,8 @@ from spotwake.errors import SpotwakeError
 from spotwake.labels import HOLD, PAUSED, POOL_LABEL
 from spotwake.model.connection import Connection
 from spotwake.model.run import Holder, Member
-from spotwake.model.validation import some_of
 from spotwake.parallel import in_parallel
+from spotwake.validation import some_of
 
 _AKS_API = "2025-09-01"
 _SCALE_SET_VM = re.compile(

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from spotwake.errors import SpotwakeError
 from spotwake.model import versions
 from spotwake.model.run import Lane
+from spotwake.model.timers import Timers
 
 
 class ServiceBusAddress(BaseModel, frozen=True):
@@ -82,6 +83,7 @@ class Connection(BaseModel, frozen=True):
     request_fields: list[str] = []
     """Those that the stack's workers know beyond the first release's, and such kinds of input."""
     prices_url: str | None = None
+    timers: Timers = Timers()
     retention_days: float | None = None
     """The controller deletes a run this long after it has ended. With None, it deletes none."""
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from spotwake.model import sources, versions
+from spotwake.model import versions
+from spotwake.model.inputs import sources
 from spotwake.model.request import Request
 from spotwake.model.run import Run
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from spotwake.model import handover, tickets
-from spotwake.model.message import RunMessage
+from spotwake.model.lanes import handover, tickets
+from spotwake.model.lanes.message import RunMessage
 from spotwake.model.record import NEEDS_A_NEWER_WORKER, REFUSAL_RETRIES
 from spotwake.model.run import Attempt, Lane, Outcome, Run, Snapshot, State
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from spotwake.errors import SpotwakeError
-from spotwake.model.validation import describe, shortened
+from spotwake.validation import describe, shortened
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from spotwake.errors import SpotwakeError
 from spotwake.model import versions
-from spotwake.model.controller_report import STALE_AFTER, ControllerReport
+from spotwake.scheduling.controller_report import STALE_AFTER, ControllerReport
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, MissingBlobError
 

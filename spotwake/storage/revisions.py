@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from spotwake.model.inputs.sources import HubSource
 from spotwake.model.run import Run
-from spotwake.model.sources import HubSource
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, MissingBlobError
 

@@ -9,9 +9,11 @@ from spotwake import package_paths
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import Run
 from spotwake.parallel import in_parallel, many_at_once
-from spotwake.storage import indexes, paths, uploads
+from spotwake.storage import paths
 from spotwake.storage.blobs import Blob, Blobs
 from spotwake.storage.deletion.needs import needs_of
+from spotwake.storage.records import indexes
+from spotwake.storage.snapshots import uploads
 
 _UPLOADS = "code and inputs"
 _PACKAGES = "installed packages"

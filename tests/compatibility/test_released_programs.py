@@ -13,9 +13,9 @@ import pytest
 from spotwake import Request, Run
 from spotwake.azure.service_bus import send_one
 from spotwake.model import record
-from spotwake.model.message import RunMessage
+from spotwake.model.lanes.message import RunMessage
 from spotwake.storage import paths
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
 from support import ROOT, release
 from support.counter import Counter
 from support.rig import QUEUE, outcomes

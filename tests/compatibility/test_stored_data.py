@@ -16,12 +16,12 @@ import torch
 from spotwake import Connection, Request
 from spotwake.azure.retry import NO_RETRY
 from spotwake.model import record
-from spotwake.storage import uploads
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
-from spotwake_trainer.worker.checkpoints.listing import Tree
-from spotwake_trainer.worker.checkpoints.restore import restore
+from spotwake.storage.records.runs import Runs
+from spotwake.storage.snapshots import uploads
 from spotwake_trainer.worker.claim import claim
+from spotwake_trainer.worker.saves.listing import Tree
+from spotwake_trainer.worker.saves.restore import restore
 from support.memory_blobs import Wire, an_attempt
 from support.offline import client_on, deliver
 

@@ -2,7 +2,7 @@
 
 import time
 
-from spotwake.client import curves
+from spotwake.client.results import curves
 from spotwake.model.transitions import Ending
 from spotwake_trainer.worker.metrics.collector import Collector
 from support.forked import STOPPED

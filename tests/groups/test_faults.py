@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from spotwake.model import tickets, transitions
+from spotwake.model import transitions
+from spotwake.model.lanes import tickets
 from spotwake.model.run import now
 from support.groups import SILENT_SECONDS
 from support.waiting import until

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from spotwake.storage import snapshots
+from spotwake.storage.snapshots import snapshots
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.group.kept_disk import KeptDisk
+from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
 from support.groups import SCRIPTS
 
 

@@ -6,9 +6,10 @@ import pytest
 
 from spotwake import Request, SpotwakeError
 from spotwake.model.run import Run
-from spotwake.storage import paths, snapshots
+from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
+from spotwake.storage.snapshots import snapshots
 from support.chains import forget, without_a_bus
 
 

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import psutil
 
-from spotwake.storage import snapshots
 from spotwake.storage.blobs import Blobs
-from spotwake_trainer.worker.attempt import run_log, runner, supervisor
+from spotwake.storage.snapshots import snapshots
+from spotwake_trainer.worker.attempt import runner, supervisor
+from spotwake_trainer.worker.attempt.reporting import run_log
 from spotwake_trainer.worker.attempt.stop import StoppedError
-from spotwake_trainer.worker.checkpoints import completeness, outputs
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.process import tree
+from spotwake_trainer.worker.saves import outputs
+from spotwake_trainer.worker.saves.detection import completeness
 from support.memory_blobs import Wire, next_claim, runs_with_one
 from support.offline import client_on, worker_config
 from support.waiting import until

@@ -3,11 +3,11 @@
 from contextlib import contextmanager
 
 from spotwake import Request
-from spotwake.client import submission
+from spotwake.client.submitting import submission
 from spotwake.model import transitions
 from spotwake.model.run import now
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker.attempt import stages
 from support.attempts import quick_world
 from support.offline import client_on

@@ -15,4 +15,4 @@ credentials.sign_in = lambda: None
 blobs.open_container = lambda *_: blobs.Blobs(wire_to(folder))
 connection = SimpleNamespace(container_url="https://localhost/runs")
 config.read_config = lambda: SimpleNamespace(connection=connection, cores=1)
-runpy.run_module("spotwake_trainer.worker.prepare.fetch_inputs", run_name="__main__")
+runpy.run_module("spotwake_trainer.worker.inputs.fetch_inputs", run_name="__main__")

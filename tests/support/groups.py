@@ -18,15 +18,17 @@ from types import SimpleNamespace
 
 import psutil
 
-from spotwake.model import tickets
+from spotwake.model.lanes import tickets
 from spotwake.model.run import now
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
-from spotwake_trainer.worker.attempt import run_log, runner, storing
-from spotwake_trainer.worker.checkpoints import completeness, outputs
+from spotwake.storage.records.runs import Runs
+from spotwake_trainer.worker.attempt import runner, storing
+from spotwake_trainer.worker.attempt.reporting import run_log
 from spotwake_trainer.worker.group import silence
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.queue import receive
+from spotwake_trainer.worker.saves import outputs
+from spotwake_trainer.worker.saves.detection import completeness
 from support import ROOT
 from support.attempts import World
 from support.memory_blobs import Wire, runs_with_one

@@ -16,7 +16,7 @@ from azure.core.exceptions import (
 from spotwake import Request, Run
 from spotwake.model.run import Attempt, now
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker.claim import claim
 
 _URL = "https://localhost/runs/"

@@ -19,8 +19,8 @@ from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
 from spotwake.azure.service_bus import open_bus
 from spotwake.cluster.api import vm_of
 from spotwake.labels import CONTROLLER, NAME_LABEL, POOL_LABEL
-from spotwake.storage import snapshots
 from spotwake.storage.blobs import open_container
+from spotwake.storage.snapshots import snapshots
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.host import processes
 from spotwake_sandbox.kube import Kube

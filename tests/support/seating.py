@@ -1,10 +1,10 @@
 """A run of several nodes as its record has it, for tests of what reads that."""
 
 from spotwake import Request, Run
-from spotwake.model import tickets
-from spotwake.model.controller_report import ControllerReport
 from spotwake.model.group import seats
+from spotwake.model.lanes import tickets
 from spotwake.model.run import Seat, now
+from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage.controller_report import write_report
 from support.memory_blobs import Wire
 from support.offline import client_on

@@ -10,7 +10,7 @@ from spotwake.model import record
 from spotwake.model.run import now
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
 from support.memory_blobs import Wire
 from support.received import received
 

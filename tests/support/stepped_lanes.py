@@ -10,14 +10,16 @@ from unittest import mock
 from hypothesis.stateful import RuleBasedStateMachine, invariant
 
 from spotwake.azure.service_bus import Counts
-from spotwake.model import record, tickets
+from spotwake.model import record
 from spotwake.model.connection import LaneOffer
-from spotwake.model.message import RunMessage, stored_number
+from spotwake.model.lanes import tickets
+from spotwake.model.lanes.message import RunMessage, stored_number
 from spotwake.model.run import now
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
-from spotwake_controller import lines, lookout, messages, rounds
+from spotwake.storage.records.runs import Runs
+from spotwake_controller import rounds
+from spotwake_controller.acting import lines, messages
 from spotwake_trainer.worker.queue import dispatch
 from support.clock import Clock
 from support.memory_blobs import Wire
@@ -111,8 +113,8 @@ class Lanes(RuleBasedStateMachine):
 def take_time_out(monkeypatch):
     """Leave nothing to the real clock or to threads, so that a search can be repeated."""
     CLOCK.install(monkeypatch)
-    monkeypatch.setattr(lookout, "in_parallel", in_turn)
-    monkeypatch.setattr(lookout, "_LONGEST_GAP", timedelta.max)
+    monkeypatch.setattr(observer, "in_parallel", in_turn)
+    monkeypatch.setattr(observer, "_LONGEST_GAP", timedelta.max)
     monkeypatch.setattr(rounds, "call_with_timeout", lambda _, call: call())
     monkeypatch.setattr(messages, "_SWEEP_SECONDS", HOUR)
     monkeypatch.setattr(lines, "_SECONDS", HOUR)

@@ -5,7 +5,7 @@ from ipaddress import IPv4Network
 
 import pulumi
 
-from spotwake.model.validation import mistake
+from spotwake.validation import mistake
 from spotwake_components.drift import unset_in
 from spotwake_components.home import Home
 from spotwake_components.settings import NetworkSettings

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from spotwake.azure.vm_sizes import VmSize
 from spotwake.model.run import Lane
-from spotwake.model.vm_sizes import VmSize
 from spotwake_components.settings import PoolSettings, QueueSettings
 from spotwake_components.settings.models import each_zone
 

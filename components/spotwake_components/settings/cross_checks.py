@@ -8,9 +8,9 @@ from graphlib import CycleError
 
 import pulumi
 
+from spotwake.azure.vm_sizes import VM_SIZES
 from spotwake.model.connection import lane_name
-from spotwake.model.validation import mistake, suggestion
-from spotwake.model.vm_sizes import VM_SIZES
+from spotwake.validation import mistake, suggestion
 from spotwake_components.pools.placement import overall_order
 from spotwake_components.pools.sizing import disk_mib, job_size, usable, usable_disk_mib
 from spotwake_components.settings.models import PoolSettings, QueueSettings

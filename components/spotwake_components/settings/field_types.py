@@ -11,8 +11,8 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from spotwake.model.validation import suggestion
-from spotwake.model.vm_sizes import VM_SIZES
+from spotwake.azure.vm_sizes import VM_SIZES
+from spotwake.validation import suggestion
 
 _LABEL_PART = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = rf"([a-z0-9]([a-z0-9.-]{{0,251}}[a-z0-9])?/)?{_LABEL_PART}"

@@ -9,7 +9,7 @@ from ipaddress import IPv4Network
 from itertools import combinations
 from typing import Any
 
-from spotwake.model.validation import mistake
+from spotwake.validation import mistake
 from spotwake_components.settings.base import PersonSettings
 from spotwake_components.settings.hardening import ClusterSettings, NetworkSettings
 

@@ -14,7 +14,7 @@ from pulumi.runtime import config as runtime_config
 from pydantic import BaseModel, ValidationError
 from pydantic.alias_generators import to_camel
 
-from spotwake.model.validation import describe, mistake, suggestion
+from spotwake.validation import describe, mistake, suggestion
 from spotwake_components import targets
 from spotwake_components.settings import cross_checks, hardening_checks, webhook_checks
 from spotwake_components.settings.base import PersonSettings

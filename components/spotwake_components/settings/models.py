@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, SecretStr
 
-from spotwake.model.vm_sizes import VM_SIZES, VmSize
+from spotwake.azure.vm_sizes import VM_SIZES, VmSize
 from spotwake_components.settings import field_types
 from spotwake_components.settings.base import PersonSettings, ResourceReference, SettingsGroup
 from spotwake_components.settings.field_types import OneOrMany, one_of

@@ -1,6 +1,7 @@
 """The controller's decisions: pure functions from a view to actions that are safe to repeat."""
 
-from spotwake_controller.line_view import LineView, RunAction
+from spotwake_controller.observing.line_view import LineView, RunAction
+from spotwake_controller.observing.view import Action, View
 from spotwake_controller.policies import (
     admission,
     cannot_start,
@@ -10,7 +11,6 @@ from spotwake_controller.policies import (
     silent_workers,
     unneeded,
 )
-from spotwake_controller.view import Action, View
 
 
 def decide(view: View) -> list[Action]:

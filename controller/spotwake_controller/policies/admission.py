@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import chain, takewhile
 
-from spotwake.model.deadlines import changeover_seconds, lanes_for
-from spotwake.model.line import in_order, in_play
-from spotwake_controller.line_view import Admit, LineView, RunAction, Withdraw
+from spotwake.scheduling.deadlines import changeover_seconds, lanes_for
+from spotwake.scheduling.order import in_order, in_play
+from spotwake_controller.observing.line_view import Admit, LineView, RunAction, Withdraw
 
 
 def decide(view: LineView) -> Iterator[RunAction]:

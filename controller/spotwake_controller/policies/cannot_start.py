@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from spotwake.cluster import objects
 from spotwake.cluster.objects import Json
 from spotwake.labels import HOLD
-from spotwake.model.controller_report import Hold
+from spotwake.scheduling.controller_report import Hold
+from spotwake_controller.observing.view import Action, Job, RemoveJob, SetHold, View
 from spotwake_controller.policies import useless_nodes
-from spotwake_controller.view import Action, Job, RemoveJob, SetHold, View
 
 # Longer than a node stays idle by default, so that the node goes.
 _FIRST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 600, 24 * 3600

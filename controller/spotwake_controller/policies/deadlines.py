@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from spotwake.model.deadlines import Outlook, choose, lanes_for
-from spotwake.model.line import Entry
 from spotwake.model.run import Lane
-from spotwake_controller.line_view import LineView, RunAction, Steer
+from spotwake.scheduling.deadlines import Outlook, choose, lanes_for
+from spotwake.scheduling.order import Entry
+from spotwake_controller.observing.line_view import LineView, RunAction, Steer
 
 
 def decide(view: LineView) -> Iterator[RunAction]:

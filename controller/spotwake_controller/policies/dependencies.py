@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from spotwake_controller.line_view import LineView, Review, RunAction
+from spotwake_controller.observing.line_view import LineView, Review, RunAction
 
 
 def decide(view: LineView) -> Iterator[RunAction]:

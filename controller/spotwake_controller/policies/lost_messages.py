@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from spotwake.cluster.objects import is_paused
-from spotwake_controller.view import Action, SendAgain, View
+from spotwake_controller.observing.view import Action, SendAgain, View
 
 # Resource Manager's count can lag.
 _SETTLED = timedelta(minutes=2)

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from spotwake.cluster.objects import scheduled, started
 from spotwake.model.run import Holder
-from spotwake_controller.view import Action, EndPod, RemoveJob, Sweep, View
+from spotwake_controller.observing.view import Action, EndPod, RemoveJob, Sweep, View
 
 # A worker reports at least every 6 s, and a kubelet every 10 s.
 _DEAD = timedelta(seconds=20)

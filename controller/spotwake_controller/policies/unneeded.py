@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from spotwake.cluster.objects import created, is_paused
-from spotwake_controller.view import Action, Job, RemoveJob, Sweep, View
+from spotwake_controller.observing.view import Action, Job, RemoveJob, Sweep, View
 
 
 def decide(view: View) -> Iterator[Action]:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from spotwake.cluster import objects
 from spotwake.cluster.objects import Json
-from spotwake_controller.view import View
+from spotwake_controller.observing.view import View
 
 _REFUSALS = 3
 # Time for the autoscaler to replace one bad node with a good one.

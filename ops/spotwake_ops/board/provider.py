@@ -8,8 +8,8 @@ from typing import Any
 
 from tensorboard.data import provider
 
-from spotwake.client.curves import Curves
-from spotwake.client.metric_history import Curve
+from spotwake.client.results.curves import Curves
+from spotwake.client.results.metric_history import Curve
 
 
 class CurvesProvider(provider.DataProvider):

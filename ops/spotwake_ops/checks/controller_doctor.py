@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from spotwake.client import nodes
+from spotwake.client.watching import nodes
 from spotwake.errors import SpotwakeError
 from spotwake.model.connection import Connection
-from spotwake.model.controller_report import STALE_AFTER
-from spotwake.model.line import Entry
 from spotwake.model.run import Run
+from spotwake.scheduling.controller_report import STALE_AFTER
+from spotwake.scheduling.order import Entry
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.controller_report import read_report
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
 from spotwake_ops.checks.findings import Finding
 
 _SUBJECT = "the controller"

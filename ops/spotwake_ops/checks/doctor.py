@@ -6,18 +6,18 @@ from datetime import timedelta
 
 from spotwake.azure.errors import explained, is_closed_network
 from spotwake.client import Client
-from spotwake.client.nodes import busy_pods, groups_under_way
+from spotwake.client.watching.nodes import busy_pods, groups_under_way
 from spotwake.cluster import objects
 from spotwake.cluster.api import Cluster, UnreachableError
 from spotwake.cluster.objects import Json
 from spotwake.cluster.state import ClusterState
 from spotwake.errors import SpotwakeError
 from spotwake.labels import CONTROLLER, NAME_LABEL, NOTICE_RELAY
-from spotwake.model.line import Entry
 from spotwake.model.run import now
-from spotwake.storage import unfinished
+from spotwake.scheduling.order import Entry
 from spotwake.storage.blobs import open_container
-from spotwake.storage.runs import Runs
+from spotwake.storage.records import unfinished
+from spotwake.storage.records.runs import Runs
 from spotwake_ops.checks.controller_doctor import examine_controller, examine_silence
 from spotwake_ops.checks.findings import Finding
 from spotwake_ops.checks.node_doctor import examine_node, examine_relay

@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from spotwake.azure.vm_sizes import VM_SIZES
 from spotwake.client import Client
-from spotwake.client.submission import choose_queue
+from spotwake.client.submitting.submission import choose_queue
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import Request
-from spotwake.model.vm_sizes import VM_SIZES
 from spotwake_ops.output import live
 from spotwake_ops.output.console import say
 

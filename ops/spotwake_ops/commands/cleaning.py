@@ -61,7 +61,7 @@ def _ask(ids: list[str]) -> None:
 
 
 def _counted(ids: list[str]) -> str:
-    from spotwake.model.validation import some_of
+    from spotwake.validation import some_of
     from spotwake_ops.output.views import printable
 
     return printable(

@@ -15,7 +15,7 @@ from spotwake_ops.output.console import print_json, say
 
 if TYPE_CHECKING:
     from spotwake.client import Client
-    from spotwake.client.report import Report
+    from spotwake.client.results.report import Report
 
 app = typer.Typer()
 

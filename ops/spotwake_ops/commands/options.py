@@ -46,7 +46,7 @@ def one_or_all(
     ids: list[str], for_one: Callable[[str], One], for_all: Callable[[list[str]], All]
 ) -> One | All:
     """A single id that no run has may be a sweep's."""
-    from spotwake.storage.runs import UnknownRunError
+    from spotwake.storage.records.runs import UnknownRunError
 
     if len(ids) == 1:
         with suppress(UnknownRunError):

@@ -10,7 +10,7 @@ from spotwake_ops.commands.options import AsJson, ConnectionFile, Queue, RunId, 
 from spotwake_ops.output.console import FAILED, print_json, say
 
 if TYPE_CHECKING:
-    from spotwake.client.nodes import Choice
+    from spotwake.client.watching.nodes import Choice
 
 app = typer.Typer()
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from spotwake.client.request_file import read_request, request_of
-from spotwake.client.submission import Plan
+from spotwake.client.submitting.request_file import read_request, request_of
+from spotwake.client.submitting.submission import Plan
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import Request
 from spotwake.model.run import Run

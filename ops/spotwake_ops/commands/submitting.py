@@ -46,8 +46,8 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Queue a run, or a grid of runs, and print the ids."""
-    from spotwake.client import submission
-    from spotwake.client.request_file import sweep
+    from spotwake.client.submitting import submission
+    from spotwake.client.submitting.request_file import sweep
     from spotwake.model.request import check_run_id
     from spotwake_ops.commands import request_input
     from spotwake_ops.output import comparison, live, progress, views

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import Run
-from spotwake.model.validation import shortened, suggestion
+from spotwake.validation import shortened, suggestion
 from spotwake_ops.output.views import columns, number, printable
 
 _MOST_VARIABLES = 6

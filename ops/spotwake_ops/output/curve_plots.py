@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from spotwake.client.curves import Curves
+from spotwake.client.results.curves import Curves
 from spotwake.errors import SpotwakeError
-from spotwake.model.validation import shortened, some_of, suggestion
+from spotwake.validation import shortened, some_of, suggestion
 from spotwake_ops.output import plots
 from spotwake_ops.output.console import say
 from spotwake_ops.output.views import printable

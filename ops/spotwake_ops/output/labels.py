@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from spotwake.model.run import Run
-from spotwake.model.validation import shortened
+from spotwake.validation import shortened
 from spotwake_ops.output.comparison import differing
 from spotwake_ops.output.views import printable
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from spotwake.client.report import Report
+from spotwake.client.results.report import Report
 from spotwake.durations import duration
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import Run

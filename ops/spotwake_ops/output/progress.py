@@ -9,7 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.filesize import decimal
 
-from spotwake.client.uploads import Progress
+from spotwake.client.submitting.uploads import Progress
 from spotwake_ops.output.console import say
 from spotwake_ops.output.views import printable
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from spotwake.client.report import Report
+from spotwake.client.results.report import Report
 from spotwake.durations import duration
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import as_seconds

@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from spotwake.client.phases import Phase
+from spotwake.client.watching.phases import Phase
 from spotwake.durations import duration
 from spotwake.model.run import Attempt, Run, now
 from spotwake.model.summary import Summary

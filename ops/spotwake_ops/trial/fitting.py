@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from spotwake.client import launch_checks
+from spotwake.client.checks import launch_checks
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import Request, is_local
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from spotwake.client.uploads import LocalFiles
+from spotwake.client.submitting.uploads import LocalFiles
 from spotwake.errors import SpotwakeError
 from spotwake_ops.output.console import say
 

@@ -3,15 +3,16 @@
 import secrets
 from pathlib import Path
 
-from spotwake.client import command_checks, fetching
-from spotwake.client.uploads import files_for, upload_files
+from spotwake.client.checks import command_checks
+from spotwake.client.results import fetching
+from spotwake.client.submitting.uploads import files_for, upload_files
 from spotwake.model.request import Request
 from spotwake.model.run import Run, now
-from spotwake.storage import outputs
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.folder_blobs import FolderBlobs
-from spotwake.storage.logs import read_log
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
+from spotwake.storage.snapshots import outputs
+from spotwake.storage.streams.logs import read_log
 from spotwake_ops.output.console import FAILED, INTERRUPTED, say
 from spotwake_ops.output.views import printable
 from spotwake_ops.trial.attempts import run_an_attempt

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 from pydantic import ValidationError
 
-from spotwake.model.validation import describe
+from spotwake.validation import describe
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json
 from spotwake_sandbox.simulated.azure import catalog, deployer

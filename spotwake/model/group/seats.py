@@ -6,8 +6,9 @@ Like those in `transitions`, these functions change the run inside a conditional
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from spotwake.model import handover, tickets, transitions
+from spotwake.model import transitions
 from spotwake.model.group import members
+from spotwake.model.lanes import handover, tickets
 from spotwake.model.run import Attempt, Holder, Lane, Member, Run, Seat, Turn, Wait
 
 MOST_GIVE_BACKS = 20

@@ -10,13 +10,13 @@ from functools import partial
 from spotwake.errors import SpotwakeError
 from spotwake.model import record
 from spotwake.model.summary import summary_in
-from spotwake.model.validation import some_of
 from spotwake.parallel import many_at_once
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, MissingBlobError
 from spotwake.storage.deletion import garbage
 from spotwake.storage.deletion.inventory import Inventory, Item
-from spotwake.storage.runs import DELETED, Runs
+from spotwake.storage.records.runs import DELETED, Runs
+from spotwake.validation import some_of
 
 _FINISHED = ("succeeded", "failed", "cancelled")
 _SUBMITTING = timedelta(hours=1)

@@ -8,12 +8,14 @@ from functools import partial
 from spotwake import package_paths
 from spotwake.errors import SpotwakeError
 from spotwake.model import record
-from spotwake.model.validation import some_of
 from spotwake.parallel import in_parallel, many_at_once
-from spotwake.storage import indexes, paths, uploads
+from spotwake.storage import paths
 from spotwake.storage.blobs import Blob, Blobs, MissingBlobError
 from spotwake.storage.deletion.inventory import Inventory, Item
-from spotwake.storage.runs import DELETED
+from spotwake.storage.records import indexes
+from spotwake.storage.records.runs import DELETED
+from spotwake.storage.snapshots import uploads
+from spotwake.validation import some_of
 
 # What no run has ever needed may be an upload in progress, which would have to be sent again.
 _UNCLAIMED_FOR = timedelta(days=1)

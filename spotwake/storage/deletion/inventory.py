@@ -12,7 +12,7 @@ from spotwake.parallel import many_at_once
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blob, Blobs, MissingBlobError
 from spotwake.storage.deletion.needs import Needs, needs_of
-from spotwake.storage.runs import DELETED
+from spotwake.storage.records.runs import DELETED
 
 
 @dataclass(frozen=True)

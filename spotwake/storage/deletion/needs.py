@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from spotwake.model import sources
+from spotwake.model.inputs import sources
 from spotwake.model.request import STORED
 from spotwake.model.run import Run, Snapshot
 from spotwake.parallel import many_at_once
-from spotwake.storage import paths, snapshots
+from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, MissingBlobError
-from spotwake.storage.runs import DELETED, Runs
+from spotwake.storage.records.runs import DELETED, Runs
+from spotwake.storage.snapshots import snapshots
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,14 @@
 import pytest
 
 from spotwake import Request, Run
-from spotwake.client import submission
-from spotwake.model import record, tickets
-from spotwake.model.controller_report import ControllerReport
+from spotwake.client.submitting import submission
+from spotwake.model import record
+from spotwake.model.lanes import tickets
 from spotwake.model.run import now
-from spotwake.storage import cancellations, paths
+from spotwake.scheduling.controller_report import ControllerReport
+from spotwake.storage import paths
 from spotwake.storage.controller_report import write_report
+from spotwake.storage.records import cancellations
 from support.memory_blobs import Wire, next_claim
 from support.offline import client_on
 

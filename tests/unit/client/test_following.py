@@ -7,7 +7,8 @@ import pytest
 from azure.core.exceptions import ClientAuthenticationError, ServiceRequestError
 
 from spotwake import Request, SpotwakeError
-from spotwake.client import following, phases, submission
+from spotwake.client.submitting import submission
+from spotwake.client.watching import following, phases
 from spotwake.model.run import now
 from spotwake.model.transitions import Ending
 from spotwake.storage import blobs

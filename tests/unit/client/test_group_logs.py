@@ -5,8 +5,8 @@ import random
 import pytest
 
 from spotwake import SpotwakeError
-from spotwake.client import following
-from spotwake.client.line_merger import LONGEST_LINE_BYTES, LineMerger
+from spotwake.client.watching import following
+from spotwake.client.watching.line_merger import LONGEST_LINE_BYTES, LineMerger
 from spotwake.model import transitions
 from spotwake.model.group import seats
 from spotwake.model.run import now

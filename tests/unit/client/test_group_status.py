@@ -4,15 +4,15 @@ from datetime import timedelta
 
 import pytest
 
-from spotwake.client import nodes
+from spotwake.client.watching import nodes
 from spotwake.cluster.state import ClusterState
 from spotwake.labels import QUEUE_LABEL
-from spotwake.model import tickets
-from spotwake.model.controller_report import ControllerReport
 from spotwake.model.group import members, seats
+from spotwake.model.lanes import tickets
 from spotwake.model.run import Verdict, now
-from spotwake.storage import unfinished
+from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage.controller_report import write_report
+from spotwake.storage.records import unfinished
 from spotwake_ops.checks.controller_doctor import examine_silence
 from spotwake_ops.output import views
 from support.seating import Seating

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from spotwake import SpotwakeError
-from spotwake.client import local_files
-from spotwake.client.request_file import read_request, sweep
-from spotwake.client.uploads import files_for
+from spotwake.client.submitting import local_files
+from spotwake.client.submitting.request_file import read_request, sweep
+from spotwake.client.submitting.uploads import files_for
 
 CLEAN = """\
 name: café

@@ -5,13 +5,13 @@ import io
 import pytest
 
 from spotwake import Request, SpotwakeError
-from spotwake.client import submission
-from spotwake.client.request_file import read_request
-from spotwake.model import tickets
+from spotwake.client.submitting import submission
+from spotwake.client.submitting.request_file import read_request
 from spotwake.model.connection import QueueOffer
-from spotwake.model.controller_report import ControllerReport
 from spotwake.model.group import seats
+from spotwake.model.lanes import tickets
 from spotwake.model.run import now
+from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage.controller_report import write_report
 from support.memory_blobs import Wire
 from support.offline import CONNECTION, client_on

@@ -10,12 +10,12 @@ from spotwake.model import transitions
 from spotwake.model.run import now
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.controller_report import read_report
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
 from spotwake_controller import rounds
-from spotwake_controller.chores import Chore
+from spotwake_controller.background.chores import Chore
 from spotwake_controller.kubernetes import Kubernetes
-from spotwake_controller.webhook.announcer import Announcer
-from spotwake_controller.webhook.receiver import Receiver
+from spotwake_controller.notifying.announcer import Announcer
+from spotwake_controller.notifying.receiver import Receiver
 from support.clock import Clock
 from support.memory_blobs import Wire
 from support.webhook import listening

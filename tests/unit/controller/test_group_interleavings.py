@@ -15,17 +15,18 @@ from hypothesis.stateful import initialize, invariant, rule
 
 from spotwake import Request, Run
 from spotwake.azure.retry import Retry
-from spotwake.model import tickets, transitions
+from spotwake.model import transitions
 from spotwake.model.group import members
-from spotwake.model.handover import reason_to_move
-from spotwake.model.message import RunMessage, stored_number
+from spotwake.model.lanes import tickets
+from spotwake.model.lanes.handover import reason_to_move
+from spotwake.model.lanes.message import RunMessage, stored_number
 from spotwake.model.run import Offer, Snapshot, Verdict, now
 from spotwake.model.transitions import Ending
-from spotwake.storage import unfinished
-from spotwake_controller import run_actions
-from spotwake_trainer.worker.group import agreement
+from spotwake.storage.records import unfinished
+from spotwake_controller.acting import run_actions
 from spotwake_trainer.worker.group.member_claim import MemberClaim
 from spotwake_trainer.worker.queue import dispatch, gathering
+from spotwake_trainer.worker.saves import agreement
 from support.memory_blobs import an_attempt
 from support.stepped import SteppedDelivery, search
 from support.stepped_lanes import CLOCK, HOUR, LANES, Controller, Lanes, take_time_out

@@ -6,14 +6,17 @@ from unittest import mock
 import pytest
 
 from spotwake.azure.service_bus import Counts
-from spotwake.model import tickets, transitions
+from spotwake.model import transitions
 from spotwake.model.connection import LaneOffer
 from spotwake.model.group import members, seats
+from spotwake.model.lanes import tickets
 from spotwake.model.run import Seat, now
 from spotwake.storage.controller_report import read_report
-from spotwake_controller import lookout, messages, rounds
+from spotwake_controller import rounds
+from spotwake_controller.acting import messages
 from spotwake_controller.kubernetes import Kubernetes
-from spotwake_controller.view import Job
+from spotwake_controller.observing import observer
+from spotwake_controller.observing.view import Job
 from support.clock import Clock
 from support.memory_blobs import runs_with_one
 from support.received import received
@@ -157,7 +160,7 @@ def test_a_groups_messages_are_not_taken_for_surplus(world):
 def test_the_line_knows_each_groups_seats_and_the_report_what_the_pools_hold(world):
     world.seat("12")
     lanes = {"queue": LaneOffer("queue", "main", [], workers=2)}
-    line = lookout.Lookout(world.cluster, world.runs, lanes).look(False).lines["queue"]
+    line = observer.Observer(world.cluster, world.runs, lanes).look(False).lines["queue"]
     assert (line.seated, line.group_slots) == ({"run": 2}, 2)
     rounds.Controller(
         world.cluster, world.runs, world.bus, lambda _: world.counts, lanes

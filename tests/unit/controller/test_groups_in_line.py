@@ -8,15 +8,18 @@ from types import SimpleNamespace
 import pytest
 
 from spotwake import Request, Run
-from spotwake.model import deadlines, line, tickets, transitions
+from spotwake.model import transitions
 from spotwake.model.group import members, seats
+from spotwake.model.lanes import tickets
 from spotwake.model.run import Seat, Verdict, now
 from spotwake.model.transitions import Ending
-from spotwake.storage import unfinished
+from spotwake.scheduling import deadlines, order
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.runs import Runs
-from spotwake_controller import policies, run_actions
-from spotwake_controller.line_view import Admit, LineView, Steer, Withdraw
+from spotwake.storage.records import unfinished
+from spotwake.storage.records.runs import Runs
+from spotwake_controller import policies
+from spotwake_controller.acting import run_actions
+from spotwake_controller.observing.line_view import Admit, LineView, Steer, Withdraw
 from spotwake_controller.policies import admission
 from support.clock import Clock
 from support.memory_blobs import Wire, an_attempt
@@ -157,7 +160,7 @@ def test_a_group_that_rests_blocks_nobody_and_is_left_alone_until_its_rest_is_ov
     pool.start(2)
     pool.wait(900)
     assert list(pool.settle()) == ["a"]
-    assert line.ahead_of(pool.runs.read("a"), pool.entries(), {}) == []
+    assert order.ahead_of(pool.runs.read("a"), pool.entries(), {}) == []
     pool.start(1), pool.end("a"), pool.wait(890)
     assert pool.control() == []
     pool.wait(10)
@@ -169,7 +172,7 @@ def test_a_group_that_is_larger_than_the_queue_has_become_blocks_nobody(pool):
     pool.slots = 3
     pool.start(3)
     assert (list(pool.settle()), pool.runs.read("group").seats) == (["a"], [])
-    assert line.ahead_of(pool.runs.read("a"), pool.entries(), {}, slots=3) == []
+    assert order.ahead_of(pool.runs.read("a"), pool.entries(), {}, slots=3) == []
 
 
 def test_of_two_groups_that_were_admitted_and_do_not_fit_together_the_later_is_withdrawn(pool):
@@ -184,7 +187,7 @@ def test_owners_take_turns_by_nodes(pool):
     pool.submit("ann")
     for number in range(4):
         pool.submit(f"bob-{number}", owner="bob")
-    assert list(line.in_order(pool.entries(), {})) == ["bob-0", "bob-1", "bob-2", "ann", "bob-3"]
+    assert list(order.in_order(pool.entries(), {})) == ["bob-0", "bob-1", "bob-2", "ann", "bob-3"]
 
 
 def submit_a_sweep(pool, count):
@@ -210,7 +213,7 @@ def test_a_group_does_not_starve_while_its_owner_has_another_run_under_way(pool)
 def test_status_agrees_that_a_group_which_was_passed_over_is_next(pool):
     pool.submit("long"), pool.settle(), pool.start(1), pool.submit("group", 3)
     submit_a_sweep(pool, 2)
-    ahead = line.ahead_of(pool.runs.read("group"), pool.entries(), {"bob": now()}, slots=4)
+    ahead = order.ahead_of(pool.runs.read("group"), pool.entries(), {"bob": now()}, slots=4)
     assert [entry.owner for entry in ahead] == ["ann"]
 
 
@@ -292,7 +295,7 @@ def test_a_deadline_puts_a_group_first_but_it_still_waits_for_room(pool):
     pool.submit("a"), pool.submit("b"), pool.settle(), pool.start(2)
     pool.submit("c", priority="high"), pool.submit("due", 3, **URGENT)
     assert pool.settle() == {"a": ["main"], "b": ["main"], "due": ["on-demand"] * 3}
-    assert len(line.ahead_of(pool.runs.read("c"), pool.entries(), {})) == 3
+    assert len(order.ahead_of(pool.runs.read("c"), pool.entries(), {})) == 3
     pool.start(3, "on-demand"), pool.end("a")
     assert pool.settle() == {"b": ["main"], "due": ["on-demand"] * 3 + ["main"] * 3}
 

@@ -13,13 +13,14 @@ from hypothesis.stateful import initialize, invariant, rule
 
 from spotwake import Request, Run
 from spotwake.azure.retry import Retry
-from spotwake.model import tickets, transitions
-from spotwake.model.handover import reason_to_move
-from spotwake.model.message import RunMessage, stored_number
+from spotwake.model import transitions
+from spotwake.model.lanes import tickets
+from spotwake.model.lanes.handover import reason_to_move
+from spotwake.model.lanes.message import RunMessage, stored_number
 from spotwake.model.run import now
 from spotwake.model.transitions import Ending
-from spotwake.storage import unfinished
-from spotwake_controller import run_actions
+from spotwake.storage.records import unfinished
+from spotwake_controller.acting import run_actions
 from spotwake_trainer.worker.queue import dispatch
 from support.memory_blobs import an_attempt
 from support.stepped import SteppedDelivery, search

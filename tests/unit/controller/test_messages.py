@@ -10,8 +10,8 @@ from spotwake import Request, Run
 from spotwake.model import record, transitions
 from spotwake.model.run import now
 from spotwake.storage import paths
-from spotwake.storage.runs import DELETED
-from spotwake_controller import messages
+from spotwake.storage.records.runs import DELETED
+from spotwake_controller.acting import messages
 from support.memory_blobs import next_claim, runs_with_one
 from support.received import received
 

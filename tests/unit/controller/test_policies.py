@@ -6,10 +6,10 @@ import pytest
 
 from spotwake.azure.service_bus import Counts
 from spotwake.labels import BAD_GPU_TAINT, HOLD, PAUSED
-from spotwake.model.controller_report import Hold
 from spotwake.model.run import now
+from spotwake.scheduling.controller_report import Hold
+from spotwake_controller.observing.view import Job, RemoveJob, SendAgain, SetHold, Sweep, View
 from spotwake_controller.policies import decide
-from spotwake_controller.view import Job, RemoveJob, SendAgain, SetHold, Sweep, View
 from support.memory_blobs import an_attempt
 
 AT = now()

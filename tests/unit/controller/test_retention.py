@@ -6,7 +6,7 @@ import pytest
 from azure.core.exceptions import ServiceRequestError
 
 from spotwake.storage import deletion
-from spotwake_controller import retention
+from spotwake_controller.background import retention
 
 DAY = 86400
 

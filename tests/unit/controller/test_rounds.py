@@ -9,15 +9,17 @@ from azure.core.exceptions import ServiceRequestError
 
 from spotwake import Request, Run
 from spotwake.azure.service_bus import Counts
-from spotwake.model import tickets, transitions
+from spotwake.model import transitions
+from spotwake.model.lanes import tickets
 from spotwake.model.run import now
 from spotwake.model.transitions import Ending
-from spotwake.storage import paths, unfinished
+from spotwake.storage import paths
 from spotwake.storage.controller_report import read_report
-from spotwake_controller import lookout, rounds
+from spotwake.storage.records import unfinished
+from spotwake_controller import rounds
+from spotwake_controller.acting.sweep_pace import SweepPace
 from spotwake_controller.kubernetes import Kubernetes
-from spotwake_controller.sweep_pace import SweepPace
-from spotwake_controller.view import Job, Sweep
+from spotwake_controller.observing.view import Job, Sweep
 from support.memory_blobs import Wire, next_claim, runs_with_one
 
 
@@ -27,7 +29,7 @@ class World:
     def __init__(self, monkeypatch, minutes=60):
         self.wire, self.at = Wire(), now()
         next_claim(runs := runs_with_one(self.wire))
-        for module in (lookout, rounds):
+        for module in (observer, rounds):
             monkeypatch.setattr(module, "now", lambda: self.at)
         made = {"creationTimestamp": str(self.at - timedelta(minutes=minutes))}
         pod = {"metadata": {"name": "pod", "uid": "pod", **made}, "spec": {"nodeName": "node"}}

@@ -7,14 +7,16 @@ import pytest
 from azure.core.exceptions import ServiceRequestError
 
 from spotwake import Request, SpotwakeError
-from spotwake.client import submission
-from spotwake.model.controller_report import ControllerReport
+from spotwake.client.submitting import submission
 from spotwake.model.run import now
 from spotwake.model.transitions import Ending
-from spotwake.storage import paths, unfinished
+from spotwake.scheduling.controller_report import ControllerReport
+from spotwake.storage import paths
 from spotwake.storage.controller_report import write_report
-from spotwake_controller import policies, run_actions
-from spotwake_controller.line_view import LineView
+from spotwake.storage.records import unfinished
+from spotwake_controller import policies
+from spotwake_controller.acting import run_actions
+from spotwake_controller.observing.line_view import LineView
 from spotwake_trainer.worker.claim import claim
 from support.memory_blobs import Wire, an_attempt
 from support.offline import client_on

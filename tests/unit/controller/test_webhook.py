@@ -7,15 +7,15 @@ from datetime import datetime, timedelta
 import pytest
 from azure.core.exceptions import ServiceRequestError
 
-from spotwake.client.plans import plan_for
+from spotwake.client.watching.plans import plan_for
 from spotwake.model import record
 from spotwake.model.run import now
 from spotwake.model.transitions import Ending
 from spotwake.storage import paths
-from spotwake.storage.runs import DELETED
-from spotwake_controller.webhook import ledger
-from spotwake_controller.webhook.announcer import Announcer
-from spotwake_controller.webhook.receiver import Receiver
+from spotwake.storage.records.runs import DELETED
+from spotwake_controller.notifying import ledger
+from spotwake_controller.notifying.announcer import Announcer
+from spotwake_controller.notifying.receiver import Receiver
 from support.memory_blobs import next_claim
 from support.waiting import until
 from support.webhook import listening

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from spotwake_controller.webhook.bodies import body_for
-from spotwake_controller.webhook.message import Message
+from spotwake_controller.notifying.bodies import body_for
+from spotwake_controller.notifying.message import Message
 
 SLACK = "https://hooks.slack.com/services/x"
 DISCORD = "https://discord.com/api/webhooks/x"

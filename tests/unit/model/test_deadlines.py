@@ -11,16 +11,17 @@ from benchmarks.deadlines import rivals
 from benchmarks.deadlines.jobs import HOUR, Job
 from benchmarks.deadlines.replay import Replay, World
 from spotwake import Request, Run, SpotwakeError
-from spotwake.client import submission
-from spotwake.client.plans import plan_for
-from spotwake.client.uploads import files_for
-from spotwake.model import deadlines, record, transitions
+from spotwake.client.submitting import submission
+from spotwake.client.submitting.uploads import files_for
+from spotwake.client.watching.plans import plan_for
+from spotwake.model import record, transitions
 from spotwake.model.connection import QueueOffer
-from spotwake.model.controller_report import ControllerReport, Start
-from spotwake.model.deadlines import Outlook, choose
-from spotwake.model.line import Entry
 from spotwake.model.run import Snapshot, now
-from spotwake_controller.line_view import LineView
+from spotwake.scheduling import deadlines
+from spotwake.scheduling.controller_report import ControllerReport, Start
+from spotwake.scheduling.deadlines import Outlook, choose
+from spotwake.scheduling.order import Entry
+from spotwake_controller.observing.line_view import LineView
 from spotwake_controller.policies import deadlines as policy
 from spotwake_ops.commands.request_input import show_plan
 from support.memory_blobs import an_attempt

@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from spotwake import Request, Run
-from spotwake.model import tickets
 from spotwake.model.group import members, seats
+from spotwake.model.lanes import tickets
 from spotwake.model.run import Snapshot, now
 from support.seating import a_seat
 

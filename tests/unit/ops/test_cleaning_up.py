@@ -9,12 +9,13 @@ import pytest
 
 from spotwake import Request, Run, SpotwakeError
 from spotwake.model import record
-from spotwake.model.message import RunMessage
+from spotwake.model.lanes.message import RunMessage
 from spotwake.model.transitions import Ending
-from spotwake.storage import paths, uploads
+from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.deletion import expire, garbage
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
+from spotwake.storage.snapshots import uploads
 from support.chains import a_platform
 from support.command import command_for
 from support.memory_blobs import Wire, next_claim, runs_with_one

@@ -12,11 +12,12 @@ import pytest
 import requests
 
 from spotwake import Request, Run, SpotwakeError
-from spotwake.client import curves, following
+from spotwake.client.results import curves
+from spotwake.client.watching import following
 from spotwake.model.metrics import Batch, Values
 from spotwake.model.run import Reading, now
 from spotwake.model.transitions import Ending
-from spotwake.storage.metrics import MetricsWriter
+from spotwake.storage.streams.metrics import MetricsWriter
 from support import ROOT
 from support.command import command_for
 from support.memory_blobs import Wire, next_claim, runs_with_one

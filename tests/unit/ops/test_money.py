@@ -10,8 +10,8 @@ import pytest
 
 from spotwake import Connection, Request, Run, SpotwakeError
 from spotwake.azure import prices
-from spotwake.client import submission
-from spotwake.client.report import report
+from spotwake.client.results.report import report
+from spotwake.client.submitting import submission
 from spotwake.model.run import Machine, Snapshot
 from spotwake_ops.output import report_view
 from support.memory_blobs import an_attempt

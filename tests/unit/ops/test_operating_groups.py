@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from spotwake import SpotwakeError
-from spotwake.client.report import report
+from spotwake.client.results.report import report
 from spotwake.cluster.api import Cluster
 from spotwake.model.connection import PoolOffer
 from spotwake.model.run import Machine, Wait

@@ -9,7 +9,9 @@ from spotwake import Request, Run
 from spotwake.model import transitions
 from spotwake.model.manifest import WORK
 from spotwake.model.transitions import Ending
-from spotwake.storage import logs, paths, snapshots
+from spotwake.storage import paths
+from spotwake.storage.snapshots import snapshots
+from spotwake.storage.streams import logs
 from support.command import command_for
 from support.memory_blobs import Wire, next_claim, runs_with_one
 from support.offline import client_on

@@ -8,11 +8,12 @@ import time
 import pytest
 
 from spotwake import Request, Run, SpotwakeError
-from spotwake.client import following, submission
-from spotwake.model import tickets
-from spotwake.model.controller_report import ControllerReport
+from spotwake.client.submitting import submission
+from spotwake.client.watching import following
+from spotwake.model.lanes import tickets
 from spotwake.model.run import now
 from spotwake.model.transitions import Ending
+from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage import paths
 from spotwake.storage.controller_report import write_report
 from spotwake_trainer.worker.claim import claim

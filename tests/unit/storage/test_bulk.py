@@ -10,10 +10,10 @@ import pytest
 from azure.core.exceptions import HttpResponseError
 
 from spotwake.azure.retry import Retry
-from spotwake.storage import snapshots
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.bulk import movers
-from spotwake.storage.placing import DamagedSnapshotError
+from spotwake.storage.snapshots import snapshots
+from spotwake.storage.snapshots.placing import DamagedSnapshotError
 from spotwake_trainer.worker.process import tree
 
 PIECE = 512 * 1024

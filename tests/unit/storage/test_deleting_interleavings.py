@@ -16,15 +16,18 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from spotwake import Request, SpotwakeError, parallel
 from spotwake.azure.retry import Retry
-from spotwake.client import deleting, submission
-from spotwake.model import sources, transitions
+from spotwake.client import deleting
+from spotwake.client.submitting import submission
+from spotwake.model import transitions
+from spotwake.model.inputs import sources
 from spotwake.model.run import now
 from spotwake.model.transitions import Ending
-from spotwake.storage import outputs, paths, pruning, snapshots, uploads
+from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.deletion import garbage, needs
 from spotwake.storage.deletion.inventory import Inventory
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
+from spotwake.storage.snapshots import outputs, pruning, snapshots, uploads
 from spotwake_trainer.worker.claim import claim
 from support.chains import without_a_bus
 from support.memory_blobs import MemoryContainer, Wire, an_attempt

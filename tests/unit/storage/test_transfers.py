@@ -23,9 +23,9 @@ from spotwake.azure.retry import Retry
 from spotwake.model.manifest import Manifest
 from spotwake.model.run import Snapshot
 from spotwake.parallel import in_parallel
-from spotwake.storage import snapshots
 from spotwake.storage.blobs import BLOCK_BYTES, Blobs
-from spotwake.storage.logs import LogWriter, read_log
+from spotwake.storage.snapshots import snapshots
+from spotwake.storage.streams.logs import LogWriter, read_log
 from support.memory_blobs import Wire, http_error
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from spotwake.model.run import Member, Offer, Snapshot, Turn, Verdict, now
-from spotwake_trainer.worker.group import agreement, writers
+from spotwake_trainer.worker.saves import agreement, writers
 from support.memory_blobs import next_claim, runs_with_one
 
 START = now()

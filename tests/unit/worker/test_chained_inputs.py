@@ -8,11 +8,13 @@ from huggingface_hub.errors import HfUriError
 from huggingface_hub.utils import parse_hf_uri
 
 from spotwake import Request, SpotwakeError
-from spotwake.client import submission
-from spotwake.model import record, sources, tickets
+from spotwake.client.submitting import submission
+from spotwake.model import record
+from spotwake.model.inputs import sources
+from spotwake.model.lanes import tickets
 from spotwake.model.run import Run
 from spotwake.storage import revisions
-from spotwake_trainer.worker.prepare import fetch_inputs
+from spotwake_trainer.worker.inputs import fetch_inputs
 from support.chains import a_platform, forget
 from support.hub import TOKEN, running_hub
 from support.memory_blobs import runs_with_one

@@ -9,13 +9,13 @@ from azure.core.exceptions import ServiceResponseError
 
 from spotwake.azure.retry import NO_RETRY
 from spotwake.model.run import now
-from spotwake.storage import snapshots
 from spotwake.storage.blobs import BLOCK_BYTES
-from spotwake.storage.pruning import prune
-from spotwake_trainer.worker.checkpoints import completeness
-from spotwake_trainer.worker.checkpoints.listing import Tree
-from spotwake_trainer.worker.checkpoints.publish import Publisher
-from spotwake_trainer.worker.checkpoints.restore import restore
+from spotwake.storage.snapshots import snapshots
+from spotwake.storage.snapshots.pruning import prune
+from spotwake_trainer.worker.saves.detection import completeness
+from spotwake_trainer.worker.saves.listing import Tree
+from spotwake_trainer.worker.saves.publish import Publisher
+from spotwake_trainer.worker.saves.restore import restore
 from support.memory_blobs import Wire, next_claim, runs_with_one
 from support.waiting import until
 

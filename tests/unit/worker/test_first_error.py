@@ -2,7 +2,7 @@
 
 import pytest
 
-from spotwake_trainer.worker.group.first_error import first_error
+from spotwake_trainer.worker.attempt.group.first_error import first_error
 
 LAUNCHER = """Traceback (most recent call last):
   File "/lib/torch/distributed/run.py", line 1, in main

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import requests
 
-from spotwake_trainer.worker.prepare import https_download
+from spotwake_trainer.worker.inputs import https_download
 
 DATA = random.Random(0).randbytes(1000)
 

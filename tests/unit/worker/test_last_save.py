@@ -9,16 +9,17 @@ import torch
 from spotwake import Run, pod_environment
 from spotwake.azure.retry import NO_RETRY
 from spotwake.model.run import now
-from spotwake.storage import snapshots
+from spotwake.storage.snapshots import snapshots
 from spotwake_trainer import protocol
 from spotwake_trainer.resumable import last_save
 from spotwake_trainer.resumable.saver import Saver, best_interval
-from spotwake_trainer.worker.attempt import background, save_costs
+from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
-from spotwake_trainer.worker.checkpoints.completeness import SaveDetector
-from spotwake_trainer.worker.checkpoints.listing import Tree
-from spotwake_trainer.worker.checkpoints.publish import Publisher, Upload
+from spotwake_trainer.worker.attempt.reporting import save_costs
+from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
+from spotwake_trainer.worker.saves.detection.completeness import SaveDetector
+from spotwake_trainer.worker.saves.listing import Tree
+from spotwake_trainer.worker.saves.publish import Publisher, Upload
 from support.memory_blobs import Wire, an_attempt, next_claim, runs_with_one
 from support.offline import worker_config
 from support.waiting import until

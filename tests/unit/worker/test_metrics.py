@@ -10,9 +10,9 @@ import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from spotwake.client import curves
-from spotwake.storage import metrics as stored
-from spotwake_trainer.worker.attempt import run_metrics
+from spotwake.client.results import curves
+from spotwake.storage.streams import metrics as stored
+from spotwake_trainer.worker.attempt.reporting import run_metrics
 from spotwake_trainer.worker.metrics import collector
 from support.memory_blobs import http_error, next_claim, runs_with_one
 from support.waiting import until

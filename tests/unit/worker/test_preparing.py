@@ -5,7 +5,8 @@ from importlib import metadata
 import pytest
 
 from spotwake import SpotwakeError
-from spotwake_trainer.worker.prepare import fetch_inputs, install_requirements, overlay
+from spotwake_trainer.worker.environment import install_requirements, overlay
+from spotwake_trainer.worker.inputs import fetch_inputs
 from support.wheels import write_wheel
 
 

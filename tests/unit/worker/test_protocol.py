@@ -26,15 +26,16 @@ from hypothesis.stateful import (
 from spotwake import pod_environment
 from spotwake.model import record, transitions
 from spotwake.model.run import now
-from spotwake.storage import pruning, snapshots
 from spotwake.storage.blobs import Blobs
-from spotwake_controller import messages
+from spotwake.storage.snapshots import pruning, snapshots
+from spotwake_controller.acting import messages
 from spotwake_trainer.worker.attempt import background, supervisor
 from spotwake_trainer.worker.attempt.runner import Runner
-from spotwake_trainer.worker.checkpoints import completeness, listing
+from spotwake_trainer.worker.environment import overlay
 from spotwake_trainer.worker.node.eviction_notices import Notices
-from spotwake_trainer.worker.prepare import overlay
 from spotwake_trainer.worker.queue.dispatch import dispatch
+from spotwake_trainer.worker.saves import listing
+from spotwake_trainer.worker.saves.detection import completeness
 from support.memory_blobs import Wire, an_attempt, runs_with_one
 from support.offline import client_on, worker_config
 from support.stepped import Receiver, Stepped, SteppedDelivery, in_turn, search

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from spotwake_trainer.worker.attempt import resource_guard
-from spotwake_trainer.worker.checkpoints import completeness
-from spotwake_trainer.worker.checkpoints.listing import Tree
 from spotwake_trainer.worker.process import memory
+from spotwake_trainer.worker.saves.detection import completeness
+from spotwake_trainer.worker.saves.listing import Tree
 from support.offline import worker_config
 
 GIB = 1024**3

@@ -12,8 +12,8 @@ from azure.core.exceptions import ServiceRequestError
 
 from spotwake.model.run import now
 from spotwake_trainer.worker.attempt import resource_guard, runner, stop, supervisor
-from spotwake_trainer.worker.checkpoints import completeness
 from spotwake_trainer.worker.claim import ReplacedError
+from spotwake_trainer.worker.saves.detection import completeness
 from support.memory_blobs import http_error, next_claim
 from support.waiting import until
 

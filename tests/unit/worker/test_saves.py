@@ -7,9 +7,10 @@ import textwrap
 import pytest
 
 from spotwake_trainer.worker.attempt import storing
-from spotwake_trainer.worker.checkpoints import completeness, publish
-from spotwake_trainer.worker.checkpoints.listing import Tree
-from spotwake_trainer.worker.checkpoints.pattern import Pattern
+from spotwake_trainer.worker.saves import publish
+from spotwake_trainer.worker.saves.detection import completeness
+from spotwake_trainer.worker.saves.detection.pattern import Pattern
+from spotwake_trainer.worker.saves.listing import Tree
 from support.waiting import until
 
 PRELUDE = """

@@ -14,9 +14,9 @@ from packaging.utils import canonicalize_name
 from spotwake import self_install
 from spotwake_components.workers.bundle import worker_bundle
 from spotwake_trainer.worker import entry
+from spotwake_trainer.worker.environment import overlay
 from spotwake_trainer.worker.libraries import providing
 from spotwake_trainer.worker.node import kubernetes
-from spotwake_trainer.worker.prepare import overlay
 from support import ROOT
 from support.wheels import write_wheel
 

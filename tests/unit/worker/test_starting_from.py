@@ -8,15 +8,16 @@ from unittest.mock import Mock
 import pytest
 
 from spotwake import Request, Run, SpotwakeError
-from spotwake.client.request_file import request_of
+from spotwake.client.submitting.request_file import request_of
 from spotwake.model import transitions
 from spotwake.model.timeline import timeline
-from spotwake.storage import paths, snapshots
+from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.pruning import prune
+from spotwake.storage.snapshots import snapshots
+from spotwake.storage.snapshots.pruning import prune
 from spotwake_ops import cli
 from spotwake_ops.commands import submitting
-from spotwake_trainer.worker.checkpoints import completeness
+from spotwake_trainer.worker.saves.detection import completeness
 from support.chains import a_platform, forget
 from support.memory_blobs import Wire, next_claim
 

@@ -9,8 +9,8 @@ import pytest
 
 from spotwake import package_paths, self_install
 from spotwake.errors import SpotwakeError
+from spotwake_trainer.worker.environment.package_files import HeldFiles, names_in
 from spotwake_trainer.worker.libraries import archive, plain_blobs, providing
-from spotwake_trainer.worker.prepare.package_files import HeldFiles, names_in
 from support.wheels import write_wheel
 
 FOLDER = "packages/name/"

@@ -7,10 +7,10 @@ import pytest
 from spotwake import Request, Run, SpotwakeError, package_paths
 from spotwake.storage import sizes
 from spotwake.storage.blobs import Blobs
-from spotwake_trainer.worker.attempt import package_keeper
-from spotwake_trainer.worker.prepare import requirements_key
-from spotwake_trainer.worker.prepare.package_files import require_no_secret
-from spotwake_trainer.worker.prepare.package_versions import Agreement, Versions
+from spotwake_trainer.worker.attempt.preparing import package_keeper
+from spotwake_trainer.worker.environment import requirements_key
+from spotwake_trainer.worker.environment.package_files import require_no_secret
+from spotwake_trainer.worker.environment.package_versions import Agreement, Versions
 from support.chains import a_platform
 from support.memory_blobs import Wire, http_error
 from support.waiting import until

@@ -4,11 +4,12 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
-from spotwake.model import tickets, transitions
-from spotwake.model.message import RunMessage
+from spotwake.model import transitions
+from spotwake.model.lanes import tickets
+from spotwake.model.lanes.message import RunMessage
 from spotwake.model.run import Attempt, Run, Snapshot, now
 from spotwake.model.transitions import Ending
-from spotwake.storage.runs import Runs, no_such_run
+from spotwake.storage.records.runs import Runs, no_such_run
 
 Change = Callable[[Run], None]
 

@@ -16,7 +16,7 @@ from typing import BinaryIO
 from spotwake.model.run import Attempt
 from spotwake.model.transitions import CANCELLED, Ending
 from spotwake.storage.folder_blobs import FolderBlobs
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker import LOGGERS
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.runner import Runner

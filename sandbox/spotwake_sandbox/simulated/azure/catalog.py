@@ -1,6 +1,6 @@
 """What the sandbox's subscription offers: providers, VM sizes and quota."""
 
-from spotwake.model.vm_sizes import VM_SIZES
+from spotwake.azure.vm_sizes import VM_SIZES
 from spotwake_sandbox.kube import Json
 
 _PROVIDERS = (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from spotwake.model.vm_sizes import VM_SIZES, VmSize
+from spotwake.azure.vm_sizes import VM_SIZES, VmSize
 from spotwake_sandbox.kube import Json
 
 GPU = "nvidia.com/gpu"

@@ -13,29 +13,29 @@ from spotwake import pod_environment
 from spotwake.azure.errors import first_line, is_transient
 from spotwake.azure.retry import Retry
 from spotwake.errors import SpotwakeError
-from spotwake.model.handover import reason_to_move
+from spotwake.model.lanes.handover import reason_to_move
 from spotwake.model.request import Request
 from spotwake.model.run import now
 from spotwake.model.transitions import CANCELLED, Ending, is_refusal
-from spotwake.storage.pruning import prune
+from spotwake.storage.snapshots.pruning import prune
 from spotwake_trainer.worker.attempt import background, stages
 from spotwake_trainer.worker.attempt.ending import Exit, Fault, decide
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
 from spotwake_trainer.worker.attempt.limits import over_budget
-from spotwake_trainer.worker.attempt.package_keeper import PackageKeeper
-from spotwake_trainer.worker.attempt.preparing import BadUploadError, Preparing
-from spotwake_trainer.worker.attempt.run_log import keeping_the_log
-from spotwake_trainer.worker.attempt.run_metrics import MetricsKeeper
+from spotwake_trainer.worker.attempt.preparing.package_keeper import PackageKeeper
+from spotwake_trainer.worker.attempt.preparing.preparing import BadUploadError, Preparing
+from spotwake_trainer.worker.attempt.preparing.together import Together
+from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
+from spotwake_trainer.worker.attempt.reporting.run_log import keeping_the_log
+from spotwake_trainer.worker.attempt.reporting.run_metrics import MetricsKeeper
 from spotwake_trainer.worker.attempt.stages import Stage, StageError
 from spotwake_trainer.worker.attempt.stop import Stop, StoppedError, StopSignal
 from spotwake_trainer.worker.attempt.storing import Storing
 from spotwake_trainer.worker.attempt.supervisor import Supervisor
-from spotwake_trainer.worker.attempt.together import Together
 from spotwake_trainer.worker.claim import Change, Claim, ReplacedError
 from spotwake_trainer.worker.config import WorkerConfig
+from spotwake_trainer.worker.environment.read_secrets import MissingSecretError, read_secrets
 from spotwake_trainer.worker.node.eviction_notices import Notices
-from spotwake_trainer.worker.prepare.read_secrets import MissingSecretError, read_secrets
 from spotwake_trainer.worker.process.command import CannotRunError
 
 log = logging.getLogger(__name__)

@@ -11,14 +11,14 @@ from spotwake.model.request import Request
 from spotwake.model.run import Activity
 from spotwake_trainer.worker.attempt.ending import Exit
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.prepare import overlay, resume_auto
+from spotwake_trainer.worker.environment import overlay, resume_auto
 from spotwake_trainer.worker.process import shell
 
 NOT_FETCHED = "the code or an input could not be fetched:"
 
 _PYTHON = [sys.executable, "-P", "-m"]
-_FETCH = "spotwake_trainer.worker.prepare.fetch_inputs"
-_INSTALL = "spotwake_trainer.worker.prepare.install_requirements"
+_FETCH = "spotwake_trainer.worker.inputs.fetch_inputs"
+_INSTALL = "spotwake_trainer.worker.environment.install_requirements"
 # A shell's codes for a program that may not be run, or is not there.
 _NOT_RUN = (126, 127)
 _BUILT_IN_WORKLOAD = "spotwake_trainer.workloads.language_model"

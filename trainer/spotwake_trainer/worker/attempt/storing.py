@@ -11,21 +11,21 @@ from pathlib import Path
 from spotwake.azure.retry import Retry
 from spotwake.model.manifest import WORK, Manifest
 from spotwake.model.transitions import Ending
-from spotwake.model.validation import some_of
-from spotwake.storage import snapshots
+from spotwake.storage.snapshots import snapshots
+from spotwake.validation import some_of
 from spotwake_trainer.worker.attempt.ending import Exit
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
+from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
 from spotwake_trainer.worker.attempt.stop import StoppedError, StopSignal
-from spotwake_trainer.worker.checkpoints import file_kinds
-from spotwake_trainer.worker.checkpoints.completeness import Save, SaveDetector
-from spotwake_trainer.worker.checkpoints.listing import Listing, Tree
-from spotwake_trainer.worker.checkpoints.outputs import OutputStore
-from spotwake_trainer.worker.checkpoints.publish import Publisher
-from spotwake_trainer.worker.checkpoints.read_check import ReadCheck
-from spotwake_trainer.worker.checkpoints.restore import move_the_work_into_place, restore
 from spotwake_trainer.worker.claim import Claim
-from spotwake_trainer.worker.prepare.resume_auto import seems_to_use_a_trainer
+from spotwake_trainer.worker.environment.resume_auto import seems_to_use_a_trainer
+from spotwake_trainer.worker.saves.detection import file_kinds
+from spotwake_trainer.worker.saves.detection.completeness import Save, SaveDetector
+from spotwake_trainer.worker.saves.listing import Listing, Tree
+from spotwake_trainer.worker.saves.outputs import OutputStore
+from spotwake_trainer.worker.saves.publish import Publisher
+from spotwake_trainer.worker.saves.read_check import ReadCheck
+from spotwake_trainer.worker.saves.restore import move_the_work_into_place, restore
 
 UNSAVED_SECONDS = 300
 """After this much work without a checkpoint, the user is told why."""

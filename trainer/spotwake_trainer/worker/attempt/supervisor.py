@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from spotwake.model.validation import shortened
+from spotwake.validation import shortened
 from spotwake_trainer.protocol import WARNING_PREFIX, stop_request_beside
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.ending import Exit
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
 from spotwake_trainer.worker.attempt.limits import Watchdog
+from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
+from spotwake_trainer.worker.attempt.reporting.run_log import tail_of
 from spotwake_trainer.worker.attempt.resource_guard import DiskGuard, memory_exceeded
-from spotwake_trainer.worker.attempt.run_log import tail_of
 from spotwake_trainer.worker.attempt.stages import Stage
 from spotwake_trainer.worker.attempt.stop import Stop, StopSignal
 from spotwake_trainer.worker.attempt.storing import Storing

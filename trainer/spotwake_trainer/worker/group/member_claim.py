@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from spotwake.model.group import members, seats
 from spotwake.model.run import Run, Turn, Verdict, now
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker.claim import Change, Claim, ReplacedError
-from spotwake_trainer.worker.group import agreement
 from spotwake_trainer.worker.group.silence import Silence
+from spotwake_trainer.worker.saves import agreement
 
 
 class MemberClaim(Claim):

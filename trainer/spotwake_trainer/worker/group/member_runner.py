@@ -17,15 +17,15 @@ from spotwake.model.run import Run, Verdict, now
 from spotwake.model.transitions import Ending
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.ending import Exit, decide
-from spotwake_trainer.worker.attempt.run_log import tail_of
+from spotwake_trainer.worker.attempt.group import launch
+from spotwake_trainer.worker.attempt.group.first_error import first_error, lost_a_peer
+from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
+from spotwake_trainer.worker.attempt.reporting.run_log import tail_of
 from spotwake_trainer.worker.attempt.runner import Runner
 from spotwake_trainer.worker.attempt.stages import Stage
 from spotwake_trainer.worker.attempt.stop import Stop, StoppedError
 from spotwake_trainer.worker.claim import Change
 from spotwake_trainer.worker.config import WorkerConfig
-from spotwake_trainer.worker.group import launch
-from spotwake_trainer.worker.group.first_error import first_error, lost_a_peer
-from spotwake_trainer.worker.group.kept_disk import KeptDisk
 from spotwake_trainer.worker.group.member_claim import MemberClaim
 from spotwake_trainer.worker.group.member_storing import MemberStoring
 from spotwake_trainer.worker.node.eviction_notices import Notices

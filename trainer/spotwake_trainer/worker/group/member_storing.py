@@ -8,19 +8,19 @@ from spotwake.azure.retry import Retry
 from spotwake.model.group import members
 from spotwake.model.run import Run
 from spotwake.model.transitions import Ending
-from spotwake.model.validation import some_of
-from spotwake.storage import snapshots
+from spotwake.storage.snapshots import snapshots
+from spotwake.validation import some_of
 from spotwake_trainer.worker.attempt import storing
 from spotwake_trainer.worker.attempt.ending import Exit
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.attempt.heartbeat import Heartbeat
+from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
 from spotwake_trainer.worker.attempt.stop import StopSignal
-from spotwake_trainer.worker.checkpoints.completeness import Save
-from spotwake_trainer.worker.checkpoints.listing import Listing, Tree
-from spotwake_trainer.worker.checkpoints.outputs import OutputStore
-from spotwake_trainer.worker.checkpoints.publish import Publisher
 from spotwake_trainer.worker.group.member_claim import MemberClaim
 from spotwake_trainer.worker.group.parts import PartOutputStore, PartPublisher
+from spotwake_trainer.worker.saves.detection.completeness import Save
+from spotwake_trainer.worker.saves.listing import Listing, Tree
+from spotwake_trainer.worker.saves.outputs import OutputStore
+from spotwake_trainer.worker.saves.publish import Publisher
 
 
 class MemberStoring(storing.Storing):

@@ -10,16 +10,17 @@ from spotwake.azure.retry import Retry
 from spotwake.model.group import members
 from spotwake.model.group.ranks import names_a_rank
 from spotwake.model.run import Offer, Run, Snapshot
-from spotwake.storage import outputs, paths
-from spotwake.storage.pruning import prune_parts
+from spotwake.storage import paths
+from spotwake.storage.snapshots import outputs
+from spotwake.storage.snapshots.pruning import prune_parts
 from spotwake_trainer.protocol import is_a_checkpoint, is_a_node_mark
-from spotwake_trainer.worker.checkpoints.completeness import Save, SaveDetector
-from spotwake_trainer.worker.checkpoints.listing import Listing
-from spotwake_trainer.worker.checkpoints.outputs import OutputStore
-from spotwake_trainer.worker.checkpoints.publish import Publisher
-from spotwake_trainer.worker.group.agreement import base_of
 from spotwake_trainer.worker.group.member_claim import MemberClaim
-from spotwake_trainer.worker.group.writers import kinds_of
+from spotwake_trainer.worker.saves.agreement import base_of
+from spotwake_trainer.worker.saves.detection.completeness import Save, SaveDetector
+from spotwake_trainer.worker.saves.listing import Listing
+from spotwake_trainer.worker.saves.outputs import OutputStore
+from spotwake_trainer.worker.saves.publish import Publisher
+from spotwake_trainer.worker.saves.writers import kinds_of
 
 log = logging.getLogger(__name__)
 

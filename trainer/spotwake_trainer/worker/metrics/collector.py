@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from spotwake.model.metrics import Batch, Naming, Values
-from spotwake.model.validation import shortened
-from spotwake.storage.metrics import MetricsWriter
+from spotwake.storage.streams.metrics import MetricsWriter
+from spotwake.validation import shortened
 from spotwake_trainer.protocol import MOST_METRICS, values_beside
 from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.metrics.event_files import EventFiles

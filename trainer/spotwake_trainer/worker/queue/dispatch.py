@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Literal
 
 from spotwake.azure.retry import Retry
-from spotwake.model import record, tickets
+from spotwake.model import record
+from spotwake.model.lanes import tickets
 from spotwake.model.run import Attempt, Holder, Seat
 from spotwake.model.transitions import Ending
-from spotwake.storage.runs import Runs, UnknownRunError
+from spotwake.storage.records.runs import Runs, UnknownRunError
 from spotwake_trainer.worker.claim import Claim, ReplacedError, claim
 from spotwake_trainer.worker.queue.gathering import sit
 from spotwake_trainer.worker.queue.message_lock import Delivery

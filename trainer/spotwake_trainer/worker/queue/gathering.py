@@ -9,11 +9,12 @@ from functools import partial
 from azure.core.exceptions import AzureError
 
 from spotwake.azure.retry import Retry
-from spotwake.model import tickets, transitions
+from spotwake.model import transitions
 from spotwake.model.group import members, seats
+from spotwake.model.lanes import tickets
 from spotwake.model.run import Run, Seat, now
-from spotwake.storage.pruning import prune_parts
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
+from spotwake.storage.snapshots.pruning import prune_parts
 from spotwake_trainer.worker.attempt.limits import over_budget
 from spotwake_trainer.worker.attempt.runner import heartbeat_seconds
 from spotwake_trainer.worker.claim import Claim, ReplacedError

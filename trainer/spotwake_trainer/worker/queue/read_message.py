@@ -4,10 +4,10 @@ import json
 
 from spotwake.errors import SpotwakeError
 from spotwake.model import transitions, versions
-from spotwake.model.message import RunMessage
+from spotwake.model.lanes.message import RunMessage
 from spotwake.model.request import Request, is_local
 from spotwake.model.run import Run
-from spotwake.storage.runs import Runs, UnknownRunError, no_such_run
+from spotwake.storage.records.runs import Runs, UnknownRunError, no_such_run
 from spotwake_trainer.worker.queue.message_lock import Delivery
 
 _MAX_MESSAGE_BYTES = 192 * 1024

@@ -12,14 +12,14 @@ from spotwake.azure.retry import Retry
 from spotwake.azure.service_bus import open_bus
 from spotwake.azure.timeouts import NoAnswerError, call_unless, call_with_timeout
 from spotwake.errors import SpotwakeError
-from spotwake.model.message import stored_number
+from spotwake.model.lanes.message import stored_number
 from spotwake.model.run import Attempt
 from spotwake.storage.blobs import open_container
-from spotwake.storage.runs import Runs
+from spotwake.storage.records.runs import Runs
+from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
 from spotwake_trainer.worker.attempt.runner import Runner
 from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.config import WorkerConfig, read_config
-from spotwake_trainer.worker.group.kept_disk import KeptDisk
 from spotwake_trainer.worker.group.member_claim import MemberClaim
 from spotwake_trainer.worker.group.member_runner import MemberRunner
 from spotwake_trainer.worker.node.eviction_notices import Notices

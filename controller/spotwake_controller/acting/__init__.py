@@ -1,0 +1,1 @@
+"""These modules carry out the policies' decisions on messages and records."""

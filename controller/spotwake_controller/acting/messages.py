@@ -1,0 +1,119 @@
+"""What the controller does with a queue's messages and its dead letters."""
+
+import logging
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
+
+from spotwake.azure.service_bus import body_of, submission_of, ticket_of
+from spotwake.errors import SpotwakeError
+from spotwake.model import transitions, versions
+from spotwake.model.lanes import tickets
+from spotwake.model.lanes.message import RunMessage, stored_number
+from spotwake.model.run import Holder, Lane, Run, now
+from spotwake.storage.records.runs import Runs, UnknownRunError
+from spotwake_controller.observing import holders
+
+log = logging.getLogger(__name__)
+
+# Well within the shortest lock, and short enough not to delay the next round much.
+_SWEEP_SECONDS = 4
+_RECEIVE_SECONDS = 1
+_PAGE = 100
+
+
+@dataclass
+class Swept:
+    """What a sweep has found."""
+
+    unlocked: list[Holder] = field(default_factory=list)
+    """Workers whose message could be had."""
+    deliveries: int = 0
+    """The most that a message which is still needed has had. This sweep spent one more."""
+
+
+def sweep(receiver: ServiceBusReceiver, runs: Runs, window: int, lane: Lane = "main") -> Swept:
+    """Service Bus hands messages out only in order, so those that are needed are held meanwhile."""
+    swept, end = Swept(), time.monotonic() + _SWEEP_SECONDS
+    needed: list[ServiceBusReceivedMessage] = []
+    try:
+        while len(needed) < window and time.monotonic() < end:
+            if not (received := receiver.receive_messages(1, _RECEIVE_SECONDS)):
+                break
+            needed.append(message := received[0])
+            # Read under the lock, so that no worker can come to rely on this message in between.
+            if not (found := _run_of(message, runs)):
+                continue
+            run, pointer = found
+            number = stored_number(message.sequence_number or 0, lane)
+            if not run or transitions.is_obsolete(run, lane, pointer):
+                receiver.complete_message(needed.pop())
+                log.info("Dropped a message that the run %s does not need", pointer.run)
+            else:
+                swept.unlocked += [each for each in holders.of(run) if each.message == number]
+    finally:
+        for message in needed:
+            receiver.abandon_message(message)
+    swept.deliveries = max(((each.delivery_count or 0) + 1 for each in needed), default=0)
+    return swept
+
+
+def fail_dead_lettered(
+    dead_letters: ServiceBusReceiver, runs: Runs, unfinished: Collection[str], lane: Lane = "main"
+) -> None:
+    """The dead letters stay where they are, for the alert and for whoever looks into them."""
+    for letter in _peek_at_all(dead_letters):
+        with suppress(SpotwakeError):
+            pointer = _pointer_in(letter)
+            run = runs.read(pointer.run) if pointer.run in unfinished else None
+            is_its_own = run and not pointer.is_of_a_deleted_namesake(run)
+            if run and is_its_own and not tickets.is_void(run, lane, pointer):
+                reason = (
+                    f"its message was dead-lettered ({letter.dead_letter_reason or 'no reason'}). "
+                    "`spotwake retry` goes on from its last checkpoint"
+                )
+                strand = partial(
+                    transitions.strand,
+                    message_round=pointer.round,
+                    message=stored_number(letter.sequence_number or 0, lane),
+                    reason=reason,
+                    at=now(),
+                )
+                runs.update(pointer.run, strand)
+
+
+def fail_without_a_queue(runs: Runs, run_id: str, queue: str) -> None:
+    reason = f"its queue {queue} has been removed. Declare that again, and `spotwake retry`"
+    with suppress(SpotwakeError):
+        runs.update(run_id, lambda run: transitions.strand(run, run.round, None, reason, now()))
+
+
+def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None, RunMessage] | None:
+    """Return the message's run, which is None if it is gone for good, and what the message says.
+
+    A bare request, a run that has no record yet, or one of a later release is a worker's.
+    """
+    with suppress(SpotwakeError):
+        pointer = _pointer_in(message)
+        with suppress(UnknownRunError):
+            run = runs.read(pointer.run)
+            return None if pointer.is_of_a_deleted_namesake(run) else run, pointer
+        if pointer.was_sent_by_spotwake and runs.is_gone(pointer.run):
+            return None, pointer
+    return None
+
+
+def _pointer_in(message: ServiceBusReceivedMessage) -> RunMessage:
+    pointer = versions.parse(RunMessage, body_of(message), "The message")
+    return pointer.model_copy(
+        update={"ticket": ticket_of(message), "submitted": submission_of(message)}
+    )
+
+
+def _peek_at_all(receiver: ServiceBusReceiver) -> Iterator[ServiceBusReceivedMessage]:
+    while page := receiver.peek_messages(_PAGE):
+        yield from page

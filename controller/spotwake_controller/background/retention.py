@@ -1,0 +1,39 @@
+"""Deleting the runs that ended longer ago than the stack's `retentionDays`."""
+
+import logging
+from datetime import timedelta
+from functools import partial
+
+from spotwake.model.run import now
+from spotwake.storage import deletion
+from spotwake.storage.records.runs import Runs
+from spotwake_controller.background.chores import Chore
+from spotwake_controller.notifying.announcer import oldest_untold
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10, 3600
+# A webhook that stays broken must not keep data for ever.
+_LONGEST_REPRIEVE = timedelta(days=7)
+# For the time until the deletion reads its own clock.
+_MARGIN = timedelta(minutes=10)
+
+
+def chore(runs: Runs, days: float, has_a_webhook: bool) -> Chore:
+    kept = timedelta(days=days)
+    pause = min(max(kept.total_seconds(), _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+    return Chore("delete old runs", partial(_expire, runs, kept, has_a_webhook), pause)
+
+
+def _expire(runs: Runs, kept: timedelta, has_a_webhook: bool) -> list[str]:
+    if has_a_webhook:
+        began = now()
+        untold = oldest_untold(runs)
+        # A run can also end while the records are being listed.
+        needed = now() - (untold - _MARGIN if untold else began)
+        kept = min(max(kept, needed), kept + _LONGEST_REPRIEVE)
+    expired = deletion.expire(runs.blobs, kept)
+    if expired.runs or expired.freed:
+        names = " ".join(expired.runs) or "no run"
+        log.info("Deleted %s for retentionDays, and freed %s bytes", names, f"{expired.freed:,}")
+    return [f"in deleting old runs: {warning}" for warning in expired.warnings]

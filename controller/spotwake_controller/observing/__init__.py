@@ -1,0 +1,1 @@
+"""These modules read the cluster and the runs into the views that the policies decide on."""

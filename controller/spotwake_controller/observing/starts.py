@@ -1,0 +1,45 @@
+"""Measuring how long a start takes on this stack, which deadlines are planned with."""
+
+from spotwake.cluster.objects import created, ready_since
+from spotwake.scheduling.controller_report import Start
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.controller_report import last_report
+from spotwake_controller.kubernetes import Kubernetes
+from spotwake_controller.observing.view import View
+
+_KEPT = 20
+# The autoscaler gives a VM up by then, so a longer wait was a shortage.
+_LONGEST_START_SECONDS = 30 * 60
+
+
+class Starts:
+    """Each queue's latest. Starts on a running node say nothing of the next, and are left out."""
+
+    def __init__(self, kubernetes: Kubernetes, blobs: Blobs) -> None:
+        self._kubernetes, self._blobs = kubernetes, blobs
+        self._known: dict[str, list[Start]] | None = None
+        self._judged: dict[tuple[str, str], set[str]] = {}
+
+    def by_queue(self) -> dict[str, list[Start]]:
+        """The report keeps them while the controller restarts."""
+        if self._known is None:
+            report = last_report(self._blobs)
+            self._known = dict(report.starts) if report else {}
+        return self._known
+
+    def note(self, queue: str, view: View) -> None:
+        judged = self._judged.setdefault((queue, view.lane), set())
+        judged &= view.holders.keys()
+        for pod in (pod for job in view.jobs for pod in job.pods_in("Running")):
+            holder = view.holders.get(name := pod["metadata"]["name"])
+            if not holder or name in judged:
+                continue
+            judged.add(name)
+            # A seat dates from its worker's arrival, however long the rest of its group takes.
+            seconds = (holder.started - created(pod)).total_seconds()
+            known = self.by_queue().get(queue, [])
+            if seconds > _LONGEST_START_SECONDS or any(each.pod == name for each in known):
+                continue
+            if ready_since(self._kubernetes.node(holder.node)) >= created(pod):
+                start = Start(pod=name, lane=view.lane, seconds=seconds)
+                self.by_queue()[queue] = [*known, start][-_KEPT:]

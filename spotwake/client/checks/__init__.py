@@ -1,0 +1,1 @@
+"""These checks refuse a request at submission, before it has cost any GPU time."""

@@ -1,0 +1,85 @@
+"""Reading runs' metrics, once or as they grow."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from spotwake.azure.errors import explained
+from spotwake.azure.retry import Retry
+from spotwake.client.results.metric_history import Curve, History
+from spotwake.client.watching import following
+from spotwake.model.metrics import Batch, Values
+from spotwake.model.run import Attempt, Run
+from spotwake.parallel import in_parallel
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.records.runs import Runs
+from spotwake.storage.streams.metrics import parts_by_attempt, read_batches
+
+Curves = dict[str, dict[str, Curve]]
+"""By a run's id, and then by a metric's name."""
+
+_PAUSE_SECONDS = 4
+
+
+def of_run(blobs: Blobs, run_id: str) -> dict[str, dict[int, float]]:
+    with explained(f"read the metrics of {run_id}"):
+        return dict(_Reader().look(blobs, Runs(blobs).read(run_id)))
+
+
+def watch(blobs: Blobs, ids: Sequence[str]) -> Iterator[Curves]:
+    readers: dict[str, _Reader] = {}
+    patient = blobs.with_retry(Retry())
+
+    def look(run: Run) -> tuple[str, dict[str, Curve]]:
+        return run.id, readers.setdefault(run.id, _Reader()).look(patient, run)
+
+    for runs in following.watch_all(blobs, [ids] if isinstance(ids, str) else ids, None):
+        with explained("read the metrics"):
+            found = dict(in_parallel(look, runs))
+        yield found
+        if not all(run.finished for run in runs):
+            time.sleep(_PAUSE_SECONDS)
+
+
+class _Reader:
+    """One run's metrics. Each look downloads only what is new."""
+
+    def __init__(self) -> None:
+        self._history, self._attempt = History(), 0
+        self._offsets: dict[str, int] = {}
+        self._sizes: dict[str, int] = {}
+        self._seen: Run | None = None
+
+    def look(self, blobs: Blobs, run: Run) -> dict[str, Curve]:
+        # The metrics are stored before the record is final, and none come while it waits.
+        if run.attempts and (run.state == "running" or run != self._seen):
+            self._read(blobs, run)
+        self._seen = run
+        return self._history.curves()
+
+    def _read(self, blobs: Blobs, run: Run) -> None:
+        parts = parts_by_attempt(blobs, run.id)
+        earlier = (part for number in parts if number < self._attempt for part in parts[number])
+        # A worker that was taken for dead can still add to its attempt, and must not win.
+        if any(self._sizes.get(part.name, 0) < part.size for part in earlier):
+            self._history, self._attempt, self._offsets = History(), 0, {}
+        for attempt in run.attempts[max(0, self._attempt - 1) :]:
+            self._attempt = attempt.number
+            if attempt.number not in parts:
+                self._history.add(_from_the_record(run, attempt))
+            for part in parts.get(attempt.number, []):
+                for batch, end in read_batches(blobs, part, self._offsets.get(part.name, 0)):
+                    self._history.add(batch)
+                    self._offsets[part.name] = end
+                self._sizes[part.name] = part.size
+
+
+def _from_the_record(run: Run, attempt: Attempt) -> Batch:
+    """Earlier releases kept only some losses, in the record."""
+    first = attempt.first_step or 0
+    own = [each for each in run.losses if each.attempt == attempt.number and each.step > first]
+    losses = Values(
+        steps=[each.step for each in own],
+        values=[each.loss for each in own],
+        times=[each.at.timestamp() for each in own],
+    )
+    return Batch(resumed=first if own else None, reported={"loss": losses})

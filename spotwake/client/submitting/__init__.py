@@ -1,0 +1,1 @@
+"""These modules read a request, upload its files and queue its runs."""

@@ -1,0 +1,106 @@
+"""At submission: storing all that new runs need, and reserving their ids."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from spotwake.azure.retry import TRANSFER_RETRY
+from spotwake.client.submitting import chaining, placement
+from spotwake.client.submitting.uploads import LocalFiles, Progress, upload_files
+from spotwake.errors import SpotwakeError
+from spotwake.model.run import Run
+from spotwake.parallel import many_at_once
+from spotwake.storage import paths
+from spotwake.storage.blobs import Blobs, MissingBlobError
+from spotwake.storage.deletion import needs
+from spotwake.storage.records.runs import Runs, UnknownRunError
+from spotwake.storage.snapshots import uploads
+from spotwake.storage.snapshots.placing import DamagedSnapshotError
+from spotwake.validation import some_of
+
+log = logging.getLogger(__name__)
+
+_TRIES = 3
+_GONE = (MissingBlobError, DamagedSnapshotError, UnknownRunError)
+
+
+def accept(
+    runs: Runs, new: Sequence[Run], files: LocalFiles, progress: Progress | None
+) -> list[Run]:
+    """Fill in runs that differ only in name, env or command. Return those yet to be queued."""
+    request, sweep = new[0].request, new[0].sweep
+    assert request
+    # Fails quickly if storage is out of reach, and its reply tells the time by Azure's clock.
+    earlier = runs.as_accepted(new[0].id)
+    if sweep and runs.has_record(sweep):
+        raise SpotwakeError(f"The id {sweep} belongs to a run. Choose another for the sweep.")
+    patient = Runs(runs.blobs.with_retry(TRANSFER_RETRY))
+    # A repeated `submit` keeps what the first one took from other runs, whatever became of them.
+    chain = None if earlier else chaining.Chain(patient, request)
+    for run in new:
+        run.submitted = runs.blobs.clock.now()
+    placement.place(
+        runs, new, chain.awaits if chain else earlier.awaits if earlier else [], not chain
+    )
+    if chain:
+        chain.fill_in(new[0])
+    elif earlier:
+        chaining.share(earlier, new[:1])
+    upload = partial(upload_files, patient.blobs, request, files, progress)
+    stored = upload()
+    for run in new:
+        assert run.request
+        run.request = run.request.model_copy(update=stored)
+        run.submitted = run.changed = runs.blobs.clock.now()
+    created: list[str] = []
+    try:
+        reserved = [_reserve(runs, created, new[0])]
+        chaining.share(reserved[0][0], new[1:])
+        reserved += many_at_once(partial(_reserve, runs, created), new[1:])
+        unqueued = [run for run, has_record in reserved if not has_record]
+        _protect(patient.blobs, unqueued, upload)
+    except SpotwakeError:
+        # Those of an earlier `submit` stay, since their messages may be on their way.
+        many_at_once(runs.blobs.delete, map(paths.accepted, created))
+        raise
+    if created and len(unqueued) < len(new):
+        log.warning("Of this sweep, only %s had no run, and will train.", some_of(sorted(created)))
+    return unqueued
+
+
+def _reserve(runs: Runs, created: list[str], ours: Run) -> tuple[Run, bool]:
+    run, has_record = runs.accept(ours)
+    if run is ours:
+        created.append(run.id)
+    if run.request != ours.request or run.unknown_fields:
+        raise SpotwakeError(f"The id {run.id} belongs to a different request. Choose another id.")
+    return run, has_record
+
+
+def _protect(blobs: Blobs, accepted: Sequence[Run], upload: Callable[[], object]) -> None:
+    """Until a run was accepted, a deletion could take what it needs for garbage."""
+    wanted = set(map(needs.needs_of, accepted))
+    sources = sorted({source for each in wanted for source in each.uploads})
+
+    for source in sources:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                needs.protect(blobs, uploads.snapshot_of(source))
+                break
+            except _GONE:
+                if not tries_left:
+                    raise SpotwakeError(
+                        f"The upload {source} is not stored, as when its last run has been "
+                        "deleted. Nothing was queued. Name the files themselves."
+                    ) from None
+                upload()  # sends only what is missing
+    copies = {each.prefix: each for run in accepted for each in needs.copies_of(run)}
+    try:
+        for copy in copies.values():
+            needs.protect(blobs, copy)
+        needs.protect_runs(blobs, {other for each in wanted for other in each.reads | each.awaits})
+    except _GONE:
+        raise SpotwakeError(
+            "A run that this one reads, waits for or goes on from has just been deleted. Nothing "
+            "was queued. Submit it without that run."
+        ) from None

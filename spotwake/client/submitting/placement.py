@@ -1,0 +1,150 @@
+"""At submission: a run's deadline, the runs that it awaits, and whether it is held."""
+
+import logging
+import math
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from statistics import median
+
+from spotwake.durations import duration
+from spotwake.errors import SpotwakeError
+from spotwake.model.connection import Connection, lane_name
+from spotwake.model.lanes import tickets
+from spotwake.model.request import Request
+from spotwake.model.run import Run, now
+from spotwake.parallel import in_parallel
+from spotwake.scheduling.controller_report import ControllerReport
+from spotwake.scheduling.order import Entry
+from spotwake.storage.controller_report import current_report
+from spotwake.storage.records import unfinished
+from spotwake.storage.records.runs import Runs, UnknownRunError
+
+log = logging.getLogger(__name__)
+
+
+def check_the_deadline(connection: Connection, request: Request, queue: str) -> None:
+    if not request.deadline:
+        return
+    if not connection.queues[queue].on_demand_pools:
+        raise SpotwakeError(
+            f"deadline: the queue {queue} has no on-demand pool to fall back on. Have the stack "
+            "give it `onDemandPools`, or remove the deadline."
+        )
+    _require_time(request, now())
+
+
+def check_the_nodes(connection: Connection, request: Request, queue: str) -> None:
+    offer = connection.queues[queue]
+    _require_nodes(request, queue, offer.workers, offer.on_demand_workers)
+
+
+def place(
+    runs: Runs, new: Sequence[Run], also_after: Sequence[str] = (), is_repeated: bool = False
+) -> None:
+    """Fill in runs that differ only in name, env or command, before they are stored.
+
+    A repeated `submit` waits for what the first did, whatever has become of the others in `after`.
+    """
+    request, at = new[0].request, new[0].submitted
+    assert request and request.queue
+    report = current_report(runs.blobs)
+    after = [] if is_repeated else _still_to_succeed(runs, request.after)
+    awaits = list(dict.fromkeys([*after, *also_after]))
+    if report:  # a connection file can be out of date
+        on_demand = report.slots.get(lane_name(request.queue, "on-demand"))
+        _require_nodes(request, request.queue, report.slots_for_groups(request.queue), on_demand)
+    if report and request.deadline:
+        _check_the_room(request, request.queue, len(new), report, at)
+    elif not report and (awaits or request.deadline or request.nodes > 1):
+        waits = "after" if set(awaits) & set(request.after) else "run://"
+        warn_of_the_controller(waits if awaits else "deadline" if request.deadline else "nodes")
+    # Without a controller every run of one node gets its message now, and they start by age.
+    room = len(new)
+    if report and (slots := report.slots.get(request.queue)):
+        oldest = unfinished.of_queue(runs.blobs, request.queue, slots + 1).values()
+        room = _room(oldest, slots, report.group_slots.get(request.queue, slots))
+    for position, run in enumerate(new):
+        run.awaits, run.deadline = list(awaits), _due(request, run.submitted)
+        if position >= room:
+            tickets.close(run, "main", at)
+
+
+def warn_of_the_controller(key: str) -> None:
+    log.warning("The controller is down, and `%s` needs it. See `spotwake doctor`.", key)
+
+
+def _require_nodes(request: Request, queue: str, most: int | None, on_demand: int | None) -> None:
+    then = "and get a new connection file if you use one"
+    if most and request.nodes > most:
+        raise SpotwakeError(
+            f"nodes: the queue {queue} can hold only {most} at once, so {request.nodes} would "
+            "never come together. Ask for fewer, or have its pools' `maxNodes` and any "
+            f"`maxParallel` raised in the stack, {then}."
+        )
+    if request.deadline and on_demand and request.nodes > on_demand:
+        raise SpotwakeError(
+            f"deadline: the run needs {request.nodes} nodes, and the queue {queue} can hold only "
+            f"{on_demand} on demand. Remove the deadline, ask for fewer `nodes`, or have "
+            f"`maxNodes` raised for its `onDemandPools`, {then}."
+        )
+
+
+def _room(oldest: Collection[Entry], slots: int, group_slots: int) -> int:
+    """How many runs of one node may have a message without the controller's word."""
+    groups = [entry for entry in oldest if entry.nodes > 1]
+    if any(not (group.pod or group.awaits) for group in groups):
+        return 0
+    # One message beyond the slots keeps a warm node busy, but could take a group's place.
+    return (group_slots if groups else slots + 1) - sum(entry.nodes for entry in oldest)
+
+
+def _due(request: Request, submitted: datetime) -> datetime | None:
+    if isinstance(request.deadline, float | int):
+        return submitted + timedelta(seconds=request.deadline)
+    return request.deadline
+
+
+def _still_to_succeed(runs: Runs, after: Sequence[str]) -> list[str]:
+    try:
+        others = in_parallel(runs.read, dict.fromkeys(after))
+    except UnknownRunError as error:
+        raise SpotwakeError(f"after: {error}") from None
+    for other in others:
+        if other.state in ("failed", "cancelled"):
+            fate = "has failed" if other.state == "failed" else "was cancelled"
+            raise SpotwakeError(f"after: the run {other.id} {fate}. Retry it, or leave it out.")
+    return [other.id for other in others if not other.finished]
+
+
+def _check_the_room(
+    request: Request, queue: str, count: int, report: ControllerReport, at: datetime
+) -> None:
+    starts = [each.seconds for each in report.starts.get(queue, [])]
+    # A run's nodes are all in one lane, so what is left over in each is of no use to it.
+    nodes = request.nodes
+    on_demand = report.slots.get(lane_name(queue, "on-demand"), count * nodes) // nodes
+    waves = math.ceil(count / max(1, on_demand + report.slots.get(queue, 0) // nodes))
+    _require_time(request, at, median(starts) if starts else 0, waves)
+    if count > on_demand:
+        log.warning(
+            "Only %s of these %s runs can train on demand at once, so some may be late if Spot "
+            "is short.",
+            on_demand,
+            count,
+        )
+
+
+def _require_time(request: Request, at: datetime, start: float = 0, waves: int = 1) -> None:
+    due = _due(request, at)
+    assert due
+    if (available := (due - at).total_seconds()) <= 0:
+        raise SpotwakeError(f"deadline: {due.astimezone():%Y-%m-%d %H:%M %Z} has passed.")
+    runtime = request.expected_runtime or request.train_seconds or 0
+    if start + waves * runtime > available:
+        needs = [f"{duration(start)} to start"] if start else []
+        needs += [f"{duration(runtime)} to train"] if runtime else []
+        turns = f", for each of the {waves} turns that the queue needs" if waves > 1 else ""
+        raise SpotwakeError(
+            f"deadline: it is {duration(available)} away, and a run needs {' and '.join(needs)}"
+            f"{turns}. Give a later one."
+        )

@@ -1,0 +1,137 @@
+"""Reading a request from YAML or JSON, as people save it."""
+
+import json
+import os
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import yaml
+
+from spotwake.client.submitting import request_syntax
+from spotwake.errors import SpotwakeError
+from spotwake.model import versions
+from spotwake.model.request import MAX_NAME_CHARACTERS, MAX_REQUEST_BYTES, Request, is_local
+from spotwake.model.run import Run
+
+MAX_SWEEP_RUNS = 2000
+# Keys that other tools have in a request, and the setting of a queue that stands for each.
+_SET_BY_THE_QUEUE = {
+    **{key: key for key in ("gpus", "image", "cpu", "memory", "disk")},
+    **dict.fromkeys(("gpu", "accelerators", "resources"), "gpus"),
+}
+
+
+def read_request(
+    file: BinaryIO, name: str, folder: Path = Path(), changes: Sequence[str] = ()
+) -> Request:
+    """Read a request whose paths are relative to `folder`.
+
+    Each change is KEY=VALUE, such as env.LR=0.1.
+    """
+    what = f"The request in {name}" + (", with --set," if changes else "")
+    data = file.read(MAX_REQUEST_BYTES + 1)
+    if len(data) > MAX_REQUEST_BYTES:
+        raise SpotwakeError(f"{what} is larger than 1 MiB. Move the bulk to a file of its own.")
+    try:
+        document = request_syntax.parse(data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError:
+        raise SpotwakeError(f"{what} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise SpotwakeError(f"{what} cannot be read: {error}") from None
+    return _request_in(document, what, folder, changes)
+
+
+def request_of(run: Run, changes: Sequence[str]) -> Request:
+    """Return a run's request with these changes, for a new run. Its uploads are used again."""
+    if not run.request or run.unknown_fields:
+        raise SpotwakeError(
+            f"This release cannot read the request of {run.id}. Name a request file, or upgrade "
+            "spotwake."
+        )
+    # The runs that it waited for have ended long ago, and may be gone.
+    document = run.request.model_dump(mode="json", exclude_defaults=True, exclude={"after"})
+    if run.sweep:  # its name spells out values that may now change
+        document.pop("name", None)
+    request = _request_in(document, f"The request of {run.id}, with --set,", Path(), changes)
+    is_new = request.requirements != run.request.requirements
+    if not is_new and isinstance(request.requirements, str) and request.code != run.request.code:
+        inside = Path(request.code or "", request.requirements)
+        if not (request.code and inside.is_file()):
+            raise SpotwakeError(
+                "requirements: the new code does not have the old one's file, so add "
+                "`--set requirements=FILE`."
+            )
+        return request.model_copy(update={"requirements": str(inside)})
+    if (
+        is_new
+        and isinstance(request.requirements, str)
+        and request.code
+        and not is_local(request.code)
+    ):
+        raise SpotwakeError(
+            "requirements: a new file is uploaded with the code, so add `--set code=FOLDER`."
+        )
+    return request
+
+
+def _request_in(document: Any, what: str, folder: Path, changes: Sequence[str]) -> Request:
+    if isinstance(document, dict):
+        for change in changes:
+            _apply(document, change)
+        # A key with nothing after it means the same as no key.
+        document = {key: value for key, value in document.items() if value not in (None, "")}
+        if misplaced := [key for key in document if key in _SET_BY_THE_QUEUE]:
+            raise SpotwakeError(
+                f"{what} has `{misplaced[0]}`. A run gets that from its queue, whose "
+                f"`{_SET_BY_THE_QUEUE[misplaced[0]]}` is set in the stack under spotwake:queues. "
+                "Remove it here, and choose among the queues with `queue`."
+            )
+    return _anchored(versions.validate(Request, document, what), folder)
+
+
+def sweep(request: Request, grid: Sequence[str]) -> list[Request]:
+    """A request for each combination of the variables' values, given as NAME=A,B,C."""
+    axes: dict[str, list[str]] = {}
+    for axis in grid:
+        name, has_values, values = axis.removeprefix("env.").partition("=")
+        if not has_values or name in axes:
+            raise SpotwakeError(f"--grid {axis}: give each variable once, as NAME=A,B,C.")
+        axes[name] = [value.strip() for value in values.split(",")]
+        if "" in axes[name]:
+            raise SpotwakeError(f"--grid {axis}: a value is empty. Remove the spare comma.")
+    if (count := prod(map(len, axes.values()))) > MAX_SWEEP_RUNS:
+        raise SpotwakeError(f"The grid has {count:,} runs. Submit {MAX_SWEEP_RUNS:,} at a time.")
+    requests = []
+    for combination in product(*axes.values()):
+        env = dict(zip(axes, combination, strict=True))
+        label = " ".join(filter(None, [request.name, *map("=".join, env.items())]))
+        changed = {"env": {**request.env, **env}, "name": label[:MAX_NAME_CHARACTERS] or None}
+        requests.append(versions.validate(Request, request.model_dump() | changed, "The grid"))
+    return requests
+
+
+def _apply(document: dict[str, Any], change: str) -> None:
+    key, has_value, value = change.partition("=")
+    if not has_value:
+        raise SpotwakeError(f"--set {change}: write it as KEY=VALUE, such as env.EPOCHS=3.")
+    field, _, entry = key.partition(".")
+    if not entry:
+        document[field] = value
+    elif isinstance(entries := document.get(field) or {}, dict):
+        document[field] = {**entries, entry: value}
+    else:
+        raise SpotwakeError(f"--set {change}: only `env` and `inputs` have entries.")
+
+
+def _anchored(request: Request, folder: Path) -> Request:
+    def anchor(source: Any) -> Any:
+        if not isinstance(source, str) or not is_local(source):
+            return source
+        return str(folder / os.path.expanduser(source))  # noqa: PTH111 - it never raises
+
+    inputs = {name: anchor(source) for name, source in request.inputs.items()}
+    paths = {"code": anchor(request.code), "requirements": anchor(request.requirements)}
+    return request.model_copy(update={**paths, "inputs": inputs})

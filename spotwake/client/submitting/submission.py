@@ -1,0 +1,143 @@
+"""Checking requests against a platform, and queueing them."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from azure.core.credentials import TokenCredential
+
+from spotwake.azure import prices, service_bus
+from spotwake.azure.credentials import signed_in_as
+from spotwake.azure.errors import explained
+from spotwake.azure.timeouts import call_with_timeout
+from spotwake.client import sweeps
+from spotwake.client.checks import command_checks, launch_checks
+from spotwake.client.submitting import accepting, placement
+from spotwake.client.submitting.uploads import LocalFiles, Progress, files_for
+from spotwake.errors import SpotwakeError
+from spotwake.model.connection import Connection
+from spotwake.model.lanes import tickets
+from spotwake.model.lanes.message import RunMessage
+from spotwake.model.record import later_features
+from spotwake.model.request import Request, check_run_id
+from spotwake.model.run import Run, now
+from spotwake.parallel import many_at_once
+from spotwake.storage.records.runs import Runs
+from spotwake.validation import suggestion
+
+_SEND_SECONDS = 60
+_BATCH = 50
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What submitting would send. Making a plan sends nothing."""
+
+    requests: list[Request]
+    files: LocalFiles
+    prices: dict[str, float]
+
+
+def plan(connection: Connection, requests: Sequence[Request]) -> Plan:
+    first = requests[0]
+    shared = [each.model_dump(exclude={"name", "env", "command"}) for each in requests]
+    if any(fields != shared[0] for fields in shared):
+        raise SpotwakeError("The runs of a sweep may differ only in name, env and command.")
+    name = choose_queue(connection, first.queue)
+    for secret in first.secrets:
+        if secret not in connection.secrets:
+            hint = suggestion(secret, connection.secrets)
+            raise SpotwakeError(f"secrets: the stack has no secret {secret}; {hint}")
+    if unknown := sorted(later_features(first) - set(connection.request_fields)):
+        what = "kind of input" if unknown[0].endswith("://") else "key"
+        raise SpotwakeError(
+            f"{unknown[0]}: this stack's workers do not know that {what}. Have the stack deployed "
+            "with this release of spotwake, and get a new connection file if you use one."
+        )
+    placement.check_the_deadline(connection, first, name)
+    placement.check_the_nodes(connection, first, name)
+    launch_checks.check(requests, connection.queues[name].gpus)
+    files = files_for(first)
+    for request in requests:
+        command_checks.check(request.command, files.code)
+    return Plan(
+        [request.model_copy(update={"queue": name}) for request in requests],
+        files,
+        _prices(connection, name, bool(first.deadline)) if first.max_cost else {},
+    )
+
+
+def choose_queue(connection: Connection, name: str | None) -> str:
+    queues = list(connection.queues)
+    if name is None and len(queues) > 1:
+        raise SpotwakeError(f"queue: this platform has several; name one of {', '.join(queues)}.")
+    if name is not None and name not in queues:
+        raise SpotwakeError(f"queue: there is no queue {name!r}; {suggestion(name, queues)}")
+    return name or queues[0]
+
+
+def submit(
+    connection: Connection,
+    credential: TokenCredential,
+    runs: Runs,
+    plan: Plan,
+    run_id: str | None,
+    progress: Progress | None = None,
+) -> list[Run]:
+    count = len(plan.requests)
+    base = f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}" if run_id is None else run_id
+    ids = [base] if count == 1 else [f"{base}-{n + 1:0{len(str(count))}}" for n in range(count)]
+    check_run_id(base)
+    check_run_id(ids[-1])
+    with explained("store the request"):
+        if run_id and count == 1 and sweeps.exists(runs.blobs, run_id):
+            raise SpotwakeError(f"The id {run_id} belongs to a sweep. Choose another for the run.")
+        owner, sweep = signed_in_as(credential), base if count > 1 else None
+        new = [
+            Run(id=each, request=request, owner=owner, sweep=sweep, prices=plan.prices)
+            for each, request in zip(ids, plan.requests, strict=True)
+        ]
+        unqueued = accepting.accept(runs, new, plan.files, progress)
+    opened: dict[str, Run] = {}
+    with explained(f"queue the run (to try again, submit with --id {base})"):
+        # The held ones last, or the controller would give them slots that only seem to be free.
+        admitted = [run for run in unqueued if not tickets.is_held(run)]
+        held = list(filter(tickets.is_held, unqueued))
+        for batch in [*in_batches(admitted), *in_batches(held)]:
+            messages = [RunMessage.of(run, 0) for run in batch if not tickets.is_held(run)]
+            send(connection, credential, plan.requests[0].queue, messages)
+            opened |= {run.id: run for run in many_at_once(runs.open, batch)}
+        return many_at_once(lambda each: opened.get(each) or runs.read(each), ids)
+
+
+def in_batches(runs: Sequence[Run]) -> list[Sequence[Run]]:
+    """So few that their messages can be sent within the time limit."""
+    return [runs[start : start + _BATCH] for start in range(0, len(runs), _BATCH)]
+
+
+def send(
+    connection: Connection,
+    credential: TokenCredential,
+    queue: str | None,
+    messages: Sequence[RunMessage],
+) -> None:
+    def send_all() -> None:
+        with service_bus.open_bus(connection.service_bus, credential) as bus:
+            service_bus.send(bus, choose_queue(connection, queue), messages)
+
+    if messages:
+        call_with_timeout(_SEND_SECONDS, send_all)
+
+
+def _prices(connection: Connection, name: str, has_a_deadline: bool) -> dict[str, float]:
+    found = {}
+    queue = connection.queues[name]
+    for pool in [*queue.pools, *(queue.on_demand_pools or [] if has_a_deadline else [])]:
+        offer = connection.pools[pool]
+        if (hourly := prices.hourly(connection, pool, offer.vm_size, spot=offer.spot)) is None:
+            raise SpotwakeError(
+                f"max_cost: the price of the pool {pool} is unknown. Use max_runtime, or have the "
+                "pool's pricePerHour set in the stack."
+            )
+        found[pool] = hourly
+    return found

@@ -1,0 +1,1 @@
+"""These modules follow runs, and say what each is doing or waiting for."""

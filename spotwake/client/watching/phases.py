@@ -1,0 +1,204 @@
+"""What a run is doing or waiting for, and since when."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from spotwake.client.watching.plans import DeadlinePlan
+from spotwake.client.watching.queue_position import Position
+from spotwake.cluster import objects
+from spotwake.cluster.objects import Json
+from spotwake.cluster.state import ClusterState
+from spotwake.model.connection import Connection, lane_name
+from spotwake.model.lanes import tickets
+from spotwake.model.run import Lane, Run, now
+from spotwake.scheduling.controller_report import ControllerReport
+from spotwake.scheduling.order import Entry, entry_of
+
+# A worker reports at least every 6 s.
+_SILENCE = timedelta(seconds=30)
+_ACTIVITIES = {
+    "restoring": "restoring the checkpoint",
+    "fetching": "fetching code and inputs",
+    "installing": "installing the requirements",
+    "training": "training",
+    "saving": "saving",
+}
+
+
+@dataclass(frozen=True)
+class Phase:
+    """What a run is doing or waiting for."""
+
+    name: str
+    """One of the names in docs/running.md, for programs."""
+    text: str
+    since: datetime
+    plan: DeadlinePlan | None = None
+    """For a run with a deadline."""
+    until: datetime | None = None
+    """When a group that is gathering gives its nodes back, or one that rests asks again."""
+
+    @property
+    def seconds(self) -> float:
+        return max(0, (now() - self.since).total_seconds())
+
+
+def is_waiting(run: Run, at: datetime) -> bool:
+    """Whether the cluster, and not the record, knows what happens next."""
+    silent = run.state == "running" and at - run.attempts[-1].heartbeat > _SILENCE
+    return run.state == "queued" or silent
+
+
+def recorded_phase(run: Run, at: datetime) -> Phase:
+    if run.finished:
+        return Phase(run.state, run.state, run.changed)
+    last = run.this_round[-1] if run.this_round else None
+    if last is None:
+        return Phase("queued", "queued", run.changed)
+    if run.state == "queued":
+        name = "retrying" if last.outcome == "failed" else "moving" if last.moved else "evicted"
+        return Phase(name, (last.reason or name).splitlines()[0], run.changed)
+    if is_waiting(run, at):
+        return Phase("evicted", f"no sign of life from {last.node}", last.heartbeat)
+    activity, since = next(reversed(last.activities.items()), ("restoring", last.started))
+    if activity == "restoring" and not run.checkpoints:
+        place = f"{len(last.members)} nodes" if last.members else last.node
+        return Phase("starting", f"starting the attempt on {place}", since)
+    text = _ACTIVITIES[activity]
+    return Phase(activity, f"cancelling: {text}" if run.cancelling else text, since)
+
+
+def stopped_phase(run: Run, queue: str, report: ControllerReport | None) -> Phase | None:
+    """Say what keeps a waiting run from a node, if that is neither its place nor the cluster."""
+    if tickets.is_held(run) and not report:
+        text = "waiting for the controller, which is down; run `spotwake doctor`"
+        return Phase("blocked", text, run.changed)
+    if run.awaits:
+        more = f" and {len(run.awaits) - 3} more" if len(run.awaits) > 3 else ""
+        text = f"waiting for {', '.join(run.awaits[:3])}{more} to succeed"
+        return Phase("waiting-for-runs", text, run.changed)
+    if hold := report and report.holds.get(lane_name(queue, likely_lane(run))):
+        return Phase("blocked", f"the queue is {hold.text}", hold.since)
+    return None
+
+
+def waiting_phase(
+    run: Run,
+    recorded: Phase,
+    connection: Connection,
+    position: Position,
+    cluster: ClusterState | None,
+) -> Phase:
+    """Add to the recorded phase what the queue and the cluster show of a waiting run."""
+    assert run.request and run.request.queue
+    if recorded.name == "resting" or not position.pods_missing:
+        return recorded
+    queue = lane_name(run.request.queue, likely_lane(run))
+    phase = _behind(run, position.ahead) if position.ahead and run.state == "queued" else None
+    is_a_held_group = run.nodes > 1 and tickets.is_held(run)
+    if is_a_held_group:
+        text = f"waiting for the controller to ask for its {run.nodes} nodes"
+        text = f"{phase.text}; it needs {run.nodes} nodes at once" if phase else text
+        phase = Phase("queued", text, run.changed)
+    if cluster and queue in connection.lanes:
+        free = [
+            pod
+            for pod in cluster.pods_of(queue)
+            if pod["status"]["phase"] in ("Pending", "Running")
+            and pod["metadata"]["name"] not in position.busy_pods
+        ]
+        own = [] if is_a_held_group else free[position.pods_ahead :][: position.pods_missing]
+        if own:
+            phase = _pod_phase(min(own, key=_progress), connection, queue, cluster)
+        elif cluster.is_paused(queue):
+            phase = Phase("paused", "the queue is paused; see `spotwake resume`", run.changed)
+        elif not phase:
+            phase = _no_pod_phase(run, queue, cluster)
+    return joined(recorded, phase) if phase else recorded
+
+
+def joined(recorded: Phase, detail: Phase) -> Phase:
+    text = detail.text if recorded.name == "queued" else f"{recorded.text}; {detail.text}"
+    if recorded.name == "gathering" and detail.name not in ("blocked", "paused"):
+        return replace(recorded, text=text)
+    return Phase(detail.name, text, max(detail.since, recorded.since), until=recorded.until)
+
+
+def likely_lane(run: Run) -> Lane:
+    """Of two open lanes, the one that is likely to bring a node first."""
+    return "on-demand" if tickets.is_open(run, "on-demand") else "main"
+
+
+def _behind(run: Run, ahead: Sequence[Entry]) -> Phase:
+    own = entry_of(run)
+    waiting = [entry for entry in ahead if not entry.has_begun]
+    higher = sum(entry.priority != own.priority for entry in waiting)
+    turns = sum(entry.priority == own.priority and entry.since > own.since for entry in waiting)
+    reasons = [f"{higher} of higher priority"] if higher else []
+    reasons += [f"{turns} newer, since owners take turns"] if turns else []
+    count = "1 run" if len(ahead) == 1 else f"{len(ahead)} runs"
+    if (nodes := sum(entry.nodes for entry in ahead)) > len(ahead):
+        count += f" of {nodes} nodes"
+    why = f" ({'; '.join(reasons)})" if reasons else ""
+    return Phase("queued", f"queued behind {count}{why}", run.changed)
+
+
+def _progress(pod: Json) -> tuple[bool, bool]:
+    return bool(pod["spec"].get("nodeName")), pod["status"]["phase"] == "Running"
+
+
+def _no_pod_phase(run: Run, queue: str, cluster: ClusterState) -> Phase | None:
+    if not objects.is_ready(cluster.scaled_jobs.get(queue, {})):
+        return Phase("blocked", "KEDA is not ready; run `spotwake doctor`", run.changed)
+    pods = cluster.pods_of(queue)
+    failed = pods and pods[-1]["status"]["phase"] == "Failed"
+    if failed and (events := cluster.worker_events(pods[-1])):
+        return Phase("blocked", events[-1]["message"].splitlines()[0], objects.seen(events[-1]))
+    return None
+
+
+def _pod_phase(pod: Json, connection: Connection, queue: str, cluster: ClusterState) -> Phase:
+    since = objects.created(pod)
+    if not (node := pod["spec"].get("nodeName")):
+        return _node_phase(since, connection, connection.lanes[queue].pools, cluster)
+    if failure := objects.pull_failure(pod):
+        return Phase("blocked", f"the image cannot be pulled: {failure}", since)
+    if pod["status"]["phase"] == "Pending":
+        for event in cluster.events_of(pod):
+            if event["reason"] == "Pulling":
+                return Phase("pulling", f"pulling the image on {node}", objects.seen(event))
+    if events := cluster.worker_events(pod):
+        event = events[-1]
+        if event["reason"] == "Installing":
+            return Phase("installing", "installing the worker's libraries", objects.seen(event))
+        return Phase("blocked", event["message"].splitlines()[0], objects.seen(event))
+    return Phase("starting", f"starting the worker on {node}", objects.scheduled(pod))
+
+
+def _node_phase(
+    since: datetime, connection: Connection, pools: list[str], cluster: ClusterState
+) -> Phase:
+    nodes = {node["metadata"]["name"]: node for node in cluster.nodes_of(pools)}
+    ready = {name: node for name, node in nodes.items() if objects.is_ready(node)}
+    for name, node in ready.items():
+        if not objects.gpus_offered(node) and not objects.gpu_fault(node):
+            text = f"waiting for the GPU of {name} to be advertised"
+            return Phase("waiting-for-gpu", text, max(since, objects.ready_since(node)))
+    causes = {pool: cause for pool, cause in cluster.backoffs().items() if pool in pools}
+    left = [pool for pool in pools if pool not in causes]
+    if causes:
+        named = "; ".join(f"{pool} ({cause})" for pool, cause in causes.items())
+        then = f"trying {left[0]}" if left else "the autoscaler will try again"
+        if any("quota" in cause.lower() for cause in causes.values()):
+            return Phase("quota-exceeded", f"quota exceeded in {named}; {then}", since)
+        kind = "Spot " if all(connection.pools[pool].spot for pool in causes) else ""
+        return Phase("no-capacity", f"no {kind}capacity in {named}; {then}", since)
+    for name, node in ready.items():
+        if fault := objects.gpu_fault(node):
+            text = f"the GPU of {name} is unusable ({fault}); run `spotwake doctor`"
+            return Phase("blocked", text, since)
+    if any(cluster.power.get(name) in ("deallocated", "starting", "running") for name in nodes):
+        return Phase("starting-node", "starting a deallocated node", since)
+    kind = "a Spot" if connection.pools[left[0]].spot else "an on-demand"
+    return Phase("waiting-for-node", f"waiting for {kind} node", since)

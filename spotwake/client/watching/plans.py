@@ -1,0 +1,79 @@
+"""How a run stands with its deadline, as the controller sees it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from spotwake.durations import duration
+from spotwake.model.connection import lane_name
+from spotwake.model.lanes import tickets
+from spotwake.model.run import Run
+from spotwake.scheduling import deadlines
+from spotwake.scheduling.controller_report import ControllerReport
+from spotwake.scheduling.deadlines import Outlook
+
+
+@dataclass(frozen=True)
+class DeadlinePlan:
+    """Where the run is going, and when."""
+
+    text: str
+    slack_seconds: float | None = None
+    """Negative if it will be late, and None if its time left is unknown."""
+    changeover_seconds: float | None = None
+    on_demand_in_seconds: float | None = None
+    """While it waits for Spot alone."""
+
+
+def plan_for(
+    run: Run, report: ControllerReport | None, is_silent: bool, at: datetime
+) -> DeadlinePlan | None:
+    if run.deadline and run.state == "succeeded":
+        spare = (run.deadline - run.changed).total_seconds()
+        said = f"met, with {duration(spare)} to spare"
+        return DeadlinePlan(said if spare >= 0 else f"missed by {duration(-spare)}", spare)
+    if not (prospect := deadlines.prospect(run, is_silent)):
+        return None
+    queue = (run.request and run.request.queue) or ""
+    outlook = prospect.outlook(report.starts.get(queue, []) if report else [], at)
+    switch, rest = None, tickets.resting_until(run, "on-demand")
+    if not report:
+        doing = "the controller is down, and nothing moves the run until it is back"
+    elif lane_name(queue, "on-demand") not in report.slots:
+        doing = "its queue has no on-demand pool to move it to"
+    elif run.awaits:
+        doing = "it cannot start before the runs in `after`"
+    elif run.capacity == "spot" and not outlook.lane:
+        switch = deadlines.seconds_until_on_demand(outlook)
+        doing = f"waiting for Spot, and going on demand within {duration(switch)} if none comes"
+    elif run.capacity != "spot" and rest and rest > at:
+        doing = (
+            "only some on-demand nodes could be had; they were given back, and it asks again at "
+            f"{rest:%H:%M} UTC"
+        )
+    else:
+        doing = _doing(outlook)
+    return DeadlinePlan(f"{_slack(outlook)}; {doing}", outlook.slack, outlook.changeover, switch)
+
+
+def _slack(outlook: Outlook) -> str:
+    if (slack := outlook.slack) is None:
+        return "slack unknown, since it has no expected_runtime and has not reported how far it is"
+    return f"{duration(slack)} of slack" if slack >= 0 else f"will be {duration(-slack)} late"
+
+
+def _doing(outlook: Outlook) -> str:
+    match outlook.lane, outlook.capacity:
+        case "main", "on-demand":
+            return "moving on demand, since an eviction would now make it late"
+        case "main", _:
+            if not (wait := deadlines.seconds_until_on_demand(outlook)):
+                return "on Spot, and going on demand at once if it is evicted"
+            return f"on Spot, and going on demand within {duration(wait)} of losing it"
+        case "on-demand", "on-demand":
+            return "on demand to the end"
+        case "on-demand", _:
+            return "on demand, and going back as soon as a Spot node is ready"
+        case _, "on-demand":
+            return "waiting for an on-demand node, to stay on it to the end"
+        case _:
+            return "waiting for an on-demand node or a Spot node, whichever comes first"

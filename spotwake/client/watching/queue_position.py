@@ -1,0 +1,43 @@
+"""Where a waiting run stands among its queue's runs, and among their pods."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+
+from spotwake.client.watching import nodes
+from spotwake.model.group import seats
+from spotwake.model.run import Lane, Run
+from spotwake.scheduling import order
+from spotwake.scheduling.order import Entry
+from spotwake.storage.records import unfinished
+from spotwake.storage.records.runs import Runs
+
+
+@dataclass(frozen=True)
+class Position:
+    """In one lane. No pod belongs to a run until it takes a message, and those go out in order."""
+
+    ahead: list[Entry]
+    busy_pods: set[str]
+    pods_ahead: int
+    """How many of the free pods go to the runs ahead."""
+    pods_missing: int
+
+
+def position_of(
+    runs: Runs, run: Run, queue: str, lane: Lane, slots: int | None, at: datetime
+) -> Position:
+    entries = unfinished.of_queue(runs.blobs, queue)
+    groups = nodes.groups_under_way(runs, entries) | ({run.id: run} if run.nodes > 1 else {})
+    last_starts = unfinished.last_starts(runs.blobs, queue, entries)
+    before = order.ahead_of(run, entries, last_starts, slots or math.inf)
+    ahead = [entry for entry in before if lane == "main" or lane in entry.lanes]
+    missing = {
+        run_id: group.nodes - len(seats.live_in(group, lane, at))
+        for run_id, group in groups.items()
+    }
+    pods_ahead = sum(entry.nodes == 1 and entry.pod is None for entry in ahead)
+    for run_id in groups.keys() - {run.id}:
+        if entries[run_id] in ahead and lane in entries[run_id].lanes:
+            pods_ahead += missing[run_id]
+    return Position(ahead, nodes.busy_pods(entries, groups), pods_ahead, missing.get(run.id, 1))

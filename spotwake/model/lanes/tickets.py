@@ -1,0 +1,89 @@
+"""Calling a run's message back, which Service Bus cannot do.
+
+Each lane of a run is open, and then has a message, or closed. A message carries a ticket number.
+Closing a lane raises its number, which makes its messages void: whoever receives one drops it.
+A lane is opened by sending a message first, and noting that afterwards, so no crash loses a run.
+A run of several nodes has a message for each, with one ticket. Only the controller sends those.
+"""
+
+from datetime import datetime
+
+from spotwake.model.lanes.message import RunMessage
+from spotwake.model.run import Lane, Run, Seat, Ticket
+
+OTHER: dict[Lane, Lane] = {"main": "on-demand", "on-demand": "main"}
+
+
+def is_open(run: Run, lane: Lane) -> bool:
+    if run.awaits:
+        return False
+    ticket = _this_rounds(run, lane)
+    if ticket and not _takes_any_message(run, lane):
+        return ticket.is_open
+    return lane == "main" and run.nodes == 1
+
+
+def is_held(run: Run) -> bool:
+    """Whether the run waits for the controller to send its message."""
+    return run.state == "queued" and not any(is_open(run, lane) for lane in OTHER)
+
+
+def is_void(run: Run, lane: Lane, message: RunMessage) -> bool:
+    if message.round > run.round:
+        return False  # of a `retry` that has yet to reach the record
+    if run.awaits or ((lane == "on-demand" or run.nodes > 1) and message.round < run.round):
+        return True
+    ticket = run.tickets.get(lane)
+    if not ticket or _takes_any_message(run, lane):
+        return False
+    return (message.round, message.ticket) < (ticket.round, ticket.number)
+
+
+def next_message(run: Run, lane: Lane) -> RunMessage:
+    ticket = _this_rounds(run, lane)
+    return RunMessage.of(run, run.round, ticket.number if ticket else 0)
+
+
+def message_of(run: Run, seat: Seat) -> RunMessage:
+    return RunMessage(run=run.id, round=seat.round, ticket=seat.ticket)
+
+
+def resting_until(run: Run, lane: Lane) -> datetime | None:
+    """When a group that has given its nodes back may ask this lane again."""
+    ticket = _this_rounds(run, lane)
+    return ticket.not_before if ticket else None
+
+
+def note_a_message(run: Run, lane: Lane, message: RunMessage, at: datetime) -> None:
+    """Open the lane, now that this message is known to be in it."""
+    is_current = message.round == run.round and not is_void(run, lane, message)
+    if is_current and not run.finished and not is_open(run, lane):
+        run.tickets[lane] = Ticket(round=run.round, number=message.ticket, is_open=True, at=at)
+
+
+def close(run: Run, lane: Lane, at: datetime) -> None:
+    """Close the lane, unless an attempt runs in it, or a run that has begun would have no other."""
+    is_in_use = run.state == "running" and run.attempts[-1].lane == lane
+    is_the_last = bool(run.this_round) and not is_open(run, OTHER[lane])
+    if is_open(run, lane) and not (run.finished or is_in_use or is_the_last):
+        void(run, lane, at)
+
+
+def void(run: Run, lane: Lane, at: datetime, not_before: datetime | None = None) -> None:
+    """Close the lane whatever follows, and unseat the workers that hold its messages."""
+    number = next_message(run, lane).ticket + 1
+    run.tickets[lane] = Ticket(
+        round=run.round, number=number, is_open=False, at=at, not_before=not_before
+    )
+    run.seats = [seat for seat in run.seats if seat.lane != lane]
+
+
+def _this_rounds(run: Run, lane: Lane) -> Ticket | None:
+    """`retry` sends a message to the main lane, whatever was there before."""
+    ticket = run.tickets.get(lane)
+    return ticket if ticket and ticket.round == run.round else None
+
+
+def _takes_any_message(run: Run, lane: Lane) -> bool:
+    """The first release's workers know no tickets, and may have begun with a void message."""
+    return lane == "main" and bool(run.this_round) and not run.deadline and run.nodes == 1

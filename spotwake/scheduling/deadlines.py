@@ -1,0 +1,193 @@
+"""Which capacity a run with a deadline needs. docs/scheduling.md explains and measures this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from statistics import median
+
+from pydantic import AwareDatetime, BaseModel
+
+from spotwake.model.run import Attempt, Capacity, Lane, Run
+from spotwake.model.timeline import timeline
+from spotwake.scheduling.controller_report import Start
+
+UNMEASURED_CHANGEOVER_SECONDS = 30 * 60
+# Planned at the usual start, one run in twenty was late where starts varied up to this.
+_BAD_END = 2.5
+# Slack that is not spent on waiting pays for the changeovers of later spells on Spot.
+_RESERVE = 0.12
+# In changeovers. A run that goes back to Spot must still have one in hand after the handover.
+_LEAST_MARGIN = 1.2
+# A silent death is noticed after 30 s. The controller and KEDA then each take up to 3 s.
+_REACTION_SECONDS = 40
+_TRUSTED_SHARE, _TRUSTED_SECONDS = 0.02, 600
+# A run that has outlasted its expected_runtime still has something left.
+_LEAST_SHARE_LEFT = 0.1
+# Of its time, a run of unknown length waits this much for Spot.
+_UNKNOWN_WAIT_SHARE = 0.1
+_HANDOVER = timedelta(seconds=20)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outlook:
+    """A run's position at one moment. Times are in seconds."""
+
+    until_the_deadline: float
+    left: float | None
+    """Of training. None if nothing is known."""
+    changeover: float
+    """From asking for a node to the next step, at the bad end."""
+    capacity: Capacity
+    """As last chosen."""
+    lane: Lane | None = None
+    """Where it trains, if it does."""
+    unsaved: float = 0
+    """What an eviction without notice would undo."""
+    waited: float = 0
+    crowding: float = 0
+    """How much sooner it must end, for other runs to get an on-demand node in time."""
+
+    @property
+    def slack(self) -> float | None:
+        return None if self.left is None else self.until_the_deadline - self.left
+
+
+def choose(outlook: Outlook) -> Capacity:
+    """The policy. It never learns whether Spot is there, since AKS tells that only when asked."""
+    changeover, left, before = outlook.changeover, outlook.left, outlook.capacity
+    # A move loses what is unsaved, unless the script saves when it is asked to stop.
+    saves_rarely = outlook.unsaved > changeover
+    if left is None and outlook.lane == "on-demand":
+        return "on-demand" if saves_rarely else "both"
+    if left is None:
+        may_wait = before == "spot" and seconds_until_on_demand(outlook)
+        return "spot" if outlook.lane or may_wait else "both"
+    margin = outlook.until_the_deadline - left - outlook.unsaved
+    if outlook.lane == "main" and saves_rarely and margin < 0:
+        return "spot"
+    # Each choice is left at a wider margin than it was made at, or nodes would boot for nothing.
+    if before == "on-demand" and margin <= 3 * changeover:
+        return "on-demand"
+    if outlook.lane == "main":
+        return "spot" if margin >= changeover else "on-demand"
+    is_nearly_done = outlook.lane == "on-demand" and left <= changeover / _BAD_END
+    if margin <= _LEAST_MARGIN * changeover or is_nearly_done:
+        return "on-demand"
+    to_spare = margin - outlook.crowding - _reserve(outlook)
+    return "spot" if to_spare > (0 if before == "spot" else 2 * (left + changeover)) else "both"
+
+
+def lanes_for(capacity: Capacity, training_in: Lane | None) -> list[Lane]:
+    """Where to ask for a node. On-demand GPUs run out too, so Spot is given up only for one."""
+    if capacity == "spot":
+        return ["main"]
+    has_arrived = capacity == "on-demand" and training_in == "on-demand"
+    return ["on-demand"] if has_arrived else ["main", "on-demand"]
+
+
+def seconds_until_on_demand(outlook: Outlook) -> float:
+    """How much longer a run that has no node will wait for Spot alone."""
+    if outlook.slack is None:
+        patience = _UNKNOWN_WAIT_SHARE * (outlook.until_the_deadline + outlook.waited)
+        return max(0, max(patience, outlook.changeover) - outlook.waited)
+    return max(0, outlook.slack - _reserve(outlook))
+
+
+def _reserve(outlook: Outlook) -> float:
+    changeover, left = outlook.changeover, outlook.left or 0
+    # A short run too must have enough left, once its on-demand node has booted, to go back.
+    return _LEAST_MARGIN * changeover + max(_RESERVE * left, min(changeover, left / 2))
+
+
+def changeover_seconds(starts: Sequence[Start]) -> float:
+    if not starts:
+        return UNMEASURED_CHANGEOVER_SECONDS
+    # A slow start on Spot may have been a shortage, so those count only through the median.
+    usual = median(each.seconds for each in starts)
+    on_demand = (each.seconds for each in starts if each.lane == "on-demand")
+    return max([usual * _BAD_END, *on_demand]) + _REACTION_SECONDS
+
+
+class Prospect(BaseModel, frozen=True):
+    """What a record tells of an outlook. While the run waits, this does not change."""
+
+    deadline: AwareDatetime
+    left: float | None
+    preparation: float
+    """The longest that it has taken to restore, fetch and install."""
+    capacity: Capacity
+    since: AwareDatetime
+    """It has asked for a node since."""
+    lane: Lane | None = None
+    unsaved: float = 0
+    is_handing_over: bool = False
+
+    def outlook(self, starts: Sequence[Start], at: datetime) -> Outlook:
+        is_about_to_train = self.is_handing_over and at - self.since < _HANDOVER
+        return Outlook(
+            until_the_deadline=(self.deadline - at).total_seconds(),
+            left=self.left,
+            changeover=changeover_seconds(starts) + self.preparation,
+            capacity=self.capacity,
+            lane=None if self.is_handing_over and not is_about_to_train else self.lane,
+            unsaved=self.unsaved,
+            waited=(at - self.since).total_seconds(),
+        )
+
+
+def prospect(run: Run, is_silent: bool = False) -> Prospect | None:
+    """With `is_silent`, the open attempt is taken to have died."""
+    if not run.deadline or run.finished:
+        return None
+    left, unsaved = seconds_left(run), _unsaved_seconds(run)
+    lane = run.attempts[-1].lane if run.state == "running" else None
+    if is_silent:
+        left, unsaved, lane = None if left is None else left + unsaved, 0, None
+    # Giving nodes back and asking again does not start the wait anew.
+    has_had_a_node = run.given_back or (run.this_round and run.nodes == 1)
+    ticket = None if has_had_a_node else run.tickets.get("main")
+    relief = run.relief if run.state == "queued" and run.this_round else None
+    return Prospect(
+        deadline=run.deadline,
+        left=left,
+        preparation=max(filter(None, map(preparation_seconds, run.attempts)), default=0),
+        capacity=run.capacity,
+        since=max(run.changed, ticket.at) if ticket else run.changed,
+        lane=relief.lane if relief else lane,
+        unsaved=unsaved,
+        is_handing_over=relief is not None,
+    )
+
+
+def seconds_left(run: Run) -> float | None:
+    """Of training, by the run's own progress or else by its request."""
+    stretches = timeline(run)
+
+    def spent(kind: str, attempts: Sequence[Attempt]) -> float:
+        numbers = {attempt.number for attempt in attempts}
+        own = (each for each in stretches if each.attempt and each.attempt.number in numbers)
+        return sum(each.seconds for each in own if each.kind == kind)
+
+    trained = spent("useful", run.attempts)
+    for attempt in reversed(run.attempts):
+        if (reported := attempt.seconds_left) is None:
+            continue
+        # The first steps are slow, and would make the whole run look so.
+        share = (attempt.last_step or 0) / run.total_steps if run.total_steps else 1
+        if share >= _TRUSTED_SHARE or trained >= _TRUSTED_SECONDS:
+            since = spent("useful", run.attempts[attempt.number :])
+            return max(0, reported + spent("redone", [attempt]) - since)
+    expected = run.request and (run.request.expected_runtime or run.request.train_seconds)
+    return max(expected - trained, _LEAST_SHARE_LEFT * expected) if expected else None
+
+
+def preparation_seconds(attempt: Attempt) -> float | None:
+    began = attempt.first_step_at or attempt.activities.get("training")
+    return max(0, (began - attempt.started).total_seconds()) if began else None
+
+
+def _unsaved_seconds(run: Run) -> float:
+    if run.state != "running" or "training" not in (last := run.attempts[-1]).activities:
+        return 0
+    saves = [each.taken for each in run.checkpoints if each.taken and not each.logs_only]
+    return max(0, (last.heartbeat - max([last.activities["training"], *saves])).total_seconds())

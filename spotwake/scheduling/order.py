@@ -1,0 +1,132 @@
+"""A queue's unfinished runs as the index has them, and the order in which they start."""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from itertools import chain, takewhile
+from typing import get_args
+
+from pydantic import AwareDatetime, BaseModel
+
+from spotwake.model.lanes import tickets
+from spotwake.model.request import Priority
+from spotwake.model.run import Lane, Run, now
+from spotwake.scheduling import deadlines
+from spotwake.scheduling.deadlines import Prospect
+
+
+class Entry(BaseModel, frozen=True):
+    """All that is needed to place a run in its line. A heartbeat changes none of it."""
+
+    since: AwareDatetime
+    pod: str | None = None
+    owner: str = ""
+    priority: Priority = "normal"
+    lanes: list[Lane] = ["main"]
+    """Those in which it has a message."""
+    sent: AwareDatetime | None = None
+    """When the controller sent its message, if it did."""
+    has_begun: bool = False
+    """Whether it is past the line, so that its nodes count as taken.
+
+    A run of one node is from its first attempt on, a group while it has messages, and either
+    while its deadline needs on-demand capacity.
+    """
+    nodes: int = 1
+    resting: dict[Lane, AwareDatetime] = {}
+    """Until when a group that has given its nodes back asks a lane for none."""
+    awaits: list[str] = []
+    """The first few of the runs that it must still wait for."""
+    prospect: Prospect | None = None
+    """Of a run that waits and has a deadline."""
+
+    def may_ask(self, lane: Lane, slots: float, at: datetime) -> bool:
+        """Whether it may be sent messages in a lane of this size. A run of one node always may."""
+        return self.nodes == 1 or (self.nodes <= slots and at >= self.resting.get(lane, at))
+
+
+def entry_of(run: Run) -> Entry:
+    lanes = [lane for lane in tickets.OTHER if tickets.is_open(run, lane)]
+    ticket = run.tickets.get("main")
+    is_under_way = bool(lanes if run.nodes > 1 else run.this_round)
+    return Entry(
+        since=run.changed,
+        pod=run.attempts[-1].pod if run.state == "running" else None,
+        owner=(run.owner or "")[:200],
+        priority=run.request.priority if run.request else "normal",
+        lanes=lanes,
+        sent=ticket.at if ticket and ticket.round == run.round and ticket.is_open else None,
+        has_begun=is_under_way or run.capacity != "spot" or "on-demand" in lanes,
+        nodes=run.nodes,
+        resting={lane: end for lane in tickets.OTHER if (end := tickets.resting_until(run, lane))},
+        awaits=run.awaits[:10],
+        prospect=deadlines.prospect(run) if run.state == "queued" else None,
+    )
+
+
+def in_order(
+    entries: Mapping[str, Entry], last_starts: Mapping[str, datetime], slots: float = math.inf
+) -> Iterator[str]:
+    """Yield the runs that could start and have not, by priority, then by turns, then by age.
+
+    It is the turn of the owner who has the fewest nodes under way, and of those, of the one whose
+    last start is the longest ago. But nobody starts twice while a group waits for its turn.
+    """
+    under_way = Counter[str]()
+    turns = defaultdict(float, {owner: at.timestamp() for owner, at in last_starts.items()})
+    for entry in entries.values():
+        under_way[entry.owner] += entry.nodes * entry.has_begun
+        if entry.has_begun and "main" not in entry.lanes:
+            slots += entry.nodes  # it counts against its owner's share, and takes no slot
+        if entry.nodes > 1 and entry.sent:  # it has had its turn, however long it gathers
+            turns[entry.owner] = max(turns[entry.owner], entry.sent.timestamp())
+    waiting = sorted(
+        (entry.since, run_id)
+        for run_id, entry in entries.items()
+        if not (entry.has_begun or entry.awaits)
+    )
+    next_turn = max([0, *turns.values(), *(since.timestamp() for since, _ in waiting[-1:])])
+    for priority in get_args(Priority):
+        by_owner = defaultdict[str, deque[tuple[datetime, str]]](deque)
+        for since, run_id in waiting:
+            if entries[run_id].priority == priority:
+                by_owner[entries[run_id].owner].append((since, run_id))
+        while by_owner:
+            *_, owner = min(
+                (under_way[who], turns[who], own[0], who) for who, own in by_owner.items()
+            )
+            # The runs that end to make room for a group would give their owners the turn for ever.
+            # An owner with more than an equal share has no turn that could be lost in this way.
+            groups = [
+                (max(turns[who], own[0][0].timestamp()), who)
+                for who, own in by_owner.items()
+                if entries[own[0][1]].nodes > 1 and under_way[who] <= slots / len(by_owner)
+            ]
+            if groups and min(groups)[0] < turns[owner]:
+                _, owner = min(groups)
+            yield (run_id := by_owner[owner].popleft()[1])
+            under_way[owner] += entries[run_id].nodes
+            turns[owner] = next_turn = next_turn + 1
+            if not by_owner[owner]:
+                del by_owner[owner]
+
+
+def in_play(entries: Mapping[str, Entry], slots: float, at: datetime) -> dict[str, Entry]:
+    """Leave out the groups that rest or are larger than the queue, so that they block nobody."""
+    return {run: e for run, e in entries.items() if e.lanes or e.may_ask("main", slots, at)}
+
+
+def ahead_of(
+    run: Run,
+    entries: Mapping[str, Entry],
+    last_starts: Mapping[str, datetime],
+    slots: float = math.inf,
+) -> list[Entry]:
+    """Return the runs that have a node before this one. `entries` are oldest first."""
+    entries = {**entries, run.id: entry_of(run)}
+    playing = in_play(entries, slots, now())
+    entries = {other: e for other, e in entries.items() if other in playing or other == run.id}
+    begun = [run_id for run_id, entry in entries.items() if entry.has_begun]
+    order = chain(begun, in_order(entries, last_starts, slots))
+    return [entries[other] for other in takewhile(lambda other: other != run.id, order)]

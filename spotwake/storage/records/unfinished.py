@@ -1,0 +1,113 @@
+"""The index of unfinished runs. It can lag, so whoever acts on it asks the record first."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from urllib.parse import quote, unquote
+
+from azure.core.exceptions import AzureError
+from pydantic import ValidationError
+
+from spotwake.errors import SpotwakeError
+from spotwake.model import record
+from spotwake.model.run import Run
+from spotwake.model.summary import summary_in
+from spotwake.scheduling.order import Entry, entry_of
+from spotwake.storage import paths
+from spotwake.storage.blobs import Blob, Blobs, MissingBlobError
+
+_ENTRY = "entry"
+
+
+def as_metadata(run: Run) -> dict[str, str]:
+    """The record carries this too, so that a listing shows where the index is behind."""
+    if run.finished:
+        return {}
+    return {_ENTRY: quote(entry_of(run).model_dump_json(exclude_defaults=True), safe='":,{}[]')}
+
+
+def add(blobs: Blobs, run: Run) -> None:
+    """Enter a new run, unless a worker has been quicker and has entered it with its pod."""
+    if run.request:
+        name = paths.unfinished_entry(run.request.queue, run.id, run.submitted)
+        with suppress(AzureError):
+            blobs.create(name, b"", as_metadata(run))
+
+
+def update(blobs: Blobs, run: Run) -> None:
+    if not run.request:
+        return
+    name = paths.unfinished_entry(run.request.queue, run.id, run.submitted)
+    with suppress(AzureError):
+        if run.finished:
+            blobs.delete(name)
+        else:
+            pod = {"pod": run.attempts[-1].pod} if run.state == "running" else {}
+            blobs.write(name, b"", as_metadata(run) | pod)
+
+
+def of_queue(blobs: Blobs, queue: str, limit: int | None = None) -> dict[str, Entry]:
+    """Return the queue's runs, oldest first."""
+    listed = blobs.listing(paths.unfinished(queue), limit)
+    return {paths.run_of_entry(blob.name): _entry_in(blob) for blob in listed}
+
+
+def by_queue(blobs: Blobs) -> dict[str, dict[str, Entry]]:
+    found: dict[str, dict[str, Entry]] = {}
+    for blob in blobs.listing(paths.UNFINISHED):
+        runs = found.setdefault(paths.queue_of_entry(blob.name), {})
+        runs[paths.run_of_entry(blob.name)] = _entry_in(blob)
+    return found
+
+
+def note_a_start(blobs: Blobs, run: Run) -> None:
+    """Owners take turns, and a finished run leaves no entry to tell whose it was last."""
+    if run.request:
+        owner = entry_of(run).owner
+        said = {"owner": f"-{quote(owner)}", "at": run.changed.isoformat()}
+        with suppress(AzureError):
+            blobs.write(paths.last_start(run.request.queue, owner), b"", said)
+
+
+def last_starts(blobs: Blobs, queue: str, entries: Mapping[str, Entry]) -> dict[str, datetime]:
+    """Return when each owner last had a run begin, if the order of these entries depends on it."""
+    if len({entry.owner for entry in entries.values() if not entry.has_begun}) < 2:
+        return {}
+    said = (blob.metadata for blob in blobs.listing(paths.last_starts(queue)))
+    return {unquote(each["owner"][1:]): datetime.fromisoformat(each["at"]) for each in said if each}
+
+
+def repair(blobs: Blobs) -> int:
+    """Bring the index up to the records, and return how many entries were wrong.
+
+    A run that the controller holds has no message, so it would never start without its entry.
+    """
+    indexed = {paths.run_of_entry(blob.name): blob for blob in blobs.listing(paths.UNFINISHED)}
+    repaired = 0
+    for stored in blobs.each(paths.RECORDS):
+        run_id = paths.run_of_record(stored.name)
+        if _differ(stored, indexed.pop(run_id, None)):
+            with suppress(SpotwakeError, MissingBlobError):
+                update(blobs, record.decode(blobs.read(stored.name), run_id))
+                repaired += 1
+    for orphan in indexed.values():  # a run gets its record before its entry
+        blobs.delete(orphan.name)
+    return repaired + len(indexed)
+
+
+def _differ(stored: Blob, indexed: Blob | None) -> bool:
+    summary = summary_in(stored.metadata)
+    if summary and summary.state not in ("queued", "running"):
+        return indexed is not None
+    if not indexed or _ENTRY not in indexed.metadata:
+        return True
+    if _ENTRY in stored.metadata:
+        return stored.metadata[_ENTRY] != indexed.metadata[_ENTRY]
+    return indexed.modified < stored.modified  # the first release wrote the record
+
+
+def _entry_in(blob: Blob) -> Entry:
+    with suppress(ValidationError):
+        return Entry.model_validate_json(unquote(blob.metadata.get(_ENTRY, "")))
+    pod = blob.metadata.get("pod")  # all that the first release writes
+    return Entry(since=paths.submission_of_entry(blob.name), pod=pod, has_begun=pod is not None)

@@ -1,0 +1,1 @@
+"""These modules store logs and metrics, which grow in append blobs."""

@@ -1,0 +1,1 @@
+"""These modules coordinate a node with the other nodes of its attempt."""

@@ -1,0 +1,127 @@
+"""All that comes before the command: the checkpoint, the code, the inputs and the packages."""
+
+import os
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from spotwake.azure.errors import first_line, is_outage
+from spotwake.azure.retry import Retry
+from spotwake.errors import SpotwakeError
+from spotwake.model.request import STORED, Request
+from spotwake.parallel import in_parallel
+from spotwake.storage.snapshots import uploads
+from spotwake_trainer.worker.attempt import stages
+from spotwake_trainer.worker.attempt.folders import Folders
+from spotwake_trainer.worker.attempt.preparing.package_keeper import PackageKeeper
+from spotwake_trainer.worker.attempt.preparing.packages import Packages
+from spotwake_trainer.worker.attempt.preparing.together import Together
+from spotwake_trainer.worker.attempt.stages import Stage
+from spotwake_trainer.worker.claim import Claim
+from spotwake_trainer.worker.environment import overlay
+from spotwake_trainer.worker.environment.requirements_key import key_of
+
+_OUTAGE_SECONDS = 120
+# Files get their times from a clock that ticks only every few milliseconds.
+_TICK_SECONDS = 0.02
+
+
+class BadUploadError(Exception):
+    """The run's code, or an input that was uploaded with it, is missing or damaged."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparing:
+    """Only stages wait for one another, since one process with its children runs at a time."""
+
+    claim: Claim
+    request: Request
+    """Without the inputs that the node has already."""
+    folders: Folders
+    together: Together
+    run_stage: Callable[[Stage, Callable[[], None]], None]
+    """Raises StageError. Its second argument breaks the stage off by raising."""
+    secrets: Callable[[], Collection[str]]
+    warn: Callable[[str], None]
+    keeper: PackageKeeper | None
+    """None if installed packages are neither stored nor looked for."""
+
+    def start(self, code_after: Future[None] | None) -> None:
+        request, start = self.request, self.together.start
+        sources = {self.folders.input / name: each for name, each in request.inputs.items()}
+        uploaded = {folder: each for folder, each in sources.items() if each.startswith(STORED)}
+        remote = {folder: each for folder, each in sources.items() if folder not in uploaded}
+        code, inputs = [], []
+        if request.code:
+            code.append(start("fetching", partial(self._fetch_the_code, request.code, code_after)))
+        if uploaded:
+            inputs.append(start("fetching", partial(self._download_all, uploaded)))
+        stage = []
+        if remote:
+            stage.append(start("fetching", partial(self._fetch_remote_inputs, remote, code)))
+        if request.requirements or overlay.suits(request.env):
+            overlay.create(self.folders.venv)
+        if request.requirements:
+            start("installing", partial(self._provide_the_packages, code, inputs, stage))
+
+    def finish(self) -> None:
+        """Date the code between `fetching` and `training`, by which `submit --from` knows it.
+
+        It may have arrived while the record still said `restoring`.
+        """
+        if self.request.code and (earliest := self.together.shown_by_ns.get("fetching")):
+            for file in self.folders.work.rglob("*"):
+                if file.lstat().st_mtime_ns < earliest:
+                    os.utime(file, ns=(earliest, earliest), follow_symlinks=False)
+            time.sleep(_TICK_SECONDS)
+
+    def _fetch_the_code(self, source: str, after: Future[None] | None) -> None:
+        self._wait_for([after] if after else [])
+        if source.startswith(STORED):
+            self._download(self.folders.work, source)
+        else:
+            self._run(stages.fetching(self.request, {self.folders.work: source}, self.folders), [])
+
+    def _fetch_remote_inputs(self, sources: dict[Path, str], code: list[Future[None]]) -> None:
+        # Code from an address has a stage of its own.
+        self._wait_for([] if (self.request.code or "").startswith(STORED) else code)
+        self._run(stages.fetching(self.request, sources, self.folders), [])
+
+    def _download_all(self, sources: dict[Path, str]) -> None:
+        in_parallel(lambda each: self._download(*each), sources.items())
+
+    def _download(self, folder: Path, source: str) -> None:
+        blobs = self.claim.blobs.with_retry(Retry(check=self.together.raise_if_useless))
+        try:
+            uploads.download(blobs, source, folder)
+        except SpotwakeError as error:
+            raise BadUploadError(f"Cannot fetch {source} - {first_line(error)}") from None
+
+    def _provide_the_packages(
+        self, code: list[Future[None]], inputs: list[Future[None]], stage: list[Future[None]]
+    ) -> None:
+        folders, run = self.folders, self.claim.run
+        if isinstance(self.request.requirements, str):
+            self._wait_for(code)
+        key = key_of(run, folders.work, folders.root.parent)
+        needed = [*code, *stage, *([] if key.is_self_contained else inputs)]
+        run_pip = partial(self._run, stages.installing(self.request, folders), needed)
+        if not self.keeper:
+            run_pip()
+            return
+        retry = Retry(_OUTAGE_SECONDS, is_outage, self.together.raise_if_useless)
+        blobs = self.claim.blobs.with_retry(retry)
+        if new := Packages(blobs, run, key, folders, run_pip, self.warn).provide():
+            self.keeper.add(*new, self.secrets())
+
+    def _run(self, stage: Stage, after: list[Future[None]]) -> None:
+        self._wait_for(after)
+        self.run_stage(stage, self.together.raise_if_one_has_failed)
+
+    def _wait_for(self, tasks: list[Future[None]]) -> None:
+        for task in tasks:
+            task.exception()
+        self.together.raise_if_useless()

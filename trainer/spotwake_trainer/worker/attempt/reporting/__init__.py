@@ -1,0 +1,1 @@
+"""These modules report an attempt's progress, warnings, log and metrics."""

@@ -1,0 +1,75 @@
+"""The attempt's log: the command's output and the worker's remarks, sent on as they come."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from azure.core.exceptions import AzureError
+
+from spotwake.azure.errors import first_line
+from spotwake.azure.retry import Retry
+from spotwake.storage.streams.logs import LogWriter
+from spotwake_trainer.worker import LOGGERS
+from spotwake_trainer.worker.attempt import background
+from spotwake_trainer.worker.attempt.stop import StoppedError, StopSignal
+from spotwake_trainer.worker.claim import Claim
+
+_SEND_SECONDS = 2
+_TAIL_BYTES = 2000
+# The last lines may take this much of the time that is kept back from a notice.
+_OVERTIME_SECONDS = 1
+
+
+@contextmanager
+def keeping_the_log(
+    file: Path, claim: Claim, stop: StopSignal, warn: Callable[[str], None]
+) -> Iterator[None]:
+    """Send the file to storage while the block lasts, and the rest of it when the block ends."""
+    writer = LogWriter(claim.run.id, claim.number, file, claim.node)
+    ended_at: float | None = None
+
+    def raise_if_out_of_time() -> None:
+        if ended_at and time.monotonic() - ended_at > _OVERTIME_SECONDS:
+            stop.raise_if_out_of_time()
+
+    def send(retry_seconds: float) -> None:
+        writer.flush(claim.blobs.with_retry(Retry(retry_seconds, check=raise_if_out_of_time)))
+
+    def send_if_due() -> None:
+        if thrift.is_due() or stop.stops:
+            send(0)
+            thrift.note_it_done()
+
+    thrift, task = background.Thrift(), background.Task("log", send_if_due, stop)
+    with _adding_our_remarks(file), background.repeating(task, _SEND_SECONDS):
+        try:
+            yield
+        finally:
+            ended_at = time.monotonic()
+    try:
+        send(Retry.seconds)
+    except (AzureError, OSError, StoppedError) as error:
+        warn(f"The end of attempt {claim.number}'s log was not stored ({first_line(error)})")
+
+
+def tail_of(file: Path, size: int = _TAIL_BYTES) -> str:
+    with suppress(FileNotFoundError), file.open("rb") as text:
+        text.seek(max(0, file.stat().st_size - size))
+        return text.read().decode(errors="replace").strip()
+    return ""
+
+
+@contextmanager
+def _adding_our_remarks(file: Path) -> Iterator[None]:
+    handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("[spotwake] %(message)s"))
+    for name in LOGGERS:
+        logging.getLogger(name).addHandler(handler)
+    try:
+        yield
+    finally:
+        for name in LOGGERS:
+            logging.getLogger(name).removeHandler(handler)
+        handler.close()

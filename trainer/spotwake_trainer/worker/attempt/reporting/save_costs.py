@@ -1,0 +1,53 @@
+"""What a save costs, and what going without one would."""
+
+from spotwake.durations import duration
+from spotwake.model.run import Attempt, Run
+from spotwake_trainer.protocol import Progress, SaveHints
+from spotwake_trainer.worker.attempt.stop import WRAP_UP_SECONDS
+from spotwake_trainer.worker.saves.publish import Upload
+
+DOLLARS_PER_WRITE = 0.055 / 10_000
+"""The sample price in Azure's documentation. A listing costs the same."""
+# Of Azure's 30 s, as much again as the wrap-up goes to hearing of the notice and ending a step.
+USABLE_NOTICE_SECONDS = 30 - 2 * WRAP_UP_SECONDS
+TOO_LARGE = "A checkpoint takes"
+
+# Until a run has lived longer, its node is taken to last about this long.
+_LEAST_LIFE_SECONDS = 60
+# Until a run has seen for itself, one eviction in this many is taken to come without notice.
+_EVICTIONS_PER_SURPRISE = 4
+
+
+def hints(run: Run, upload: Upload, dollars_per_hour: float, fits_a_notice: bool) -> SaveHints:
+    """A periodic save guards only against the evictions that leave no save of their own."""
+    ended = [attempt for attempt in run.attempts if attempt.outcome in ("evicted", "lost")]
+    life = sum(attempt.seconds for attempt in run.attempts) / (1 + len(ended))
+    surprises = sum(attempt.outcome == "lost" for attempt in ended)
+    surprises += sum(map(_lost_steps_despite_a_notice, run.attempts, run.attempts[1:]))
+    share = (1 + surprises) / (_EVICTIONS_PER_SURPRISE + len(ended)) if fits_a_notice else 1
+    price_seconds = upload.requests * DOLLARS_PER_WRITE / dollars_per_hour * 3600
+    return SaveHints(max(life, _LEAST_LIFE_SECONDS) / share, upload.seconds, price_seconds)
+
+
+def _lost_steps_despite_a_notice(attempt: Attempt, following: Attempt) -> bool:
+    resumed_at = following.first_step
+    is_behind = resumed_at is not None and resumed_at + 1 < (attempt.last_step or 0)
+    return attempt.outcome == "evicted" and is_behind
+
+
+def cost_of_an_eviction(upload: Upload, progress: Progress | None, interval: float) -> str | None:
+    """Return a warning if the next save would not fit into a notice."""
+    write_seconds = progress.last_save_seconds if progress else 0
+    # A save is of no use until it is stored.
+    needed = delay = upload.seconds + write_seconds
+    if progress and progress.last_save_is_streamed:
+        needed = max(upload.seconds, write_seconds)
+    if needed <= USABLE_NOTICE_SECONDS:
+        return None
+    speed = upload.new_bytes / upload.seconds / 1e6 if upload.seconds else 0
+    return (
+        f"{TOO_LARGE} {duration(needed)} to store ({upload.new_bytes / 1e9:.3g} GB, "
+        f"uploaded at {speed:,.0f} MB/s), and an eviction notice leaves {USABLE_NOTICE_SECONDS} s. "
+        "So an eviction goes back to the last periodic one, which costs about "
+        f"{duration(delay + interval / 2)} of training, and at most {duration(delay + interval)}"
+    )

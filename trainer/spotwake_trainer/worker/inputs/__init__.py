@@ -1,0 +1,1 @@
+"""These modules download a request's remote inputs, in a process of their own."""

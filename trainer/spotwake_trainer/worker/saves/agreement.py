@@ -1,0 +1,163 @@
+"""Judging when the parts that the nodes have offered are one save. docs/nodes.md has the rules."""
+
+import math
+from datetime import datetime, timedelta
+
+from spotwake.model import transitions
+from spotwake.model.group import members
+from spotwake.model.run import Offer, Run, Snapshot, Turn
+from spotwake_trainer.worker.saves import writers
+from spotwake_trainer.worker.saves.detection import completeness
+
+# A node that is expected to write is waited for this many times as long as one that is not.
+_PATIENCE = 12
+
+
+def base_of(run: Run) -> Snapshot | None:
+    """Return the checkpoint that the open attempt's offers build on."""
+    attempt, newest = run.attempts[-1], run.checkpoints[-1] if run.checkpoints else None
+    return newest if newest and newest.attempt == attempt.number else attempt.restored
+
+
+def settle(run: Run) -> None:
+    """Commit the offers if they fit together, or let later ones replace them if they never will."""
+    _commit_the_helpers_earlier_save(run, turns := members.turns_of(run))
+    base = base_of(run)
+    offers = {node: turn.offer for node, turn in enumerate(turns) if turn.offer}
+    if not offers:
+        return
+    parts = (base.parts if base else {}) | {node: offer.part for node, offer in offers.items()}
+    outcomes = {turn.verdict.outcome if turn.verdict else None for turn in turns}
+    if outcomes == {"succeeded"} and not any(turn.has_moved_on for turn in turns):
+        lagging = []
+    elif _are_only_logs(offers, base):
+        return  # they are stored with the next save
+    else:
+        lagging = _lagging(run, turns, parts, base)
+    if not lagging:
+        transitions.commit_checkpoint(run, _whole(parts, offers))
+        writers.remember(run, offers, _patience())
+        for turn in turns:
+            turn.offer = turn.earlier_offer = None
+    elif any(_is_overtaken(turns[node]) for node in lagging):
+        # All begin anew together, or nodes that upload slower than they save would never meet.
+        for offer in offers.values():
+            offer.is_spent = True
+
+
+def _commit_the_helpers_earlier_save(run: Run, turns: list[Turn]) -> None:
+    """Some nodes can have offered their last save while another still uploads the one before."""
+    offers = dict(enumerate(filter(None, (turn.earlier_offer or turn.offer for turn in turns))))
+    is_one_save = len({offer.part.helper_save for offer in offers.values()}) == 1
+    if any(turn.earlier_offer for turn in turns) and len(offers) == len(turns) and is_one_save:
+        parts = {node: offer.part for node, offer in offers.items()}
+        transitions.commit_checkpoint(run, _whole(parts, offers))
+        for turn in turns:
+            turn.offer, turn.earlier_offer = turn.earlier_offer and turn.offer, None
+
+
+def _patience() -> timedelta:
+    return timedelta(seconds=completeness.QUIET_SECONDS * _PATIENCE)
+
+
+def _are_only_logs(offers: dict[int, Offer], base: Snapshot | None) -> bool:
+    has_a_save = base is not None and not base.logs_only
+    return has_a_save and all(offer.part.logs_only for offer in offers.values())
+
+
+def _is_overtaken(turn: Turn) -> bool:
+    return bool(turn.offer and turn.offer.written and not turn.offer.is_spent and turn.has_moved_on)
+
+
+def _lagging(
+    run: Run, turns: list[Turn], parts: dict[int, Snapshot], base: Snapshot | None
+) -> list[int]:
+    """Return the nodes that may still have something to add to the newest save."""
+    dates = [(parts[node].helper_save or 0) if node in parts else 0 for node in range(len(turns))]
+    if min(dates) < max(dates):
+        return [node for node, date in enumerate(dates) if date < max(dates)]
+    if dates[0] and dates[0] != (base and 0 in base.parts and base.parts[0].helper_save):
+        return []
+    turns = _without_the_best(turns)
+    new = {
+        each.offer.written: n for n, each in enumerate(turns) if each.offer and each.offer.written
+    }
+    if not new:
+        return [node for node, turn in enumerate(turns) if turn.has_moved_on]
+    last = turns[new[max(new)]]
+    assert last.offer
+    expected = writers.expected(run, last.offer, new[max(new)], _patience())
+    asked = min((turn.verdict.at for turn in turns if turn.verdict), default=None)
+    return [
+        node
+        for node, turn in enumerate(turns)
+        if not _has_ended_with(turn, last, node in expected, asked)
+        and not _rests_with(turn, last, node in expected, is_the_first=not expected)
+    ]
+
+
+def _without_the_best(turns: list[Turn]) -> list[Turn]:
+    """A best model that one node has written is not its share of the others' regular save."""
+    if all(turn.offer.kinds == writers.BEST for turn in turns if turn.offer and turn.offer.written):
+        return turns
+    is_best = [turn.offer and turn.offer.kinds == writers.BEST for turn in turns]
+    return [
+        turn.model_copy(update={"offer": None}) if hide else turn
+        for turn, hide in zip(turns, is_best, strict=True)
+    ]
+
+
+def _rests_with(turn: Turn, last: Turn, has_written: bool, *, is_the_first: bool) -> bool:
+    """Whether a node has kept still for long enough to show that it belongs with the last writer.
+
+    One that is a save behind writes again in less time than it is ahead by.
+    """
+    assert last.offer and last.offer.written
+    if not turn.quiet_until:
+        return False
+    rested = (turn.quiet_until - last.offer.written).total_seconds()
+    ahead, patience = _seconds_ahead(turn, last), _patience().total_seconds()
+    if ahead <= patience:
+        return rested >= ahead
+    if has_written or ahead < math.inf or (is_the_first and last.offer.names_a_rank):
+        # It may be hanging in this very save, unless the others have gone on to their next.
+        return rested >= patience and last.has_moved_on
+    return rested >= completeness.QUIET_SECONDS
+
+
+def _has_ended_with(turn: Turn, last: Turn, has_written: bool, asked: datetime | None) -> bool:
+    """Whether a node whose command has ended did all that it had to for the last writer's save."""
+    if not turn.command_ended or turn.has_moved_on:
+        return False
+    if turn.offer and (written := turn.offer.written):
+        return _seconds_ahead(turn, last) == 0 or (asked is not None and written >= asked)
+    return turn.command_ended == "in order" and not has_written
+
+
+def _seconds_ahead(turn: Turn, last: Turn) -> float:
+    """From the end of this node's save to the beginning of the last writer's."""
+    assert last.offer and last.offer.began
+    written = turn.offer.written if turn.offer else None
+    return max(0, (last.offer.began - written).total_seconds()) if written else math.inf
+
+
+def _whole(parts: dict[int, Snapshot], offers: dict[int, Offer]) -> Snapshot:
+    saves = {node: part for node, part in parts.items() if not part.logs_only}
+    new = [node for node, offer in offers.items() if offer.written]
+    doubts = [doubt for part in (saves or parts).values() for doubt in part.doubts]
+    if saves and len(saves) < len(parts):
+        doubts.append(
+            "Some nodes wrote logs and no save, so their logs are not cut at the checkpoint's "
+            "moment. Rows around the restart may repeat or be missing"
+        )
+    newest = offers[min(new or offers)].part
+    return Snapshot(
+        prefix=newest.prefix,
+        manifest_sha256=newest.manifest_sha256,
+        size=sum(part.size for part in parts.values()),
+        step=max((part.step for part in parts.values() if part.step is not None), default=None),
+        taken=newest.taken,
+        logs_only=not saves,
+        doubts=list(dict.fromkeys(doubts)),
+        parts=dict(sorted(parts.items())),
+    )

@@ -1,0 +1,1 @@
+"""These modules detect when the command's folders hold a whole save."""

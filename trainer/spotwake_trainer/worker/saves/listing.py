@@ -1,0 +1,117 @@
+"""What is in the folders that an attempt stores."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from spotwake.model.manifest import WORK
+from spotwake.validation import some_of
+from spotwake_trainer.protocol import PARTIAL_SUFFIX
+from spotwake_trainer.worker.process.tree import open_for_writing
+
+
+class Entry(NamedTuple):
+    """One thing in a folder. Any write changes at least one of these fields."""
+
+    kind: Literal["file", "folder", "link", "special"]
+    inode: int
+    size: int
+    modified_ns: int
+    mode: int
+    target: str | None = None
+    """A link's text. A link to a file outside the stored folders is listed as that file."""
+
+
+Listing = dict[str, Entry]
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A folder and some paths in the working folder, under the names that a manifest gives them."""
+
+    folder: Path
+    work: Path
+    kept: Sequence[str] = ()
+    foreign: Listing = field(default_factory=dict)
+    """What another node of the group stores. It is left out for as long as it stays as it is."""
+
+    def listing(self) -> Listing:
+        entries = dict(self._walk(str(self.folder), ""))
+        for path in self.kept:
+            if path == ".":
+                entries |= self._walk(str(self.work), WORK)
+            else:
+                entries |= self._list(f"{self.work}/{path}", f"{WORK}{path}")
+        for name, entry in self.foreign.items():
+            if entries.get(name) == entry:
+                del entries[name]
+        return entries
+
+    def path_of(self, name: str) -> Path:
+        return self.work / name.removeprefix(WORK) if name.startswith(WORK) else self.folder / name
+
+    def name_of(self, path: Path) -> str | None:
+        """Return the name of a path without links in it, or None if it is not in the tree."""
+        if path.is_relative_to(self.folder):
+            return path.relative_to(self.folder).as_posix()
+        if any(path.is_relative_to(self.work / kept) for kept in self.kept):
+            return WORK + path.relative_to(self.work).as_posix()
+        return None
+
+    def shown(self, name: str) -> str:
+        """Return a name as the user knows it."""
+        return name.removeprefix(WORK)
+
+    def being_written(self) -> set[str]:
+        return set(filter(None, map(self.name_of, open_for_writing())))
+
+    def not_kept(self, entries: Listing) -> list[str]:
+        """Describe what will not come back as it is."""
+        kinds: dict[str, list[str]] = {}
+        for name, entry in entries.items():
+            if entry.kind == "special":
+                how = "is a pipe, socket or device, and is not stored"
+            elif entry.kind == "file" and entry.target:
+                how = "links to a file outside the stored folders, and is stored as a copy"
+            elif entry.kind == "link" and self._leads_outside(name):
+                how = "links to a folder outside the stored ones, whose files are not stored"
+            else:
+                continue
+            kinds.setdefault(how, []).append(self.shown(name))
+        return [f"{some_of(sorted(names))} {how}" for how, names in kinds.items()]
+
+    def _leads_outside(self, name: str) -> bool:
+        end = Path(os.path.realpath(self.path_of(name)))
+        return end.is_dir() and self.name_of(end) is None
+
+    def _walk(self, folder: str, prefix: str) -> Iterator[tuple[str, Entry]]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for name in os.listdir(folder):  # noqa: PTH208 - Path takes four times as long
+                if name != "__pycache__" and not name.endswith(PARTIAL_SUFFIX):
+                    yield from self._list(f"{folder}/{name}", f"{prefix}{name}")
+
+    def _list(self, path: str, name: str) -> Iterator[tuple[str, Entry]]:
+        try:
+            status, target = os.lstat(path), None
+            if stat.S_ISLNK(status.st_mode):
+                target, end = os.readlink(path), Path(os.path.realpath(path))  # noqa: PTH115
+                if self.name_of(end) is None and end.is_file():
+                    status = end.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
+        mode = stat.S_IMODE(status.st_mode)
+        yield name, Entry(kind, status.st_ino, status.st_size, status.st_mtime_ns, mode, target)
+        if kind == "folder":
+            yield from self._walk(path, f"{name}/")
+
+
+_KINDS: dict[int, Literal["file", "folder", "link", "special"]] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "folder",
+    stat.S_IFLNK: "link",
+}

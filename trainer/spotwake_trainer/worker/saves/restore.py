@@ -1,0 +1,127 @@
+"""Giving an attempt the folders of the newest checkpoint that is good."""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path, PurePosixPath
+
+from spotwake.azure.retry import Retry
+from spotwake.model import transitions
+from spotwake.model.manifest import WORK, Manifest
+from spotwake.model.run import Attempt, Run, Snapshot
+from spotwake.storage.snapshots import placing, snapshots
+from spotwake.storage.snapshots.placing import DamagedSnapshotError
+from spotwake_trainer.worker.claim import Claim
+from spotwake_trainer.worker.process.command import CannotRunError
+from spotwake_trainer.worker.saves.listing import Tree
+
+log = logging.getLogger(__name__)
+
+# A command that fails later than this has most likely loaded its checkpoint.
+_TIME_TO_LOAD = timedelta(minutes=2)
+_FAILURES_OF_A_SUSPECT = 2
+
+
+def restore(claim: Claim, tree: Tree, retry: Retry, warn: Callable[[str], None]) -> Snapshot | None:
+    """Fill the checkpoint folder, and return the checkpoint, or None if there was none to use."""
+    candidates = list(reversed(claim.run.checkpoints))
+    origin = claim.run.request and claim.run.request.start_from
+    if len(candidates) > 1 and _is_suspect(claim.run, candidates[0]):
+        candidates.append(suspect := candidates.pop(0))
+        warn(
+            f"Passed over the checkpoint {_name(suspect)}, since two attempts in a row failed soon "
+            "after restoring it. It is still stored"
+        )
+    for checkpoint in candidates:
+        try:
+            blobs = claim.blobs.with_retry(retry)
+            manifest = snapshots.read_manifest(blobs, checkpoint, claim.node)
+            snapshots.assemble(blobs, manifest, tree.folder, on_a_node=True)
+        except DamagedSnapshotError as error:
+            warning = f"Skipped the checkpoint {_name(checkpoint)}: it is damaged ({error})"
+            _discard(claim, checkpoint, warning, retry)
+        else:
+            step = "" if checkpoint.step is None else f" of step {checkpoint.step}"
+            copied = f", copied from {origin}" if checkpoint.attempt == 0 else ""
+            log.info("Restored the checkpoint%s%s", step, copied)
+            for doubt in checkpoint.doubts:
+                warn(doubt)
+            return checkpoint
+    if origin:
+        raise CannotRunError(
+            f"it was to go on from {origin}, and has no whole checkpoint to do that from. Submit "
+            "it again with `spotwake submit --from`"
+        )
+    if any("training" in attempt.activities for attempt in claim.run.attempts[:-1]):
+        warn(f"Attempt {claim.number} starts from nothing: no earlier attempt left a checkpoint")
+    return None
+
+
+def move_the_work_into_place(tree: Tree, inherited: Manifest | None = None) -> None:
+    """Put the restored `outputs` into the working folder, in place of what the code has there.
+
+    `inherited` is the checkpoint's manifest, if that may stem from a run with other code.
+    """
+    restored = tree.folder / WORK
+    if not restored.is_dir():
+        return
+    shared = _make_way_for_the_code(tree, inherited) if inherited else set()
+    # A folder that is listed along with another inside it has been moved with it by then.
+    for path in sorted(os.listdir(restored) if "." in tree.kept else tree.kept):  # noqa: PTH208
+        if os.path.lexists(restored / path):
+            _move(restored / path, tree.work / path, shared)
+    shutil.rmtree(restored)
+
+
+def _make_way_for_the_code(tree: Tree, manifest: Manifest) -> set[Path]:
+    """Delete the other run's code. Return the folders that the checkpoint shares with code."""
+    code = [file.name for file in placing.files_that_count(manifest).values() if file.is_code]
+    for name in code:
+        (tree.folder / name).unlink()
+
+    def above(names: list[str]) -> set[Path]:
+        return {tree.folder / up for name in names for up in PurePosixPath(name).parents}
+
+    # A folder that is not listed only leads to the other run's `outputs`.
+    listed = {tree.folder / folder.name for folder in manifest.folders or []}
+    return above(code) | (above([entry.name for entry in manifest.entries]) - listed)
+
+
+def _move(source: Path, target: Path, shared: set[Path]) -> None:
+    if target.is_dir() and not target.is_symlink():
+        if source in shared:
+            for each in list(source.iterdir()):
+                _move(each, target / each.name, shared)
+            return
+        shutil.rmtree(target)
+    target.unlink(missing_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.rename(target)
+
+
+def _discard(claim: Claim, checkpoint: Snapshot, warning: str, retry: Retry) -> None:
+    log.warning("%s", warning)
+    retry(
+        "skip a checkpoint",
+        lambda: claim.write(lambda run: transitions.discard_checkpoint(run, checkpoint, warning)),
+    )
+
+
+def _is_suspect(run: Run, checkpoint: Snapshot) -> bool:
+    """Whether the last commands that ended by themselves all got nowhere from this checkpoint."""
+    failed = [attempt for attempt in run.attempts if attempt.outcome == "failed"]
+    last = [each for each in failed if "training" in each.activities][-_FAILURES_OF_A_SUSPECT:]
+    from_it = [each for each in last if each.restored and each.restored.prefix == checkpoint.prefix]
+    return sum(map(_crashed_at_once, from_it)) == _FAILURES_OF_A_SUSPECT
+
+
+def _crashed_at_once(attempt: Attempt) -> bool:
+    crashed = "the command failed" in (attempt.reason or "").partition("\n")[0]
+    soon = attempt.heartbeat - attempt.activities["training"] < _TIME_TO_LOAD
+    return crashed and soon and attempt.last_step == attempt.first_step
+
+
+def _name(checkpoint: Snapshot) -> str:
+    return checkpoint.prefix if checkpoint.step is None else f"of step {checkpoint.step}"
