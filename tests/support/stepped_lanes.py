@@ -20,6 +20,7 @@ from spotwake.storage.blobs import Blobs
 from spotwake.storage.records.runs import Runs
 from spotwake_controller import rounds
 from spotwake_controller.acting import lines, messages
+from spotwake_controller.observing import observer
 from spotwake_trainer.worker.queue import dispatch
 from support.clock import Clock
 from support.memory_blobs import Wire

@@ -19,6 +19,7 @@ from spotwake.storage.records import unfinished
 from spotwake_controller import rounds
 from spotwake_controller.acting.sweep_pace import SweepPace
 from spotwake_controller.kubernetes import Kubernetes
+from spotwake_controller.observing import observer
 from spotwake_controller.observing.view import Job, Sweep
 from support.memory_blobs import Wire, next_claim, runs_with_one
 
