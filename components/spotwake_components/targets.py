@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 import pulumi
 
 from spotwake.model.connection import ServiceBusAddress
+from spotwake.model.timers import Timers
 from spotwake.validation import mistake
 from spotwake_components.settings import Settings
 
@@ -21,6 +22,7 @@ _REAL_DOMAINS = (
     "microsoftonline.com",
 )
 _SANDBOX_VARIABLES = ("SPOTWAKE_SANDBOX_URL", "SPOTWAKE_SANDBOX_METADATA_URL")
+_SANDBOX_TIMERS = "SPOTWAKE_SANDBOX_TIMERS"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,8 @@ class Target:
     forgets_clusters: bool = False
     """Whether a restart loses everything, so that a cluster out of reach has gone for good."""
     needs_kubelogin: bool = True
+    timers: Timers = field(default_factory=Timers)
+    """The workers and the controller keep these. Only a sandbox stack can have other ones."""
 
     @property
     def metadata_address(self) -> str:
@@ -113,6 +117,7 @@ def target_for(settings: Settings, provider: Mapping[str, str] | None = None) ->
             real_gpus=False,
             role_seconds=3,
             needs_kubelogin=False,
+            timers=Timers.model_validate_json(os.environ.get(_SANDBOX_TIMERS, "{}")),
         )
     return target if settings.allow_cpu is None else replace(target, allow_cpu=settings.allow_cpu)
 

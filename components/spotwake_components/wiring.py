@@ -101,6 +101,7 @@ def connection(
             ),
             request_fields=LATER_FEATURES,
             prices_url=target.prices_url,
+            timers=target.timers,
             retention_days=settings.retention_days,
         ).model_dump(exclude_none=True)
 

@@ -12,7 +12,6 @@ from typing import NoReturn
 
 from spotwake import pod_environment, self_install
 
-_ROUND_SECONDS = 3
 _HUNG_SECONDS = 300
 _CANCELLATIONS_SECONDS = 10
 
@@ -67,10 +66,11 @@ def _run() -> NoReturn:
         connection.lanes,
         chores,
         announcer,
+        connection.timers,
     )
     while True:
         # A round that hangs ends the process, and Kubernetes starts another.
         faulthandler.dump_traceback_later(_HUNG_SECONDS, exit=True)
-        next_round = time.monotonic() + _ROUND_SECONDS
+        next_round = time.monotonic() + connection.timers.controller.round_seconds
         controller.run_a_round()
         time.sleep(max(0, next_round - time.monotonic()))

@@ -16,6 +16,7 @@ from spotwake.azure.timeouts import call_with_timeout
 from spotwake.cluster.objects import is_paused
 from spotwake.model.connection import LaneOffer
 from spotwake.model.run import Lane, now
+from spotwake.model.timers import Timers
 from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage.controller_report import write_report
 from spotwake.storage.records import unfinished
@@ -42,7 +43,6 @@ from spotwake_controller.policies import cannot_start, silent_workers
 
 log = logging.getLogger(__name__)
 
-_THOROUGH_EVERY = timedelta(minutes=1)
 _CHECKED_ENTRIES = 50
 # So that two reports are equal if they say the same.
 _UNDATED = datetime.fromtimestamp(0, UTC)
@@ -61,21 +61,23 @@ class Controller:
         lanes: Mapping[str, LaneOffer],
         chores: Sequence[Chore] = (),
         announcer: Announcer | None = None,
+        timers: Timers = Timers(),
     ) -> None:
         self._chores, self._announcer = chores, announcer
         self._kubernetes, self._runs = kubernetes, runs
         self._open_bus, self._count = open_bus, count
-        self._observer = Observer(kubernetes, runs, lanes)
+        self._observer = Observer(kubernetes, runs, lanes, timers)
         self._lines = Lines(runs, open_bus)
-        self._thorough_at = now() - _THOROUGH_EVERY
-        self._paces = defaultdict[tuple[str, str], SweepPace](SweepPace)
+        self._thorough_every = timedelta(seconds=timers.controller.thorough_seconds)
+        self._thorough_at = now() - self._thorough_every
+        self._paces = defaultdict[tuple[str, str], SweepPace](partial(SweepPace, timers.controller))
         self._reported: ControllerReport | None = None
         self._faults: list[str] = []
         self._sent_again: dict[str, datetime | None] = {}
         self._starts = Starts(kubernetes, runs.blobs)
 
     def run_a_round(self) -> None:
-        is_thorough = now() - self._thorough_at >= _THOROUGH_EVERY
+        is_thorough = now() - self._thorough_at >= self._thorough_every
         report = self._reported
         if is_thorough:
             self._thorough_at = now()

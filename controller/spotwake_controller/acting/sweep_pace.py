@@ -2,9 +2,10 @@
 
 from datetime import datetime, timedelta
 
+from spotwake.model.timers import ControllerTimers
 from spotwake_controller.observing.view import Sweep
 
-_FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=10), timedelta(hours=1)
+_LONGEST_PAUSE = timedelta(hours=1)
 # Even with a new occasion in every round, 2,000 deliveries then last for two months.
 _PAUSE_PER_DELIVERY = timedelta(seconds=3)
 
@@ -12,7 +13,8 @@ _PAUSE_PER_DELIVERY = timedelta(seconds=3)
 class SweepPace:
     """For one queue and one purpose."""
 
-    def __init__(self) -> None:
+    def __init__(self, timers: ControllerTimers = ControllerTimers()) -> None:
+        self._first_pause = timedelta(seconds=timers.sweep_pause_seconds)
         self.deliveries = 0
         """The most that a message has had, as far as is known."""
         self._last: tuple[Sweep, datetime, timedelta] | None = None
@@ -23,7 +25,7 @@ class SweepPace:
 
     def begin(self, sweep: Sweep, at: datetime) -> bool:
         """Return whether the sweep may be made now, and if so count it as made."""
-        pause = _FIRST_PAUSE
+        pause = self._first_pause
         if self._last:
             earlier, made, pause_after_it = self._last
             is_a_repeat = earlier == sweep and not self._has_been_quiet

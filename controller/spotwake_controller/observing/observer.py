@@ -10,6 +10,7 @@ from spotwake.labels import POOL_LABEL
 from spotwake.model.connection import LaneOffer, lane_name
 from spotwake.model.group import seats
 from spotwake.model.run import Run, now
+from spotwake.model.timers import Timers
 from spotwake.parallel import in_parallel
 from spotwake.scheduling import deadlines
 from spotwake.scheduling.order import Entry, entry_of
@@ -46,7 +47,14 @@ class Sight:
 class Observer:
     """Also knows for how long it has been able to look without a break."""
 
-    def __init__(self, kubernetes: Kubernetes, runs: Runs, lanes: Mapping[str, LaneOffer]) -> None:
+    def __init__(
+        self,
+        kubernetes: Kubernetes,
+        runs: Runs,
+        lanes: Mapping[str, LaneOffer],
+        timers: Timers = Timers(),
+    ) -> None:
+        self._timers = timers
         self._kubernetes, self._runs, self._lanes = kubernetes, runs, lanes
         self._watching_since = now()
         self._looked_at: datetime | None = None
@@ -99,6 +107,7 @@ class Observer:
                 warnings=warnings,
                 nodes=[n for n in nodes if n["metadata"]["labels"][POOL_LABEL] in offer.pools],
                 is_thorough=is_thorough and is_whole,
+                timers=self._timers,
             )
         for name, view in lanes.items():
             if view.lane == "main":

@@ -7,6 +7,7 @@ from typing import Literal
 from spotwake.azure.service_bus import Counts
 from spotwake.cluster.objects import Json, condition
 from spotwake.model.run import Holder, Lane
+from spotwake.model.timers import Timers
 from spotwake.scheduling.controller_report import Hold
 
 
@@ -69,6 +70,7 @@ class View:
     """None where it is not needed, or could not be had."""
     is_thorough: bool = False
     """Once a minute, `holders` is checked against the records, and so is known to be whole."""
+    timers: Timers = field(default_factory=Timers)
 
     @property
     def slots(self) -> int:

@@ -6,13 +6,11 @@ from datetime import timedelta
 from spotwake.cluster.objects import is_paused
 from spotwake_controller.observing.view import Action, SendAgain, View
 
-# Resource Manager's count can lag.
-_SETTLED = timedelta(minutes=2)
-
 
 def decide(view: View) -> Iterator[Action]:
     """KEDA counts the messages by itself, and having made no Job is its way of agreeing."""
     is_empty = view.counts and not view.counts.active and not any(j.is_open for j in view.jobs)
-    has_settled = view.newest_change and view.silence(view.newest_change) > _SETTLED
+    settled = timedelta(seconds=view.timers.controller.settled_seconds)
+    has_settled = view.newest_change and view.silence(view.newest_change) > settled
     if is_empty and has_settled and not is_paused(view.scaled_job):
         yield SendAgain()
