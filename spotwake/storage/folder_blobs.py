@@ -1,11 +1,12 @@
 """A container that is a folder on this machine, for `spotwake run`."""
 
+import json
 import threading
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -16,19 +17,23 @@ _quoted = partial(quote, safe="")
 
 
 class FolderBlobs(Blobs):
-    """A file for each blob, without metadata. Only one process may write at a time."""
+    """Keeps a file for each blob's content, and another for its ETag and metadata.
+
+    Only one process may write at a time.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._retry, self.clock = NO_RETRY, ServiceClock()
-        self._folder, self._writing = folder / "blobs", threading.Lock()
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._writing = folder, threading.RLock()
+        for part in ("blobs", "properties"):
+            (folder / part).mkdir(parents=True, exist_ok=True)
 
     def read(self, name: str) -> bytes:
         return self.read_range(name, 0, -1)
 
     def read_with_etag(self, name: str) -> tuple[bytes, str]:
-        data = self.read(name)
-        return data, sha256(data).hexdigest()
+        with self._writing:
+            return self.read(name), self.describe(name).etag
 
     def read_range(self, name: str, offset: int, length: int, etag: str | None = None) -> bytes:
         try:
@@ -46,34 +51,47 @@ class FolderBlobs(Blobs):
             status = self._file(name).stat()
         except FileNotFoundError:
             raise MissingBlobError(f"there is no blob {name}") from None
-        return Blob(name, status.st_size, "", datetime.fromtimestamp(status.st_mtime, UTC), {})
+        etag, metadata = "", {}
+        with suppress(FileNotFoundError):  # the blob is being created or deleted
+            etag, metadata = json.loads(self._file(name, "properties").read_text())
+        modified = datetime.fromtimestamp(status.st_mtime, UTC)
+        return Blob(name, status.st_size, etag, modified, metadata)
 
     def names(self, prefix: str, limit: int | None = None) -> list[str]:
-        found = self._folder.glob(f"{_quoted(prefix)}*")
+        found = (self._folder / "blobs").glob(f"{_quoted(prefix)}*")
         return sorted(unquote(file.name) for file in found)[:limit]
 
     def listing(self, prefix: str, limit: int | None = None) -> list[Blob]:
-        return [self.describe(name) for name in self.names(prefix, limit)]
+        with self._writing:
+            return [self.describe(name) for name in self.names(prefix, limit)]
 
     def each(self, prefix: str) -> Iterator[Blob]:
         return iter(self.listing(prefix))
 
     def write(self, name: str, data: bytes, metadata: Metadata | None = None) -> None:
-        unfinished = self._folder.with_name(uuid.uuid4().hex)
-        unfinished.write_bytes(data)
-        unfinished.replace(self._file(name))
+        draft = self._draft(data)
+        with self._writing:
+            draft.replace(self._file(name))
+            self.touch(name, metadata)
 
     def create(self, name: str, data: bytes, metadata: Metadata | None = None) -> bool:
         with self._writing:
             if is_new := not self.exists(name):
-                self.write(name, data)
+                self.write(name, data, metadata)
         return is_new
 
     def replace(self, name: str, data: bytes, etag: str, metadata: Metadata | None = None) -> bool:
         with self._writing:
-            if is_unchanged := self.read_with_etag(name)[1] == etag:
-                self.write(name, data)
+            if is_unchanged := self.describe(name).etag == etag:
+                self.write(name, data, metadata)
         return is_unchanged
+
+    def touch(self, name: str, metadata: Metadata | None = None, etag: str | None = None) -> None:
+        with self._writing:
+            if etag in (None, self.describe(name).etag):
+                properties = json.dumps([uuid.uuid4().hex, dict(metadata or {})])
+                self._draft(properties.encode()).replace(self._file(name, "properties"))
+                self._file(name).touch()
 
     def copy(self, source: str, name: str) -> None:
         self.write(name, self.read(source))
@@ -88,8 +106,15 @@ class FolderBlobs(Blobs):
         return fits
 
     def delete(self, name: str) -> None:
-        self._file(name).unlink(missing_ok=True)
+        with self._writing:
+            for part in ("blobs", "properties"):
+                self._file(name, part).unlink(missing_ok=True)
 
-    def _file(self, name: str) -> Path:
+    def _file(self, name: str, part: str = "blobs") -> Path:
         self._retry.check()
-        return self._folder / _quoted(name)
+        return self._folder / part / _quoted(name)
+
+    def _draft(self, data: bytes) -> Path:
+        """Write a file that is then renamed, so that no reader sees a part of it."""
+        (draft := self._folder / uuid.uuid4().hex).write_bytes(data)
+        return draft

@@ -74,7 +74,7 @@ def test_a_folder_has_every_operation_of_a_container():
     operations = {name for name in vars(Blobs) if not name.startswith("_")}
     inherited, only_for_deleting = (
         {"with_retry", "in_bulk"},
-        {"touch", "delete_if_unchanged", "folders"},
+        {"delete_if_unchanged", "folders"},
     )
     assert operations - vars(FolderBlobs).keys() == inherited | only_for_deleting
 
