@@ -7,7 +7,7 @@ from spotwake.client import sweeps
 from spotwake.model.request import check_run_id
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.deletion import Deletion, deleting
-from spotwake.storage.deletion.inventory import Item
+from spotwake.storage.deletion.inventory import ListedRun
 from spotwake.storage.records.runs import Runs, no_such_run
 
 
@@ -17,9 +17,9 @@ def delete(blobs: Blobs, ids: Sequence[str], dry_run: bool) -> Deletion:
     return deleting.preview(blobs, choose) if dry_run else deleting.delete(blobs, choose)
 
 
-def _named(ids: Sequence[str], items: Mapping[str, Item]) -> list[Item]:
+def _named(ids: Sequence[str], items: Mapping[str, ListedRun]) -> list[ListedRun]:
     """Unlike other commands, this takes runs that are damaged, half deleted or never queued."""
-    named: dict[str, Item] = {}
+    named: dict[str, ListedRun] = {}
     for given in ids:
         found = [items[given]] if given in items else _of_the_sweep(given, items)
         if not found:
@@ -28,7 +28,7 @@ def _named(ids: Sequence[str], items: Mapping[str, Item]) -> list[Item]:
     return list(named.values())
 
 
-def _of_the_sweep(given: str, items: Mapping[str, Item]) -> list[Item]:
+def _of_the_sweep(given: str, items: Mapping[str, ListedRun]) -> list[ListedRun]:
     numbered = (item for item in items.values() if sweeps.is_numbered(item.id, given))
     return [
         each for each in numbered if each.is_deleted or sweeps.is_named(each.id, each.sweep, given)

@@ -1,4 +1,4 @@
-"""How much is stored, and for which runs."""
+"""This module measures how much Blob Storage holds, and for which runs."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,11 +22,11 @@ _OTHER = "records, logs and metrics"
 
 @dataclass(frozen=True)
 class Stored:
-    """Bytes in Blob Storage. A piece that several snapshots share counts once."""
+    """`Stored` counts bytes in Blob Storage. A piece that several snapshots share counts once."""
 
     by_kind: dict[str, int] = field(default_factory=dict)
     by_run: dict[str, int] = field(default_factory=dict)
-    """What is each run's alone, largest first."""
+    """This maps each run to the bytes in its own folders, largest first."""
 
     @property
     def total(self) -> int:
@@ -38,7 +38,7 @@ def of_everything(blobs: Blobs) -> Stored:
 
 
 def of_runs(blobs: Blobs, runs: Sequence[Run]) -> Stored:
-    """This includes uploads, copies and packages, which other runs may use too."""
+    """Measure these runs, with the uploads, copies and packages that other runs may share."""
     ids, wanted = {run.id for run in runs}, set(map(needs_of, runs))
     own = [each for each in indexes.run_folders(blobs) if paths.owner_of(each) in ids]
     made_for_them = [each for each in blobs.folders(paths.COPIES) if each.split("/")[1] in ids]

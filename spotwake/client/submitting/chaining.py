@@ -47,7 +47,7 @@ class Chain:
             run.revisions = paths.revisions(f"{run.id}-{secrets.token_hex(4)}")
         if self._origin:
             for address in on_the_hub:
-                revisions.pass_on(blobs, sources.hub_source(address), self._origin, run)
+                revisions.copy_pin(blobs, sources.hub_source(address), self._origin, run)
 
     def _add_an_input(self, key: str, address: str) -> None:
         wanted = sources.run_source(address)

@@ -1,4 +1,7 @@
-"""Deleting runs, and the blobs that nothing else needs. docs/cleaning-up.md has the argument."""
+"""These modules delete runs, and then the blobs that no remaining run needs.
+
+docs/cleaning-up.md explains why that is safe while other runs are submitted or retried.
+"""
 
 from spotwake.storage.deletion.deleting import Deletion, expire
 

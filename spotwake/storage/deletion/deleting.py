@@ -1,4 +1,4 @@
-"""Which runs may go, and the one write that deletes each."""
+"""This module decides which runs may be deleted, and replaces their records with tombstones."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -14,25 +14,25 @@ from spotwake.parallel import many_at_once
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, MissingBlobError
 from spotwake.storage.deletion import garbage
-from spotwake.storage.deletion.inventory import Inventory, Item
+from spotwake.storage.deletion.inventory import Inventory, ListedRun
 from spotwake.storage.records.runs import DELETED, Runs
 from spotwake.validation import some_of
 
 _FINISHED = ("succeeded", "failed", "cancelled")
 _SUBMITTING = timedelta(hours=1)
 
-Choose = Callable[[Mapping[str, Item]], list[Item]]
+Choose = Callable[[Mapping[str, ListedRun]], list[ListedRun]]
 
 
 @dataclass(frozen=True)
 class Deletion:
-    """What was deleted."""
+    """A `Deletion` reports which runs were deleted or kept, and how much storage was freed."""
 
     runs: list[str] = field(default_factory=list)
     kept: dict[str, str] = field(default_factory=dict)
-    """Why each of the other runs that were named is still there."""
+    """This maps each run that was chosen but not deleted to the reason."""
     freed: int = 0
-    """In bytes."""
+    """This is the total size of the deleted blobs, in bytes."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -40,8 +40,11 @@ def delete(blobs: Blobs, choose: Choose) -> Deletion:
     """Delete those of the chosen runs that have finished, and that no other run needs."""
     inventory = Inventory(blobs)
     chosen = choose(inventory.look())
-    # A second look, since a run that needs one of them either shows here, or touches it later.
-    gone, kept = _in_order(blobs, chosen, inventory.look(), partial(_bury, blobs))
+    # List the runs again. A new run that needs a chosen one either shows in this listing, or
+    # touches the chosen run's record later, which makes the conditional write fail.
+    gone, kept = _delete_dependents_first(
+        blobs, chosen, inventory.look(), partial(_write_tombstone, blobs)
+    )
     freed, warnings = garbage.collect(blobs, inventory) if gone else (0, [])
     return Deletion(gone, kept, freed, warnings)
 
@@ -49,14 +52,14 @@ def delete(blobs: Blobs, choose: Choose) -> Deletion:
 def preview(blobs: Blobs, choose: Choose) -> Deletion:
     """Return the runs that `delete` would delete and keep."""
     items = Inventory(blobs).look()
-    return Deletion(*_in_order(blobs, choose(items), items, lambda _: True))
+    return Deletion(*_delete_dependents_first(blobs, choose(items), items, lambda _: True))
 
 
 def expire(blobs: Blobs, retention: timedelta) -> Deletion:
     """Delete the runs that finished longer ago than this, and finish interrupted deletions."""
     limit = blobs.clock.now() - retention
 
-    def is_due(item: Item) -> bool:
+    def is_due(item: ListedRun) -> bool:
         if item.was_never_queued and item.request:
             return item.request.modified < limit
         has_ended = item.state in _FINISHED and item.changed and item.changed < limit
@@ -75,24 +78,30 @@ def expire(blobs: Blobs, retention: timedelta) -> Deletion:
     return delete(blobs, lambda items: list(filter(is_due, items.values())))
 
 
-def _in_order(
-    blobs: Blobs, chosen: Collection[Item], items: Mapping[str, Item], bury: Callable[[Item], bool]
+def _delete_dependents_first(
+    blobs: Blobs,
+    chosen: Collection[ListedRun],
+    items: Mapping[str, ListedRun],
+    delete_run: Callable[[ListedRun], bool],
 ) -> tuple[list[str], dict[str, str]]:
-    """A run goes only after those that need it, since any of them may be retried meanwhile."""
+    """Delete the chosen runs, and return the deleted ids and why each other run was kept.
+
+    A run is deleted only after the runs that need it, since any of those may be retried meanwhile.
+    """
     kept = {
         item.id: f"it is {item.state}. Cancel it first"
         for item in chosen
         if item.state not in (*_FINISHED, None)
     }
-    lately = blobs.clock.now() - _SUBMITTING
+    submitting_since = blobs.clock.now() - _SUBMITTING
     for item in chosen:
-        if item.was_never_queued and item.request and item.request.modified > lately:
+        if item.was_never_queued and item.request and item.request.modified > submitting_since:
             kept[item.id] = "it may still be on its way into the queue. Try again in an hour"
     waiting, gone = [item for item in chosen if item.id not in kept], set[str]()
-    needers = _needers(blobs, {item.id for item in waiting if not item.is_deleted}, items)
-    while ready := [item for item in waiting if needers[item.id] <= gone]:
-        for item, is_buried in zip(ready, many_at_once(bury, ready), strict=True):
-            if is_buried:
+    dependents = _dependents_of(blobs, {item.id for item in waiting if not item.is_deleted}, items)
+    while ready := [item for item in waiting if dependents[item.id] <= gone]:
+        for item, is_deleted_now in zip(ready, many_at_once(delete_run, ready), strict=True):
+            if is_deleted_now:
                 gone.add(item.id)
             else:
                 kept[item.id] = "it was retried or used just now. Try again"
@@ -100,18 +109,23 @@ def _in_order(
     for item in waiting:
         others = [
             f"{other} (whose `submit` broke off)" if items[other].was_never_queued else other
-            for other in sorted(needers[item.id] - gone)
+            for other in sorted(dependents[item.id] - gone)
         ]
         kept[item.id] = (
-            f"it is needed by {some_of(others)}. Let that succeed first, or delete it too"
+            f"it is needed by {some_of(others)}. Wait for that to succeed, or delete it too"
         )
     return sorted(gone), dict(sorted(kept.items()))
 
 
-def _needers(blobs: Blobs, ids: set[str], items: Mapping[str, Item]) -> dict[str, set[str]]:
-    """A run that has failed or was cancelled counts, since it can be retried."""
+def _dependents_of(
+    blobs: Blobs, ids: set[str], items: Mapping[str, ListedRun]
+) -> dict[str, set[str]]:
+    """Map each of `ids` to the runs that still need it.
 
-    def needed_by(item: Item) -> frozenset[str]:
+    A run that has failed or was cancelled counts among those, since it can be retried.
+    """
+
+    def needed_by(item: ListedRun) -> frozenset[str]:
         assert item.needs
         awaits = item.needs.awaits & ids
         if awaits:
@@ -119,20 +133,23 @@ def _needers(blobs: Blobs, ids: set[str], items: Mapping[str, Item]) -> dict[str
                 awaits &= frozenset(Runs(blobs).read(item.id).awaits)
         return awaits | item.needs.reads & ids
 
-    open_ones = [
+    unsucceeded = [
         item
         for item in items.values()
         if item.needs and item.state != "succeeded" and not item.is_deleted
     ]
-    needers = defaultdict[str, set[str]](set)
-    for item, needed in zip(open_ones, many_at_once(needed_by, open_ones), strict=True):
+    dependents = defaultdict[str, set[str]](set)
+    for item, needed in zip(unsucceeded, many_at_once(needed_by, unsucceeded), strict=True):
         for other in needed:
-            needers[other].add(item.id)
-    return needers
+            dependents[other].add(item.id)
+    return dependents
 
 
-def _bury(blobs: Blobs, item: Item) -> bool:
-    """Put a tombstone in the record's place, unless that has changed since it was chosen."""
+def _write_tombstone(blobs: Blobs, item: ListedRun) -> bool:
+    """Replace a run's record with a tombstone, and return whether the run is now deleted.
+
+    The write fails if the record has changed since the run was chosen.
+    """
     if item.is_deleted:
         return True
     name, tombstone, metadata = paths.record(item.id), record.tombstone(item.id), {DELETED: "yes"}
@@ -141,4 +158,5 @@ def _bury(blobs: Blobs, item: Item) -> bool:
             return True
     if not item.record and blobs.create(name, tombstone, metadata):
         return True
-    return Runs(blobs).is_gone(item.id)  # by another deletion, or the reply was lost
+    # Another deletion may have written the tombstone, or the reply to this write was lost.
+    return Runs(blobs).is_gone(item.id)

@@ -1,4 +1,4 @@
-"""Mark and sweep: removing the blobs that no remaining run needs."""
+"""This module collects garbage by mark and sweep: it removes the blobs that no run needs."""
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -11,49 +11,54 @@ from spotwake.model import record
 from spotwake.parallel import in_parallel, many_at_once
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blob, Blobs, MissingBlobError
-from spotwake.storage.deletion.inventory import Inventory, Item
+from spotwake.storage.deletion.inventory import Inventory, ListedRun
 from spotwake.storage.records import indexes
 from spotwake.storage.records.runs import DELETED
 from spotwake.storage.snapshots import uploads
 from spotwake.validation import some_of
 
-# What no run has ever needed may be an upload in progress, which would have to be sent again.
+# A blob that no run has ever needed may belong to an upload in progress, so it is kept this long.
+# Deleting it sooner would make the submitter send it again.
 _UNCLAIMED_FOR = timedelta(days=1)
 _SHARED = (paths.UPLOADS, paths.COPIES, paths.REVISIONS)
 
 
 def collect(blobs: Blobs, inventory: Inventory) -> tuple[int, list[str]]:
-    """Return the bytes that were freed, and warnings.
+    """Delete the blobs that no remaining run needs, and return the bytes freed and any warnings.
 
-    Blobs are listed before the runs that may need them, and deleted only as they were listed.
+    Blobs are listed before the runs that may need them, and a blob is deleted only if it has not
+    changed since that listing.
     """
     before = inventory.look()
     deleted = [item for item in before.values() if item.is_deleted]
-    suspects = _suspects(blobs, before)
+    candidates = _list_candidates(blobs, before)
     packages = blobs.listing(package_paths.PACKAGES)
     remaining = [item for item in inventory.look().values() if not item.is_deleted]
-    needed, unclear = _marks(blobs, remaining)
+    needed, unknown_needs = _marks(blobs, remaining)
     released, _ = _marks(blobs, deleted)
     long_ago = blobs.clock.now() - _UNCLAIMED_FOR
     garbage = [
         blob
-        for blob in suspects
+        for blob in candidates
         if _mark_of(blob.name) not in needed
         and (_mark_of(blob.name) in released or blob.modified < long_ago)
-        and not (unclear and blob.name.startswith(_SHARED))
+        and not (unknown_needs and blob.name.startswith(_SHARED))
     ]
-    garbage += _unused(packages, {item.id for item in remaining})
+    garbage += _unused_packages(packages, {item.id for item in remaining})
     freed = many_at_once(lambda blob: blob.size * blobs.delete_if_unchanged(blob), garbage)
     many_at_once(partial(_free_the_id, blobs), deleted)
     warning = (
         f"All uploaded code, inputs and copies are kept, since it is not known which of them "
-        f"{some_of(unclear)} may need. Upgrade spotwake, or delete that too."
+        f"{some_of(unknown_needs)} may need. Upgrade spotwake, or delete that too."
     )
-    return sum(freed), [warning] if unclear else []
+    return sum(freed), [warning] if unknown_needs else []
 
 
-def _suspects(blobs: Blobs, items: Mapping[str, Item]) -> list[Blob]:
-    """A remaining run's own folders are its workers' to prune, and are not even listed."""
+def _list_candidates(blobs: Blobs, items: Mapping[str, ListedRun]) -> list[Blob]:
+    """List the blobs that may be garbage: shared blobs, index entries and deleted runs' folders.
+
+    A remaining run's own folders are not listed, since its workers prune them.
+    """
     folders = indexes.run_folders(blobs)
     remaining = {item.id for item in items.values() if not item.is_deleted}
     prefixes = [folder for folder in folders if paths.owner_of(folder) not in remaining]
@@ -61,8 +66,11 @@ def _suspects(blobs: Blobs, items: Mapping[str, Item]) -> list[Blob]:
     return [blob for found in listed for blob in found]
 
 
-def _unused(packages: list[Blob], remaining: set[str]) -> list[Blob]:
-    """A run that begins to use a folder just now may lose it, and then installs again."""
+def _unused_packages(packages: list[Blob], remaining: set[str]) -> list[Blob]:
+    """Return the package blobs that no remaining run uses, and the use markers of other runs.
+
+    A run that begins to use a package folder just now may lose it, and then installs again.
+    """
     users = {blob.name: package_paths.user_of(blob.name) for blob in packages}
     in_use = {package_paths.folder_of(name) for name, user in users.items() if user in remaining}
     return [
@@ -74,7 +82,7 @@ def _unused(packages: list[Blob], remaining: set[str]) -> list[Blob]:
 
 
 def _mark_of(name: str) -> str:
-    """Return what keeps this blob: a run's id, a folder, or its own name."""
+    """Return the mark that keeps a blob from deletion: a run's id, a folder, or the blob's name."""
     if name.startswith((paths.NEWEST, paths.UNFINISHED)):
         return paths.run_of_entry(name)
     if name.startswith(paths.COPIES):
@@ -84,8 +92,8 @@ def _mark_of(name: str) -> str:
     return paths.owner_of(name) or name
 
 
-def _marks(blobs: Blobs, items: Collection[Item]) -> tuple[set[str], list[str]]:
-    """Return what these runs keep, and those of them for which that is not all."""
+def _marks(blobs: Blobs, items: Collection[ListedRun]) -> tuple[set[str], list[str]]:
+    """Return the marks of what these runs need, and the runs whose needs are not fully known."""
     marks = {item.id for item in items}
     known = {item.id: item.needs for item in items if item.needs}
     sources = sorted({source for needs in known.values() for source in needs.uploads})
@@ -98,9 +106,11 @@ def _marks(blobs: Blobs, items: Collection[Item]) -> tuple[set[str], list[str]]:
 
 
 def _blobs_of(blobs: Blobs, source: str) -> Iterable[str] | None:
+    """Return the names of an upload's manifest and pieces, or None if the manifest is damaged."""
     snapshot = uploads.snapshot_of(source)
     manifest = paths.manifest(snapshot.prefix)
-    # If it has gone, its submitter is about to find that out, and sends and touches all again.
+    # If the manifest is missing, its submitter is about to find that out, and will upload and touch
+    # every blob again.
     if not blobs.exists(manifest):
         return [manifest]
     try:
@@ -109,8 +119,12 @@ def _blobs_of(blobs: Blobs, source: str) -> Iterable[str] | None:
         return None
 
 
-def _free_the_id(blobs: Blobs, item: Item) -> None:
-    """The request goes last, since it reserves the id. Whole, it would give a new record."""
+def _free_the_id(blobs: Blobs, item: ListedRun) -> None:
+    """Remove a deleted run's tombstones, so that its id can be used again.
+
+    The request is removed last, since it reserves the id. It is first replaced with a tombstone
+    too, because a new record would be created from an intact request that has none.
+    """
     request = item.request
     with suppress(MissingBlobError):  # another deletion has been quicker
         if request and DELETED not in request.metadata:

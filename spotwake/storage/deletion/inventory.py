@@ -1,4 +1,4 @@
-"""Every run that has an accepted request or a record, with what it needs."""
+"""This module lists every run that has an accepted request or a record, with what it needs."""
 
 import json
 from contextlib import suppress
@@ -16,25 +16,25 @@ from spotwake.storage.records.runs import DELETED
 
 
 @dataclass(frozen=True)
-class Item:
-    """One run, as two listings showed it."""
+class ListedRun:
+    """A `ListedRun` is one run as the listings of requests and of records showed it."""
 
     id: str
     request: Blob | None
-    """A bare message's run has none."""
+    """The request is None for a run that was sent straight to the queue as a message."""
     record: Blob | None
-    """A run has none until it is queued."""
+    """The record is None until the run is queued."""
     state: str | None
-    """None without a record, or if that is damaged."""
+    """The state is None if the record is missing, damaged or a tombstone."""
     changed: datetime | None
     sweep: str | None
     needs: Needs | None
-    """None if this release cannot tell."""
+    """The needs are None if this release cannot read the whole request or record."""
 
     @property
     def is_deleted(self) -> bool:
-        last_word = self.record or self.request
-        return bool(last_word and DELETED in last_word.metadata)
+        deciding_blob = self.record or self.request
+        return bool(deciding_blob and DELETED in deciding_blob.metadata)
 
     @property
     def was_never_queued(self) -> bool:
@@ -42,33 +42,36 @@ class Item:
 
 
 class Inventory:
-    """Each look lists all runs, and reads only the documents that it has not seen."""
+    """An `Inventory` lists all runs, and caches the documents that it has read by their ETags."""
 
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._known: dict[tuple[str, str], tuple[str | None, Needs | None]] = {}
 
-    def look(self) -> dict[str, Item]:
-        # The requests first: a new run with a deleted one's id must not get its tombstone.
+    def look(self) -> dict[str, ListedRun]:
+        """List all runs afresh, and return them by id."""
+        # Requests are listed first, so that a new run that reuses a deleted run's id is never
+        # paired with the old run's tombstone.
         requests, records = self._listed(paths.REQUESTS), self._listed(paths.RECORDS)
-        # A run that was opened just as its request was being deleted has only its record.
-        firsts = records | {
+        # A run's needs are read from its request. A run whose record was created just as its
+        # request was being deleted has only the record to read them from.
+        documents = records | {
             run_id: request
             for run_id, request in requests.items()
             if DELETED not in request.metadata or run_id not in records
         }
-        new = [blob for blob in firsts.values() if (blob.name, blob.etag) not in self._known]
+        new = [blob for blob in documents.values() if (blob.name, blob.etag) not in self._known]
         for blob, found in zip(new, many_at_once(self._read, new), strict=True):
             self._known[blob.name, blob.etag] = found
         return {
-            run_id: Item(
+            run_id: ListedRun(
                 run_id,
                 requests.get(run_id),
                 records.get(run_id),
                 *self._state_in(records.get(run_id)),
-                *self._known[first.name, first.etag],
+                *self._known[document.name, document.etag],
             )
-            for run_id, first in sorted(firsts.items())
+            for run_id, document in sorted(documents.items())
         }
 
     def _listed(self, prefix: str) -> dict[str, Blob]:
@@ -91,7 +94,8 @@ class Inventory:
             return None, None
         if summary := summary_in(blob.metadata):
             return summary.state, summary.changed
-        # Every format has this field. Copying a blob with another tool can drop its metadata.
+        # Copying a blob with another tool can drop its metadata, so read the record itself. Every
+        # format of the record has a `state` field.
         with suppress(MissingBlobError, ValueError, RecursionError, TypeError, KeyError):
             return str(json.loads(self._blobs.read(blob.name))["state"]), blob.modified
         return None, None

@@ -1,4 +1,4 @@
-"""What a run needs beyond its own folders, and how a new run protects that from deletion."""
+"""This module finds what a run needs beyond its own folders, and protects it from deletion."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,13 +16,19 @@ from spotwake.storage.snapshots import snapshots
 
 @dataclass(frozen=True)
 class Needs:
-    """These are fixed when the run is accepted."""
+    """`Needs` names the shared blobs and other runs that a run depends on.
+
+    A run's needs are fixed when it is accepted.
+    """
 
     uploads: frozenset[str]
     folders: frozenset[str]
-    """Of copies and revisions. A copy stays whole, since later checkpoints reuse its pieces."""
+    """These are the folders of the run's copied snapshots and of its pinned hub revisions.
+
+    A copy is kept whole, since later checkpoints reuse its pieces.
+    """
     reads: frozenset[str]
-    """The runs whose files each attempt fetches."""
+    """These are the runs whose files each attempt fetches."""
     awaits: frozenset[str]
 
 
@@ -49,8 +55,9 @@ def copies_of(run: Run) -> list[Snapshot]:
 def protect(blobs: Blobs, snapshot: Snapshot) -> None:
     """Touch the blobs that an accepted run needs. Raise `MissingBlobError` if one has gone.
 
-    A deletion that listed them before now leaves them, since their ETags have changed. One that
-    lists them later finds the run. It finds the pieces through the manifest, so that comes first.
+    A deletion that listed the blobs earlier leaves them, since their ETags have changed. A deletion
+    that lists them later finds the run that needs them. A deletion finds the pieces through the
+    manifest, so the manifest is touched first.
     """
     blobs.touch(paths.manifest(snapshot.prefix))
     pieces = snapshots.read_manifest(blobs, snapshot).pieces
@@ -58,7 +65,10 @@ def protect(blobs: Blobs, snapshot: Snapshot) -> None:
 
 
 def protect_runs(blobs: Blobs, ids: Iterable[str]) -> None:
-    """Do as `protect` does, for the records of other runs. Raise `UnknownRunError` instead."""
+    """Touch the records of runs that an accepted run needs, so that a deletion leaves them.
+
+    Raise `UnknownRunError` if one of those runs has gone.
+    """
     many_at_once(partial(_protect_a_run, blobs), sorted(ids))
 
 
@@ -68,5 +78,5 @@ def _protect_a_run(blobs: Blobs, run_id: str) -> None:
         if DELETED not in record.metadata:
             blobs.touch(record.name, record.metadata, record.etag)
     except MissingBlobError:
-        pass  # reading it explains that
+        pass  # the read below raises the error that explains this
     Runs(blobs).read(run_id)

@@ -1,4 +1,4 @@
-"""An attempt's log in Blob Storage, appended to as it is written."""
+"""This module appends an attempt's log to Blob Storage as it grows, and reads it back."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ _FIRST_TAIL_BYTES = 64 * 1024
 
 
 class LogWriter:
-    """Copies a growing local file to Blob Storage."""
+    """A `LogWriter` copies a growing local file to append blobs."""
 
     def __init__(self, run_id: str, attempt: int, source: Path, node: int = 0) -> None:
         self._run_id = run_id
@@ -67,7 +67,7 @@ def read_log(
 def start_of_tail(
     blobs: Blobs, run_id: str, attempts: Sequence[int], node: int, lines: int
 ) -> dict[int, int]:
-    """Return from which byte on each attempt's log is among the last lines of all together.
+    """Return, for each attempt, the byte at which its share of the run's last `lines` begins.
 
     Each redraw of a progress bar counts as a line, or one line could be the whole log.
     """
@@ -76,7 +76,7 @@ def start_of_tail(
         parts = blobs.listing(paths.log(run_id, attempt, node))
         size = max((paths.first_byte_of(part.name) + part.size for part in parts), default=0)
         start, window, found = size, _FIRST_TAIL_BYTES, list[bytes]()
-        # One more is needed, since the first may be only the end of a line.
+        # Read one line more than was asked for, since the first may be only the end of a line.
         while lines and start and len(found) <= lines:
             start, window = max(0, size - window), window * 4
             text = b"".join(read_log(blobs, run_id, attempt, start, node))

@@ -1,4 +1,4 @@
-"""A run's metrics in Blob Storage: append blobs, with a line for each batch."""
+"""This module stores a run's metrics in append blobs, with one line of JSON for each batch."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,10 @@ _APPEND_BYTES = 4 * 1024 * 1024
 
 
 class MetricsWriter:
-    """Stores one node's batches of one attempt. After a failure, call `send` again."""
+    """A `MetricsWriter` stores one node's metrics for one attempt.
+
+    Give it a batch with `take`, and then call `send`. After a failure, call `send` again.
+    """
 
     def __init__(self, blobs: Blobs, run_id: str, attempt: int, node: int) -> None:
         self._blobs, self._run_id, self._attempt, self._node = blobs, run_id, attempt, node

@@ -1,4 +1,7 @@
-"""The first code that a pod runs. Any Python 3 can read it, and so can say that it is too old."""
+"""This module is the first code that a pod runs.
+
+Any Python 3 can parse it, so it can report that the image's Python is too old.
+"""
 
 import sys
 
@@ -12,7 +15,7 @@ def start() -> None:
         main()
     found, needed = (".".join(map(str, each[:2])) for each in (sys.version_info, _OLDEST_PYTHON))
     problem = f"The image's python3 is {found}, and the worker needs {needed} or later."
-    # Printed first, since a Python before 3.7 cannot read the next module.
+    # Print before the import, since a Python before 3.7 cannot parse the next module.
     print(problem, flush=True)
     from spotwake_trainer.worker.node.kubernetes import Kubernetes
 

@@ -1,4 +1,7 @@
-"""Starting the worker. This uses the standard library alone until the worker's are in place."""
+"""This module starts the worker.
+
+It uses only the standard library until the worker's own libraries are installed.
+"""
 
 import gc
 import logging
@@ -39,7 +42,7 @@ def _start() -> int:
     for logger in map(logging.getLogger, LOGGERS):
         logger.setLevel(logging.INFO)
         logger.addHandler(events)
-    # First of all, since Scheduled Events can take two minutes to answer its first request.
+    # Listen first, since Scheduled Events can take two minutes to answer its first request.
     notices = Notices(grace_seconds=float(os.environ[pod_environment.GRACE_SECONDS]))
     notices.listen(os.environ.get(pod_environment.METADATA_URL))
     gpu = ThreadPoolExecutor(1).submit(find_gpu)

@@ -1,1 +1,1 @@
-"""Collecting the metrics that a command reports or writes for TensorBoard."""
+"""These modules collect the metrics that a command reports or writes for TensorBoard."""

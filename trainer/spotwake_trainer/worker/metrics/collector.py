@@ -1,4 +1,4 @@
-"""Reading a command's new values from its files, and storing them in batches."""
+"""This module reads a command's new metric values from its files, and stores them in batches."""
 
 import json
 import time
@@ -21,7 +21,11 @@ _LONGEST_NAME = 200
 
 
 class Collector:
-    """Holds one batch at most. The rest waits in the files, however long storage is away."""
+    """A `Collector` moves one attempt's metrics from local files to Blob Storage.
+
+    It keeps at most one batch in memory. Later values wait in the files, however long an outage of
+    storage lasts.
+    """
 
     def __init__(
         self, claim: Claim, progress: Path, roots: Sequence[Path], warn: Callable[[str], None]
@@ -32,15 +36,15 @@ class Collector:
         self._events = EventFiles(roots, self._began, warn)
         self._event_names = EventNames(roots[0].parent)
         self._name_of = lru_cache(4 * MOST_METRICS)(self._name_a_scalar)
-        self._batch, self._held, self._sent_at = Batch(), 0, 0.0
+        self._batch, self._batch_size, self._sent_at = Batch(), 0, 0.0
         self._naming, self._has_to_read_the_naming = Naming(), claim.number > 1
         self._names: set[str] = set()
         self._values = self._last_step = 0
-        self._has_trained = self._has_refused = False
+        self._has_trained = self._has_warned_of_names = False
         self.saved = 0.0
-        """When the checkpoint that the command went on from was taken."""
+        """This is the Unix time at which the checkpoint that the command resumed from was taken."""
         self.newest: dict[str, float] = {}
-        """Of each scalar in the event files."""
+        """This maps each scalar in the event files to its newest value."""
 
     def collect(self, *, everything: bool) -> None:
         """Read what is new, and store it if it is time to. After an error, call this again."""
@@ -53,7 +57,7 @@ class Collector:
             self._read_the_reports()
         self._read_the_events(folders)
         is_due = everything or time.monotonic() - self._sent_at >= _SEND_SECONDS
-        if is_due and (self._held or self._batch.resumed is not None):
+        if is_due and (self._batch_size or self._batch.resumed is not None):
             self._send()
 
     def _read_the_reports(self) -> None:
@@ -71,12 +75,13 @@ class Collector:
                     continue
                 offset = offsets.setdefault(report["training"], self._last_step)
                 self._last_step = max(self._last_step, offset + report["step"])
-                # A training that had finished is only loaded, and says nothing of later ones.
+                # A training loop that had already finished is only loaded. Its step does not show
+                # where this attempt resumed, which may be in a later loop.
                 if report["step"] > report["first_step"] and not self._has_trained:
                     self._has_trained, self._batch.resumed = True, offset + report["first_step"]
                 for name, step, value, at in report["values"]:
                     self._add(self._batch.reported, name, offset + step, value, at)
-                if self._held >= _BATCH_VALUES:
+                if self._batch_size >= _BATCH_VALUES:
                     self._send()
 
     def _read_the_events(self, folders: list[Path]) -> None:
@@ -84,12 +89,13 @@ class Collector:
         for folder, scalars in self._events.read():
             for tag, step, value, at in scalars:
                 name = self._name_of(folder, tag)
-                # Attempts are told apart by these times, and a script can give any.
+                # Readers tell attempts apart by these times, and a script can write any time, so
+                # each is clamped to this attempt.
                 at = min(max(self._began, at), time.time())
                 self._add(self._batch.tensorboard, name, step, value, at)
                 if name in self._names:
                     self.newest[name] = value
-            if self._held >= _BATCH_VALUES:
+            if self._batch_size >= _BATCH_VALUES:
                 self._send()
 
     def _name_a_scalar(self, folder: Path, tag: str) -> str:
@@ -101,8 +107,8 @@ class Collector:
     def _add(self, to: dict[str, Values], name: str, step: int, value: float, at: float) -> None:
         if name not in self._names:
             if len(self._names) >= MOST_METRICS or len(name) > _LONGEST_NAME:
-                if not self._has_refused:
-                    self._has_refused = True
+                if not self._has_warned_of_names:
+                    self._has_warned_of_names = True
                     self._warn(
                         f"The metric {shortened(name)!r} is not kept, nor any other beyond "
                         f"{MOST_METRICS:,} names of up to {_LONGEST_NAME} characters"
@@ -115,7 +121,7 @@ class Collector:
             values.steps.append(step)
             values.values.append(value)
             values.times.append(round(at, 6))
-            self._held += 1
+            self._batch_size += 1
         elif self._values == _MOST_VALUES + 1:
             self._warn(
                 f"Attempt {self._claim.number} has reported {_MOST_VALUES:,} values, so from step "
@@ -126,5 +132,5 @@ class Collector:
         self._writer.write_naming(self._naming)
         self._batch.began, self._batch.saved = self._began, self.saved
         self._writer.take(self._batch)
-        self._batch, self._held, self._sent_at = Batch(), 0, time.monotonic()
+        self._batch, self._batch_size, self._sent_at = Batch(), 0, time.monotonic()
         self._writer.send()

@@ -1,4 +1,4 @@
-"""Finding and following the event files that a command writes."""
+"""This module finds and follows the TensorBoard event files that a command writes."""
 
 import os
 import struct
@@ -10,16 +10,16 @@ from pathlib import Path
 
 from spotwake_trainer.worker.metrics import event_format
 
-# A search of many folders is repeated only after this many times its cost.
-_REST_PER_SEARCH = 100
+# After a search, wait this many times its CPU time, so that a large tree costs little.
+_SEARCH_PAUSE_FACTOR = 100
 # Two changes this close together can leave a folder with the same time.
 _SETTLED_SECONDS = 0.1
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, struct.error)
+_PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, struct.error)
 
 
 @dataclass
 class _File:
-    """An event file, wherever the command moves or copies it."""
+    """A `_File` tracks how far one event file has been read, wherever it is moved or copied."""
 
     folder: Path
     paths: list[str] = field(default_factory=list)
@@ -28,24 +28,29 @@ class _File:
 
 
 class EventFiles:
-    """Those that were begun after `began`. Others came with the code, an input or a checkpoint."""
+    """`EventFiles` follows the event files under `roots` whose first event is not before `began`.
+
+    Older event files came with the code, an input or a checkpoint, and are ignored.
+    """
 
     def __init__(self, roots: Sequence[Path], began: float, warn: Callable[[str], None]) -> None:
         self._roots, self._began, self._warn = roots, began, warn
         self._folders: dict[str, tuple[float | None, list[str], list[str]]] = {}
-        self._judged: set[str] = set()
+        self._classified: set[str] = set()
         self._files: dict[tuple[float, str], _File] = {}
         self._search_at = 0.0
 
     def search(self, *, at_once: bool) -> list[Path]:
-        """Return the folders that have new files, in the order in which those were begun."""
+        """Look for new event files, and return the folders of all followed files, oldest first."""
         if at_once or time.monotonic() >= self._search_at:
             started = time.thread_time()
             for path in self._walk():
-                if path not in self._judged:
+                if path not in self._classified:
                     with suppress(OSError), self._warning_of_damage(path):
-                        self._judge(path)
-            self._search_at = time.monotonic() + _REST_PER_SEARCH * (time.thread_time() - started)
+                        self._follow_if_new(path)
+            self._search_at = time.monotonic() + _SEARCH_PAUSE_FACTOR * (
+                time.thread_time() - started
+            )
         return [self._files[key].folder for key in sorted(self._files)]
 
     def read(self) -> Iterator[tuple[Path, list[event_format.Scalar]]]:
@@ -61,7 +66,7 @@ class EventFiles:
                     yield file.folder, list(event_format.scalars(record, file.scalar_tags))
 
     def _walk(self) -> Iterator[str]:
-        """List only the folders that have changed."""
+        """Yield the path of every event file, listing again only the folders that have changed."""
         known, self._folders, waiting = self._folders, {}, list(map(str, self._roots))
         for folder in waiting:
             with suppress(OSError):
@@ -79,7 +84,7 @@ class EventFiles:
                 waiting += inner
                 yield from files
 
-    def _judge(self, path: str) -> None:
+    def _follow_if_new(self, path: str) -> None:
         file = Path(path)
         if file.stat().st_mtime >= self._began and file.suffix not in (".gz", ".zip", ".tar"):
             with file.open("rb") as data:
@@ -88,14 +93,14 @@ class EventFiles:
                 return
             if (begun := event_format.time_of(first)) >= self._began:
                 self._files.setdefault((begun, file.name), _File(file.parent)).paths.append(path)
-        self._judged.add(path)
+        self._classified.add(path)
 
     @contextmanager
     def _warning_of_damage(self, path: str) -> Iterator[None]:
         try:
             yield
-        except _DAMAGE as error:
-            self._judged.add(path)
+        except _PARSE_ERRORS as error:
+            self._classified.add(path)
             for file in self._files.values():
                 file.paths = [each for each in file.paths if each != path]
             self._warn(f"The rest of {Path(path).name} is left out of the metrics: {error}")

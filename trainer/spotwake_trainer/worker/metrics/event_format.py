@@ -1,4 +1,4 @@
-"""The scalars in a TensorBoard event file. An image need not have tensorboard or protobuf.
+"""This module parses the scalars in an event file, without needing tensorboard or protobuf.
 
 The numbers are those of the fields in TensorBoard's event.proto, summary.proto and tensor.proto.
 """
@@ -9,12 +9,13 @@ from functools import lru_cache
 from typing import Any, BinaryIO
 
 Scalar = tuple[str, int, float, float]
-"""Its tag, step, value and time."""
+"""A scalar is a tag, a step, a value and a time."""
 
 _WALL_TIME, _STEP, _SUMMARY = 1, 2, 5
 _TAG, _SIMPLE_VALUE, _TENSOR, _METADATA = 1, 2, 8, 9
 _DTYPE, _CONTENT = 1, 4
-# By a tensor's type: its layout, and the field that has it if `_CONTENT` does not.
+# This maps a tensor's dtype to its struct format, and to the field that holds the value when
+# `_CONTENT` does not.
 _FLOATS = {1: ("<f", 5), 2: ("<d", 6)}
 # A larger event is a picture or a graph, and is not read.
 _LARGEST_BYTES = 1024**2
@@ -38,7 +39,10 @@ def time_of(record: bytes) -> float:
 
 
 def scalars(record: bytes, scalar_tags: set[bytes]) -> Iterator[Scalar]:
-    """Only a tag's first tensor need say that it is a scalar, so such tags are remembered."""
+    """Yield the scalars in one event, and add newly seen scalar tags to `scalar_tags`.
+
+    Only a tag's first tensor has to say that it is a scalar, so such tags must be remembered.
+    """
     event = dict(_fields(record))
     step, (at,) = event.get(_STEP, 0), struct.unpack("<d", event.get(_WALL_TIME, bytes(8)))
     for _, encoded in _fields(event.get(_SUMMARY, b"")):
@@ -85,7 +89,7 @@ def _varint(message: bytes, at: int) -> tuple[int, int]:
 
 @lru_cache(1024)
 def _checksum(length: int) -> int:
-    """Return the masked CRC-32C of a record's length. That of its data would be too slow here."""
+    """Return the masked CRC-32C of a record's length. Checking its data too would be too slow."""
     crc = length ^ 0xFFFFFFFF
     for _ in range(64):
         crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)

@@ -1,4 +1,4 @@
-"""Learning that this node or pod is about to go: Azure's Scheduled Events, and SIGTERM."""
+"""This module watches Azure's Scheduled Events and SIGTERM for notice that the pod will end."""
 
 import json
 import logging
@@ -22,21 +22,22 @@ _ACT_WITHIN_SECONDS = 120
 _FIRST_TIMEOUT_SECONDS = 150
 _TIMEOUT_SECONDS = 5
 _FIRST_ANSWER_SECONDS = 2
-# An event that has begun often leaves some seconds all the same, and trying costs nothing.
+# Every event is given at least this long. An event that has already begun often leaves some
+# seconds, and trying to save costs nothing.
 _LEAST_SECONDS = 12
 
 
 @dataclass(frozen=True)
 class Notice:
-    """Word that this pod will end."""
+    """A `Notice` says that this pod will end, and by when."""
 
     cause: str
     deadline: float
-    """On the monotonic clock."""
+    """The deadline is a value of `time.monotonic()`."""
 
 
 class Notices:
-    """The notices that this pod has had. The one with the earliest deadline counts."""
+    """`Notices` collects this pod's notices, and reports the one with the earliest deadline."""
 
     def __init__(self, grace_seconds: float) -> None:
         self._grace_seconds = grace_seconds
@@ -63,6 +64,7 @@ class Notices:
         self._polled.wait(_FIRST_ANSWER_SECONDS)
 
     def give(self, cause: str, seconds_left: float) -> None:
+        """Record a notice, unless one with the same cause has been recorded already."""
         # No lock and no logging here: this also runs as a signal handler.
         self._received.setdefault(cause, Notice(cause, time.monotonic() + seconds_left))
 
@@ -76,7 +78,7 @@ class Notices:
                 for event in events:
                     seconds_left = _seconds_left(event, vm_name)
                     if seconds_left is not None:
-                        # Never acknowledged: that would bring the event forward.
+                        # The event is never acknowledged, since Azure would then start it early.
                         self.give(f"{event['EventType']} event", max(seconds_left, _LEAST_SECONDS))
                 timeout, failing = _TIMEOUT_SECONDS, False
             except Exception as error:  # whatever the reply was, the next may be a notice
@@ -104,7 +106,7 @@ def _get(url: str, api_version: str, timeout: float = _TIMEOUT_SECONDS) -> Any:
         return json.load(response)
 
 
-@cache  # since Python 3.12, each new one loads the certificate authorities
+@cache  # since Python 3.12, each new opener loads the certificate authorities
 def _opener() -> urllib.request.OpenerDirector:
-    """The metadata service must be asked directly, whatever proxy the pod is given."""
+    """Return an opener that bypasses the pod's proxy, as the metadata service requires."""
     return urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -1,4 +1,4 @@
-"""Proof that CUDA works, through the driver's own library: far quicker than importing torch."""
+"""This module checks CUDA through the driver's library, which is far quicker than PyTorch."""
 
 import ctypes
 import subprocess
@@ -15,9 +15,9 @@ class NoGpuError(Exception):
 
 
 def find_gpu() -> str:
-    """Return the first GPU's name.
+    """Return the first GPU's name, or raise `NoGpuError`.
 
-    A child process asks, since a broken driver can hang or crash.
+    The probe runs in a child process, since a broken driver can hang or crash.
     """
     try:
         probe = subprocess.run(

@@ -1,4 +1,4 @@
-"""The worker's few dealings with Kubernetes. Training depends on none of them.
+"""This module makes the worker's few calls to Kubernetes. Training depends on none of them.
 
 Python 3.7 must be able to import this, so that the worker can report that it is too old.
 """
@@ -23,14 +23,14 @@ from spotwake.labels import BAD_GPU_TAINT, WORKER_EVENTS
 log = logging.getLogger(__name__)
 
 GAVE_UP = os.EX_TEMPFAIL
-"""The worker's exit code after an outage, which is no fault of the run's."""
+"""The worker exits with this code after an outage, so that the run is not blamed."""
 
 _TIMEOUT_SECONDS = 5
 _MAX_EVENTS = 50
 
 
 class Kubernetes:
-    """A client of the API server, with the pod's own token. A call that fails returns None."""
+    """This client calls the API server with the pod's own token. A failed call returns None."""
 
     def __init__(self) -> None:
         host = os.environ["KUBERNETES_SERVICE_HOST"]
@@ -40,11 +40,12 @@ class Kubernetes:
         self._namespace = os.environ[pod_environment.NAMESPACE]
 
     def cause_of_own_death(self, pod_name: str) -> str | None:
-        """Say why the pod died, if it was not for the loss of its node."""
+        """Return why an earlier pod died, if that is known and was the pod's own fault."""
         pod = self._call("GET", f"/namespaces/{self._namespace}/pods/{pod_name}")
         return cause_of_death(pod) if pod else None
 
     def keep_workers_off_this_node(self, fault: str) -> bool:
+        """Taint this node as having a bad GPU, and return whether that succeeded."""
         path = f"/nodes/{os.environ[pod_environment.NODE]}"
         value = re.sub(r"[^A-Za-z0-9]+", "-", fault)[:63].strip("-")
         for _ in range(3):
@@ -52,7 +53,7 @@ class Kubernetes:
             if node:
                 taints = [t for t in node["spec"].get("taints", []) if t["key"] != BAD_GPU_TAINT]
                 taint = {"key": BAD_GPU_TAINT, "value": value, "effect": "NoSchedule"}
-                # The version makes it fail, and not undo someone else's change to the list.
+                # With the version, the patch fails rather than undo another change to the taints.
                 version = {"resourceVersion": node["metadata"]["resourceVersion"]}
                 patch = {"metadata": version, "spec": {"taints": [*taints, taint]}}
                 if self._call("PATCH", path, patch):
@@ -89,11 +90,12 @@ class Kubernetes:
             with opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
                 return json.load(response)
         except (OSError, HTTPException, ValueError) as error:
-            log.info("Kubernetes did not do %s %s: %s", method, path, error)
+            log.info("The Kubernetes request %s %s failed: %s", method, path, error)
             return None
 
 
 def cause_of_death(pod: dict[str, Any]) -> str | None:
+    """Return why a pod died if its status shows a fault of its own, such as too much memory."""
     status = pod["status"]
     if status.get("reason") == "Evicted":  # by the kubelet, for memory or disk
         return f"the pod was stopped for using too much: {status.get('message', '').strip()}"
@@ -111,7 +113,7 @@ def cause_of_death(pod: dict[str, Any]) -> str | None:
 
 
 class EventHandler(logging.Handler):
-    """Turns warnings, and any record with an `event` attribute, into events on the pod."""
+    """This handler reports warnings, and log records with an `event` attribute, as pod events."""
 
     def __init__(self, kubernetes: Kubernetes) -> None:
         super().__init__()
@@ -128,5 +130,6 @@ class EventHandler(logging.Handler):
                 daemon=True,
             )
             thread.start()
-            # An error can be the worker's last word. Anything else must not hold it up.
+            # The worker may exit right after an error, so wait until that event is sent. No other
+            # event may delay the worker.
             thread.join(_TIMEOUT_SECONDS if record.levelno >= logging.ERROR else 0)

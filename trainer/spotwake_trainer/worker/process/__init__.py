@@ -1,1 +1,1 @@
-"""The child processes that run an attempt's stages."""
+"""These modules run and watch the child processes of an attempt's stages."""

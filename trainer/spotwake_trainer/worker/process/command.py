@@ -1,4 +1,4 @@
-"""A child process, with its output copied to the attempt's log."""
+"""This module runs a child process, and copies its output to the attempt's log."""
 
 import os
 import signal
@@ -13,14 +13,14 @@ from spotwake_trainer.worker.process.secrets import masked
 from spotwake_trainer.worker.process.tree import (
     adopt_orphans,
     kill_descendants,
+    live_processes_in,
     reap_orphans,
-    savers_in,
-    without_filters,
+    without_pipe_readers,
 )
 
 
 class CannotRunError(Exception):
-    """The program is not there, or may not be run."""
+    """The command's program does not exist, or is not executable."""
 
 
 def bundle_path() -> str:
@@ -36,7 +36,7 @@ def python_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]
 
 
 class Command:
-    """A running process, and all that it starts. Only one may exist at a time."""
+    """A `Command` is a running process with all its descendants. Only one may exist at a time."""
 
     def __init__(
         self,
@@ -61,7 +61,10 @@ class Command:
             raise CannotRunError(f"{error.filename}: {error.strerror}") from None
         self.output_bytes = 0
         self.orphan_crashed = False
-        """Whether a program whose wrapper died of SIGTERM then failed, as in mid-save."""
+        """This is true if an orphaned process crashed after the command was asked to stop.
+
+        That happens when a wrapper script dies of SIGTERM, and its program then fails while saving.
+        """
         self._asked_to_stop = False
         self._secrets = list(secrets.values())
         # Popen's own wait polls when it has a timeout, and so wakes the worker 50 times a second.
@@ -74,18 +77,22 @@ class Command:
         return self._process.returncode is not None
 
     def ask_to_stop(self) -> None:
+        """Send SIGTERM to the command's process group, except DataLoader workers and filters."""
         self._reap()
         self._asked_to_stop = True
-        for pid in without_filters(savers_in(self._process.pid)):
+        for pid in without_pipe_readers(live_processes_in(self._process.pid)):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
     def has_survivors(self) -> bool:
-        """Whether its group lives on: a wrapper script dies of SIGTERM while its program saves."""
-        return bool(savers_in(self._process.pid))
+        """Return whether any process in the command's process group is still alive.
+
+        A wrapper script can die of SIGTERM while its program is still saving.
+        """
+        return bool(live_processes_in(self._process.pid))
 
     def kill(self) -> int:
-        """End all that is left. Return the exit code as a shell would: 128 + N for signal N."""
+        """Kill the command and its descendants, and return its exit code (128 + N for signal N)."""
         self._process.kill()
         code = self._process.returncode if self.has_ended(5) else -signal.SIGKILL
         self._reap()

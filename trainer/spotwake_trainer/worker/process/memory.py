@@ -1,4 +1,4 @@
-"""How much memory the pod holds that the kernel cannot reclaim."""
+"""This module measures how much of the pod's memory the kernel cannot reclaim."""
 
 import os
 import re
@@ -19,23 +19,23 @@ _CGROUP_FILES = (
 
 def memory_above(threshold: int, pod_limit: int, shared_memory: Path) -> int | None:
     """Return the bytes in use if they exceed the threshold. Files in /dev/shm count."""
-    used = _by_the_cgroup(pod_limit)
+    used = _cgroup_usage(pod_limit)
     if used is None:
-        used = _by_the_processes(threshold, shared_memory)
+        used = _process_usage(threshold, shared_memory)
     return used if used > threshold else None
 
 
-def _by_the_cgroup(pod_limit: int) -> int | None:
+def _cgroup_usage(pod_limit: int) -> int | None:
     for limit, usage, keys in _CGROUP_FILES:
         with suppress(OSError):
-            # With any other limit it is not the container's own, and counts other processes too.
+            # A cgroup with any other limit is not the container's, and counts other processes too.
             if (_CGROUP / limit).read_text().strip() == str(pod_limit):
                 text = (_CGROUP / usage).read_text()
                 return sum(map(int, re.findall(rf"(?m)^(?:{keys}) (\d+)$", text)))
     return None
 
 
-def _by_the_processes(threshold: int, shared_memory: Path) -> int:
+def _process_usage(threshold: int, shared_memory: Path) -> int:
     pids = [os.getpid(), *descendants()]
     files = shutil.disk_usage(shared_memory).used if shared_memory.is_mount() else 0
 
@@ -48,6 +48,7 @@ def _by_the_processes(threshold: int, shared_memory: Path) -> int:
         # A file that is mapped shows in both figures.
         return private + max(mapped, files)
 
-    # The quick figure counts a page once for each loader worker that shares it.
+    # RSS is quick to read, but counts a page once for each DataLoader worker that shares it. The
+    # slower PSS counts it once, and is read only when RSS is above the threshold.
     quick = total("status", b"Rss")
     return quick if quick <= threshold else total("smaps_rollup", b"Pss_")

@@ -1,4 +1,4 @@
-"""Keeping secrets out of a command's log."""
+"""This module masks secrets in a command's output before it reaches the log."""
 
 import re
 from collections.abc import Iterable, Iterator

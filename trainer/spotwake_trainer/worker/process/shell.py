@@ -1,4 +1,4 @@
-"""Running a command line in a shell, and learning which of its lines failed.
+"""This module runs a command in a shell, and finds out which of its lines failed.
 
 A shell's exit code is only that of the last program, so `train.py | tee log` hides a crash. bash's
 own remedy, pipefail, would change what a command does: `yes | setup && train` would skip the
@@ -12,14 +12,15 @@ from pathlib import Path
 
 # Without a trap for TERM the shell dies at once, while its program is still saving.
 _PLAIN = "trap 'exit $?' TERM; "
-# The DEBUG trap runs before each program, and sees the codes of the pipeline before it. Within a
-# pipeline it sees the same codes again, so a note says whether they are new. It also notes when
-# real work follows a failure. `$_` is its last argument, which preserves it.
-# Functions and subshells are level 1. Only what a pipeline hides is noted there, since the caller
-# may be testing the code. No program follows their last pipeline, so traps for RETURN and EXIT
-# look. The shell itself is not told that it has started a subshell, so that leaves its line behind.
-# On SIGTERM, the shell exits with the first code of the pipeline that tells of anything.
-# It is all one line, so that the command's own lines count from 1.
+# The DEBUG trap runs before each program, and sees the exit codes of the previous pipeline. Within
+# a pipeline it sees the same codes again, so each note says whether they are new. The trap also
+# notes when real work follows a failure. It passes `$_` as its last argument, which preserves `$_`.
+# Functions and subshells are tracked as level 1. There, only a failure that a pipeline hides is
+# noted, since the caller may be testing the exit code. No program follows their last pipeline, so
+# traps for RETURN and EXIT check it. The parent shell gets no DEBUG trap when it starts a subshell,
+# so the subshell writes its line number to a file for the parent. On SIGTERM, the shell exits with
+# the pipeline's first code that is neither 0 nor SIGPIPE's. The script is joined into one line, so
+# that the command's own lines count from 1.
 _WATCHED = " ".join(
     r"""
     _sw_note() {
@@ -70,28 +71,31 @@ _SIGPIPE = 141
 _PYTHONS_CLOSED_PIPE = (1, 120)
 _STOPS_READING = re.compile(r"\|\s*(head\b|grep[^|]*\s-\w*[qm]|sed[^|]*q\b|awk[^|]*exit)")
 _CONDITION = re.compile(r"\|\||(^|;)\s*(if|elif|while|until|!)\s")
-_EXCUSED = re.compile(r"\|\|\s*(true|:)\s*($|;|#)")
+_IGNORES_FAILURE = re.compile(r"\|\|\s*(true|:)\s*($|;|#)")
 _SUBSTITUTED = re.compile(r"(\$\(|`)[^)`]*\|")
 _SILENCED = re.compile(r"2>\s*/dev/null")
 _NOT_WATCHED = re.compile(r"(?<![&|>])&(?![&>])|\b(ba|z)?sh\b|\bmake\b|(^|\s)\./")
 _TRACEBACK = re.compile(r"(?m)^Traceback \(most recent call last\):\n(?: .*\n)+(\S.*)")
-_ANSWERS_NO = r"(\[\[?|\(\(|test|[ef]?grep|rg|diff|cmp|read|which|command -v)(\s|$)"
+_TEST_PROGRAMS = r"(\[\[?|\(\(|test|[ef]?grep|rg|diff|cmp|read|which|command -v)(\s|$)"
 
 
 @dataclass(frozen=True)
 class LineFailure:
-    """A line of the command in which a program failed."""
+    """A `LineFailure` is a line of the command in which a program failed."""
 
     number: int
     text: str
     code: int
     in_a_pipeline: bool
     is_last: bool = True
-    """Nothing but the likes of `echo` has run since."""
+    """This is true if only trivial programs, such as `echo`, have run since the failure."""
 
 
 def arguments_for(command: str, notes: Path) -> list[str]:
-    """Return the shell's arguments. With bash, `notes` will get what `failures_in` reads."""
+    """Return the arguments that run a command in a shell.
+
+    With bash, the shell writes exit codes to the file `notes`, for `failures_in` to read.
+    """
     if bash := shutil.which("bash"):
         return [bash, "-c", _WATCHED, "bash", str(notes), command + _LAST_LINE]
     return ["/bin/sh", "-c", _PLAIN + command]
@@ -111,8 +115,9 @@ def failures_in(command: str, notes: Path) -> list[LineFailure]:
         text = " ".join(" ".join(lines[first - 1 : last]).replace("\\ ", "").split())
         members = list(map(int, codes.split()))
         # A condition sees only the last program's code.
-        is_handled = _EXCUSED.search(text) or (members[-1] and _CONDITION.search(text))
-        # As in `last=$(ls out/*.pt | tail -1)`, where finding nothing is an answer.
+        is_handled = _IGNORES_FAILURE.search(text) or (members[-1] and _CONDITION.search(text))
+        # `last=$(ls out/*.pt 2>/dev/null | tail -1)` silences its errors, since it may find
+        # nothing.
         if is_substituted := len(members) > 1 and bool(_SUBSTITUTED.search(text)):
             is_handled = is_handled or _SILENCED.search(text)
         if not is_handled and (code := _cause(members, text, program.replace("\\", ""))):
@@ -132,15 +137,15 @@ def unwatched_crash(command: str, output: str) -> str | None:
 
 
 def _extent(lines: list[str], number: int) -> tuple[int, int]:
-    """Return the first and last of the lines that are continued into one."""
+    """Return the first and last line numbers of the continued line that includes `number`."""
 
-    def goes_on(line: int) -> bool:
+    def is_continued(line: int) -> bool:
         return lines[line - 1].rstrip().endswith(("\\", "|", "&&"))
 
     first = last = min(number, len(lines))
-    while first > 1 and goes_on(first - 1):
+    while first > 1 and is_continued(first - 1):
         first -= 1
-    while last < len(lines) and goes_on(last):
+    while last < len(lines) and is_continued(last):
         last += 1
     return first, last
 
@@ -152,7 +157,7 @@ def _cause(codes: list[int], line: str, last_program: str) -> int:
         is_last = index == len(codes) - 1
         closed = code == _SIGPIPE or (code in _PYTHONS_CLOSED_PIPE and _STOPS_READING.search(line))
         program = last_program if is_last or len(written) < len(codes) else written[index]
-        said_no = code == 1 and re.search(rf"(^|&&|;|\(|\bif\b)\s*{_ANSWERS_NO}", program)
-        if code and not said_no and (is_last or not closed):
+        test_was_false = code == 1 and re.search(rf"(^|&&|;|\(|\bif\b)\s*{_TEST_PROGRAMS}", program)
+        if code and not test_was_false and (is_last or not closed):
             return code
     return 0

@@ -1,4 +1,4 @@
-"""Every process that the worker has started, however it has detached itself."""
+"""This module finds and ends the worker's descendants, even those that have detached."""
 
 import ctypes
 import os
@@ -37,7 +37,10 @@ def reap_orphans(but_not: int) -> list[int]:
 
 
 def descendants() -> list[int]:
-    """Leave out those that move the worker's files, which alone are in its own process group."""
+    """Return the ids of the worker's descendants, except those in its own process group.
+
+    Only the processes that transfer the worker's files are in that group.
+    """
     children, own_group = defaultdict(list), os.getpgrp()
     for pid, _, (_, parent, group) in _processes():
         if int(group) != own_group:
@@ -48,8 +51,11 @@ def descendants() -> list[int]:
     return found
 
 
-def savers_in(group: int) -> list[int]:
-    """Return the group's living processes, except a DataLoader's: PyTorch aborts if those die."""
+def live_processes_in(group: int) -> list[int]:
+    """Return a process group's living processes, except DataLoader workers.
+
+    Those must not be signalled, since PyTorch aborts if one of them dies.
+    """
     return [
         pid
         for pid, name, (state, _, its_group) in _processes()
@@ -58,7 +64,7 @@ def savers_in(group: int) -> list[int]:
 
 
 def kill_descendants() -> None:
-    # Bounded, since a process that is stuck in a driver cannot be killed.
+    # The loop has a deadline, since a process that is stuck in a driver cannot be killed.
     deadline = time.monotonic() + _KILL_SECONDS
     while (found := descendants()) and time.monotonic() < deadline:
         for pid in found:
@@ -68,10 +74,11 @@ def kill_descendants() -> None:
         time.sleep(0.005)
 
 
-def without_filters(pids: list[int]) -> list[int]:
-    """Leave out the likes of `tee` behind a program that handles SIGTERM.
+def without_pipe_readers(pids: list[int]) -> list[int]:
+    """Return `pids` without filters, such as `tee`, that read from a program that handles SIGTERM.
 
-    They end when it does. If they ended first, it would die of a broken pipe in mid-save.
+    A filter ends when its program does. If the filter ended first, the program would die of a
+    broken pipe while saving.
     """
     handling = {pid for pid in pids if _handles_sigterm(pid)}
     writers, spared = list(handling), set[int]()
@@ -85,6 +92,7 @@ def without_filters(pids: list[int]) -> list[int]:
 
 
 def open_for_writing() -> Iterator[Path]:
+    """Yield the path of each file that a descendant has open for writing."""
     for pid in descendants():
         with suppress(OSError):
             for descriptor in Path(f"/proc/{pid}/fd").iterdir():

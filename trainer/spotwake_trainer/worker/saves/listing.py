@@ -1,4 +1,4 @@
-"""What is in the folders that an attempt stores."""
+"""This module lists the files in the folders that an attempt stores."""
 
 import os
 import stat
@@ -15,7 +15,7 @@ from spotwake_trainer.worker.process.tree import open_for_writing
 
 
 class Entry(NamedTuple):
-    """One thing in a folder. Any write changes at least one of these fields."""
+    """An `Entry` describes one file, folder or link. Any write changes at least one field."""
 
     kind: Literal["file", "folder", "link", "special"]
     inode: int
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
     modified_ns: int
     mode: int
     target: str | None = None
-    """A link's text. A link to a file outside the stored folders is listed as that file."""
+    """This is a link's target. A link to a file outside the stored folders has the kind "file"."""
 
 
 Listing = dict[str, Entry]
@@ -31,13 +31,16 @@ Listing = dict[str, Entry]
 
 @dataclass(frozen=True)
 class Tree:
-    """A folder and some paths in the working folder, under the names that a manifest gives them."""
+    """A `Tree` is what one snapshot covers: a folder, and the `kept` paths in the working folder.
+
+    It lists their files under the names that a manifest gives them.
+    """
 
     folder: Path
     work: Path
     kept: Sequence[str] = ()
     foreign: Listing = field(default_factory=dict)
-    """What another node of the group stores. It is left out for as long as it stays as it is."""
+    """Another node of the group stores these entries, so each is left out until it changes."""
 
     def listing(self) -> Listing:
         entries = dict(self._walk(str(self.folder), ""))
@@ -55,7 +58,7 @@ class Tree:
         return self.work / name.removeprefix(WORK) if name.startswith(WORK) else self.folder / name
 
     def name_of(self, path: Path) -> str | None:
-        """Return the name of a path without links in it, or None if it is not in the tree."""
+        """Return a resolved path's name in the manifest, or None if it is not in the tree."""
         if path.is_relative_to(self.folder):
             return path.relative_to(self.folder).as_posix()
         if any(path.is_relative_to(self.work / kept) for kept in self.kept):
@@ -63,14 +66,15 @@ class Tree:
         return None
 
     def shown(self, name: str) -> str:
-        """Return a name as the user knows it."""
+        """Return a manifest's name for a file in the form that messages show to the user."""
         return name.removeprefix(WORK)
 
     def being_written(self) -> set[str]:
+        """Return the names of the files that the command's processes have open for writing."""
         return set(filter(None, map(self.name_of, open_for_writing())))
 
     def not_kept(self, entries: Listing) -> list[str]:
-        """Describe what will not come back as it is."""
+        """Return warnings about the entries that a restore will not bring back as they are."""
         kinds: dict[str, list[str]] = {}
         for name, entry in entries.items():
             if entry.kind == "special":
