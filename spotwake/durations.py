@@ -1,4 +1,4 @@
-"""A length of time, in words."""
+"""This module formats a length of time for people to read."""
 
 
 def duration(seconds: float) -> str:

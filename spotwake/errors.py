@@ -1,8 +1,8 @@
-"""The errors that users are meant to read."""
+"""This module defines the errors that are shown to users without a traceback."""
 
 
 class SpotwakeError(Exception):
-    """Something that the user can mend. The text names the cause and the remedy."""
+    """This error is one that the user can fix. Its text names the cause and the remedy."""
 
 
 class UnreachableError(SpotwakeError):

@@ -1,4 +1,4 @@
-"""The names of a pod's SPOTWAKE_ variables. This needs only the standard library."""
+"""This module names a pod's SPOTWAKE_ variables. It needs only the standard library."""
 
 # The stack gives these to the worker, and some to the controller.
 NODE = "SPOTWAKE_NODE"

@@ -1,4 +1,4 @@
-"""Words for what is wrong with settings and requests."""
+"""This module words the messages about mistakes in settings and requests."""
 
 import difflib
 import json
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Name the likeliest intended word, or else all that are allowed."""
+    """Return a hint that names the closest known word, or lists them all if none is close."""
     by_folded = {name.casefold(): name for name in known}
     near = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     if near:
@@ -26,7 +26,7 @@ def shortened(text: str) -> str:
 
 
 def describe(error: ValidationError, model: type[BaseModel]) -> list[str]:
-    """One line for each mistake, with its key, its value and the remedy."""
+    """Return one line for each mistake, with its key, its value and the remedy."""
     lines = []
     for problem in error.errors():
         path = [part for part in problem["loc"] if part != "[key]"]
@@ -39,7 +39,7 @@ def describe(error: ValidationError, model: type[BaseModel]) -> list[str]:
         elif problem["type"] == "missing":
             lines.append(f"{key}: required; add it")
         elif problem["type"] in ("model_type", "dict_type"):
-            lines.append(f"{key or 'the whole'}: must be a mapping of keys to values")
+            lines.append(f"{key or 'the top level'}: must be a mapping of keys to values")
         else:
             lines.append(mistake(key, problem["input"], remedy) if key else remedy)
     return lines
@@ -63,6 +63,6 @@ def _keys_at(model: type[BaseModel], path: Sequence[str | int]) -> list[str]:
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:
-    """Name the first few, and count the rest."""
+    """Join the first `most` names for a message, and say how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(shortened, names[:most])) + more

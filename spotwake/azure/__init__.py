@@ -1,1 +1,1 @@
-"""Signing in to Azure, calling its services, and dealing with their failures."""
+"""These modules sign in to Azure, call its services, and handle their failures."""

@@ -1,4 +1,4 @@
-"""Signing in to Azure."""
+"""This module picks the Azure credential, and tells who is signed in with it."""
 
 import base64
 import json
@@ -30,7 +30,7 @@ def sign_in() -> TokenCredential:
 
 
 def signed_in_as(credential: TokenCredential) -> str:
-    """A person's sign-in name, or else the principal's object id."""
+    """Return the signed-in person's user name, or the object id of any other principal."""
     claims = _claims(credential)
     return str(claims.get("upn") or claims.get("unique_name") or claims.get("oid"))
 

@@ -1,4 +1,4 @@
-"""Reading a Key Vault's secret. Its SDK would be one more library for every image to have."""
+"""This module reads a Key Vault secret over REST, so that no image needs the Key Vault SDK."""
 
 from azure.core import PipelineClient
 from azure.core.credentials import TokenCredential

@@ -1,4 +1,4 @@
-"""What a node costs an hour: from the stack's settings, or else from Azure's retail price list."""
+"""This module finds a node's hourly price, in the stack's settings or Azure's retail prices."""
 
 import hashlib
 import json
@@ -24,7 +24,8 @@ _MAX_PAGES = 20
 _THROTTLED = 429
 _RETRY_AFTER = "x-ms-ratelimit-retailprices-retry-after"
 _LONGEST_PAUSE_SECONDS = 60
-# Rows that include a licence, or are for another product. Each series spells these its own way.
+# This matches rows that include a licence or are for another product. Each VM series spells these
+# differently.
 _NOT_A_LINUX_VM = re.compile(r"(?i)\bWin(dows)?\b|Cloud ?Services|Dedicated ?Host")
 
 
@@ -44,6 +45,7 @@ def hourly(connection: Connection, pool: str, vm_size: str, *, spot: bool) -> fl
 
 @cache
 def _retail(url: str, region: str, vm_size: str) -> dict[str, float]:
+    """Return a VM size's retail prices. They are cached for a day, and longer if Azure is down."""
     key = hashlib.sha256(f"2 {url} {region} {vm_size}".encode()).hexdigest()[:16]
     file = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "spotwake/prices", key)
     earlier: dict[str, float] = {}
@@ -83,7 +85,11 @@ def _rows(url: str, region: str, vm_size: str) -> list[dict[str, Any]]:
 
 
 def _linux_prices(rows: list[dict[str, Any]]) -> dict[str, float]:
-    """At a month's turn the list has the old price and the new. The latest to have begun counts."""
+    """Return the current Spot and on-demand prices of a Linux VM.
+
+    Around the start of a month the list has both the old price and the new one. The price that took
+    effect last is used.
+    """
     now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     return {
         "spot" if row["meterName"].endswith(" Spot") else "on demand": float(row["retailPrice"])

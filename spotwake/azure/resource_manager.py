@@ -1,4 +1,7 @@
-"""Calls to Azure Resource Manager. Its SDKs would be four large packages for six calls."""
+"""This module calls Azure Resource Manager over REST.
+
+Its SDKs would add four large packages for the sake of six calls.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +16,7 @@ COMPUTE_API = "2024-11-01"
 
 
 class ResourceManager:
-    """A signed-in client of Resource Manager's REST API."""
+    """`ResourceManager` is a signed-in client of Resource Manager's REST API."""
 
     def __init__(self, url: str, credential: TokenCredential) -> None:
         self._url = url

@@ -1,4 +1,7 @@
-"""A bound on calls that can hang: on a silent network, Service Bus's client ignores timeouts."""
+"""This module stops waiting for calls that can hang.
+
+Service Bus's client ignores its own timeouts when the network drops packets silently.
+"""
 
 import threading
 import time
@@ -16,7 +19,10 @@ class NoAnswerError(AzureError):
 
 
 def call_unless(give_up: Callable[[], object], call: Callable[[], Result]) -> Result:
-    """Return the call's result. If `give_up` turns true first, the call is left running."""
+    """Return the call's result, or raise `NoAnswerError` if `give_up` returns true first.
+
+    The call runs in a thread, which is left running in that case.
+    """
     result: Future[Result] = Future()
 
     def run() -> None:

@@ -1,11 +1,11 @@
-"""The Azure VM sizes with NVIDIA GPUs that AKS supports."""
+"""This module lists the Azure VM sizes with NVIDIA GPUs that AKS supports."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class VmSize:
-    """The hardware of one VM size."""
+    """A `VmSize` describes the hardware of one VM size."""
 
     name: str
     vcpus: int
@@ -13,11 +13,11 @@ class VmSize:
     gpus: int
     gpu: str
     gpu_memory_gb: int | None = None
-    """Of each GPU, where it is known."""
+    """This is the memory of each GPU, or None if it is not known."""
 
     @property
     def has_mig(self) -> bool:
-        """Whether the card can be split into instances, and so can boot unusable."""
+        """Return whether the GPU supports MIG. Such a GPU is unusable if it boots with MIG on."""
         return self.gpu.upper() in ("A30", "A100", "H100", "H200", "B200", "GB200")
 
 

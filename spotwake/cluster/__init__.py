@@ -1,1 +1,1 @@
-"""The AKS cluster as an operator sees it."""
+"""These modules read and act on the AKS cluster from outside, with an operator's rights."""

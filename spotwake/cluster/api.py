@@ -1,4 +1,4 @@
-"""The cluster as an operator sees it, through Azure Resource Manager and Kubernetes."""
+"""This module reaches the cluster through Azure Resource Manager and the Kubernetes API."""
 
 import base64
 import re
@@ -43,11 +43,11 @@ _RESOURCE_SLICES = [
 
 
 class UnreachableError(SpotwakeError):
-    """The API server does not answer, and Azure tells why."""
+    """The API server does not answer, for a reason that Resource Manager has revealed."""
 
 
 class Cluster:
-    """Reads the cluster, pauses queues and evicts nodes, with the caller's own rights."""
+    """`Cluster` reads the cluster, pauses queues and evicts nodes, with the caller's own rights."""
 
     def __init__(self, connection: Connection, credential: TokenCredential) -> None:
         self._connection = connection
@@ -71,7 +71,7 @@ class Cluster:
         )
 
     def plugins(self) -> tuple[list[Json], list[Json]]:
-        """The DaemonSets of the device plugin and the notice relay, and their pods."""
+        """Return the DaemonSets of the device plugin and the notice relay, and their pods."""
         namespace = self._address.plugin_namespace
         return self._list(DaemonSet, namespace=namespace), self._list(Pod, namespace=namespace)
 
@@ -83,8 +83,9 @@ class Cluster:
             return count_messages(self._arm, self._connection.service_bus_id, queue).dead
 
     def set_paused(self, queue: str, paused: bool) -> None:
-        # Removed, and not set to false: some releases of KEDA pause on the key alone.
-        # A person's word also ends any hold, so that the controller will not undo it.
+        # The annotation is removed rather than set to false, since some releases of KEDA pause on
+        # the key alone. A manual pause or resume also clears the controller's hold, so that the
+        # controller will not undo it.
         patch = {"metadata": {"annotations": {PAUSED: "true" if paused else None, HOLD: None}}}
         with self._asking_kubernetes(f"{'pause' if paused else 'resume'} {queue}"):
             self._kubernetes.patch(ScaledJob, queue, patch, patch_type=PatchType.MERGE)
@@ -124,7 +125,10 @@ class Cluster:
                 ) from error
 
     def _power(self, node: Json) -> tuple[str, str]:
-        """Ask Azure for a node's power state. Kubernetes shows parked and dead nodes alike."""
+        """Return a node's name and its VM's power state.
+
+        Only Azure knows the state, since Kubernetes shows deallocated and dead nodes alike.
+        """
         name, vm = node["metadata"]["name"], vm_of(node)
         with explained(f"ask Azure about {name}"):
             try:
@@ -145,14 +149,14 @@ class Cluster:
 
     @cached_property
     def _kubernetes(self) -> lightkube.Client:
-        """A client that signs in through Azure, and so leaves the user's kubeconfig alone."""
+        """Return a client that signs in through Azure, and does not use the user's kubeconfig."""
         with explained("get access to the cluster"):
             path = f"{self._address.id}/listClusterUserCredential"
             encoded = self._arm.call("POST", path, _AKS_API)["kubeconfigs"][0]["value"]
             kubeconfig = yaml.safe_load(base64.b64decode(encoded))
             for user in kubeconfig["users"]:
                 if plugin := user["user"].get("exec"):
-                    # An Entra cluster. This is the token that kubelogin would fetch.
+                    # The cluster uses Entra ID, so fetch the token that kubelogin would fetch.
                     server_id = plugin["args"][plugin["args"].index("--server-id") + 1]
                     token = self._credential.get_token(f"{server_id}/.default").token
                     user["user"] = {"token": token}
@@ -182,7 +186,7 @@ class Cluster:
             start = shlex.join(["az", "aks", "start", "-g", parts[4], "-n", parts[-1]])
             return f"it is stopped, and nothing trains. Run `{start}`."
         if access.get("enablePrivateCluster"):
-            return "it is a private cluster. Connect to its network, as by VPN, and use its DNS."
+            return "it is a private cluster. Connect to its network (a VPN will do) and its DNS."
         if ranges := access.get("authorizedIPRanges"):
             return (
                 f"its API server admits only {some_of(ranges)}. Connect from there, or have your "
@@ -192,7 +196,7 @@ class Cluster:
 
 
 def vm_of(node: Json) -> str | None:
-    """The id of the scale set's VM behind a node."""
+    """Return the resource id of a node's VM, or None if that is not in a scale set."""
     found = _SCALE_SET_VM.fullmatch(node["spec"].get("providerID", ""))
     return found[1] if found else None
 

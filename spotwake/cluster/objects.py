@@ -1,4 +1,4 @@
-"""Reading facts off Kubernetes objects, which are given as plain JSON."""
+"""These functions read facts from Kubernetes objects, which are given as plain JSON."""
 
 from datetime import datetime
 from typing import Any
@@ -56,7 +56,7 @@ def gpus_offered(node: Json) -> int:
 
 
 def gpu_fault(node: Json) -> str | None:
-    """What a worker found wrong with the node's GPU."""
+    """Return the fault that a worker found in the node's GPU, from the taint that it left."""
     keys = (BAD_GPU_TAINT, FIRST_BAD_GPU_TAINT)
     taints = (each for each in node["spec"].get("taints", []) if each["key"] in keys)
     return next((str(taint.get("value", "no cause")).replace("-", " ") for taint in taints), None)

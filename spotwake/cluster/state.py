@@ -1,4 +1,4 @@
-"""What the cluster looked like at one moment, and what can be read off that."""
+"""This module holds a reading of the cluster's objects, and answers questions about it."""
 
 import re
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ from spotwake.labels import POOL_LABEL, QUEUE_LABEL, WORKER_EVENTS
 
 @dataclass(frozen=True)
 class ClusterState:
-    """The objects that explain why a run waits, all read at one moment."""
+    """`ClusterState` holds the objects that explain why a run waits, all read at one moment."""
 
     pods: list[Json]
     events: list[Json]
     nodes: list[Json]
-    """Of the stack's pools."""
+    """Only the nodes of the stack's pools are included."""
     power: dict[str, str]
-    """For nodes that are not ready: `deallocated`, `starting`, `gone` and so on."""
+    """This maps each node that is not ready to its power state, such as `deallocated` or `gone`."""
     scaled_jobs: dict[str, Json]
     autoscaler_status: str
 
@@ -53,7 +53,7 @@ class ClusterState:
         return queue in self.scaled_jobs and is_paused(self.scaled_jobs[queue])
 
     def backoffs(self) -> dict[str, str]:
-        """The pools that Azure has failed to grow, each with the cause."""
+        """Return the pools whose scale-up has failed and is in backoff, each with the cause."""
         try:
             status = yaml.safe_load(self.autoscaler_status)
         except yaml.YAMLError:  # before Kubernetes 1.30 it is plain text

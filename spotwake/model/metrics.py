@@ -1,10 +1,10 @@
-"""Metrics as they are stored, outside the record. docs/metrics.md describes the format."""
+"""This module defines how metrics are stored. docs/metrics.md describes the format."""
 
 from pydantic import BaseModel
 
 
 class Values(BaseModel, ser_json_inf_nan="strings"):
-    """Some values of one metric, in the order in which they were written."""
+    """`Values` holds some values of one metric, in the order in which they were written."""
 
     steps: list[int] = []
     values: list[float] = []
@@ -12,24 +12,27 @@ class Values(BaseModel, ser_json_inf_nan="strings"):
 
 
 class Batch(BaseModel):
-    """What one node's command has reported since the batch before."""
+    """A `Batch` holds what one node's command has reported since the previous batch."""
 
     format: int = 1
     began: float = 0
-    """When the attempt's command started."""
+    """This is the Unix time at which the attempt's command started."""
     saved: float = 0
-    """When the checkpoint that it went on from was taken."""
+    """This is the Unix time at which the restored checkpoint was taken, or 0 without one."""
     resumed: int | None = None
-    """The step after which the helper or `resume: auto` began to train in this attempt."""
+    """The helper or `resume: auto` began to train after this step in this attempt."""
     reported: dict[str, Values] = {}
     tensorboard: dict[str, Values] = {}
 
 
 class Naming(BaseModel):
-    """What later attempts need in order to continue the same curves."""
+    """`Naming` holds what later attempts need in order to continue the same curves."""
 
     format: int = 1
     offsets: dict[str, int] = {}
-    """By a training's folder: the steps of the trainings before it."""
+    """This maps each training loop's folder to the number of steps that earlier loops took."""
     owners: dict[str, str] = {}
-    """By a TensorBoard tag: the folder that wrote it first, and so has it as a name."""
+    """This maps each TensorBoard tag to the folder that wrote it first.
+
+    That folder's scalar is named by the tag alone. Other folders' names get a prefix.
+    """

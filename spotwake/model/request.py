@@ -1,4 +1,4 @@
-"""What a user asks to have trained."""
+"""This module defines the request, in which a user says what to run, and parses its fields."""
 
 import re
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ MAX_NAME_CHARACTERS = 200
 # All nodes of a run report to one record, and more would mostly get in one another's way.
 MAX_NODES = 32
 STORED = "spotwake:"
-"""With a hash after it, this stands for a local path that has been uploaded."""
+"""This prefix, followed by a hash, replaces a local path once that has been uploaded."""
 _LONGEST_PLAN_SECONDS = 366 * 86400
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _UNIT = "seconds?|secs?|minutes?|mins?|hours?|hrs?|days?|[smhd]"
@@ -94,7 +94,7 @@ def _duration(value: Any) -> Any:
     return as_seconds(value) if isinstance(value, str) else value
 
 
-def _never(value: Any) -> Any:
+def _duration_or_off(value: Any) -> Any:
     return 0 if str(value).strip().lower() in ("0", "off", "never", "false") else _duration(value)
 
 
@@ -110,13 +110,17 @@ def _source(text: str) -> str:
                 "give a local path, or a URL that begins with https://, s3://, hf:// or run://"
             )
         if url.username:
-            raise ValueError("a request is stored as it is, so leave credentials out of the URL")
+            raise ValueError(
+                "a request is stored as plain text, so leave credentials out of the URL"
+            )
     return text
 
 
 def _folder_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w .-]{0,59}", name):
-        raise ValueError("it names a folder: use up to 60 letters, digits, dots, - and _")
+        raise ValueError(
+            "this becomes a folder's name, so use up to 60 letters, digits, dots, - and _"
+        )
     return name
 
 
@@ -144,7 +148,7 @@ def _in_the_working_folder(text: str) -> str:
     return str(path)
 
 
-def _unlimited(value: Any) -> Any:
+def _count_or_off(value: Any) -> Any:
     return 0 if str(value).strip().lower() in ("off", "never", "false") else value
 
 
@@ -161,11 +165,15 @@ def _resume(value: object) -> object:
 
 def _deadline(value: Any) -> Any:
     if isinstance(value, str):
-        value = _moment(value) if re.match(r"\s*\d{4}-", value) else _span(value)
+        value = (
+            _date_and_time(value)
+            if re.match(r"\s*\d{4}-", value)
+            else _seconds_from_submission(value)
+        )
     if isinstance(value, datetime):
         if not 2000 < value.year < 3000:
             raise ValueError("check the year")
-        return value.astimezone(UTC)  # without a zone, it is the submitter's
+        return value.astimezone(UTC)  # a time without a zone is in the submitter's zone
     if value is not None and not (
         isinstance(value, int | float) and 0 < value <= _LONGEST_PLAN_SECONDS
     ):
@@ -173,20 +181,20 @@ def _deadline(value: Any) -> Any:
     return value
 
 
-def _span(text: str) -> float:
+def _seconds_from_submission(text: str) -> float:
     try:
         return as_seconds(text)
     except ValueError:
         raise ValueError(
-            "give a time from submission, such as 36h, or a date and a time, as 2027-01-31 18:00"
+            "give a time from submission, such as 36h, or a date and a time, like 2027-01-31 18:00"
         ) from None
 
 
-def _moment(text: str) -> datetime:
+def _date_and_time(text: str) -> datetime:
     text = re.sub(r"\s*(UTC|GMT|Z)$", "Z", " ".join(text.upper().split()))
     text = re.sub(r" (?=[+-]\d)", "", re.sub(r"[ T](\d:)", r" 0\1", text))
     if not re.search(r"[ T]\d\d:", text):
-        raise ValueError("a day has two ends, so add the time, as in 2027-01-31 18:00")
+        raise ValueError("give a time as well as a date, such as 2027-01-31 18:00")
     try:
         return datetime.fromisoformat(text)
     except ValueError:
@@ -213,7 +221,7 @@ VariableName = Annotated[str, AfterValidator(_variable_name)]
 
 
 class Request(BaseModel, frozen=True, extra="forbid"):
-    """A command to run on a GPU node, or a number of seconds for the built-in workload."""
+    """A `Request` asks for a command, or the built-in workload, to be run on GPU nodes."""
 
     format: int = Field(default=1, ge=1)
     name: Text | None = Field(default=None, max_length=MAX_NAME_CHARACTERS)
@@ -221,53 +229,56 @@ class Request(BaseModel, frozen=True, extra="forbid"):
     command: Annotated[str | list[str] | None, BeforeValidator(_command)] = None
     train_seconds: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     code: Text | None = None
-    """A folder. The command starts in a copy of it."""
+    """This names a folder. The command starts in a copy of that folder."""
     requirements: Annotated[str | list[str] | None, BeforeValidator(_requirements)] = None
     fresh_requirements: bool = False
-    """Ask the index anew, in place of taking the versions that an earlier run was given."""
+    """If true, the requirements are resolved again instead of reusing an earlier run's versions."""
     inputs: dict[
         Annotated[str, AfterValidator(_folder_name)], Annotated[Text, AfterValidator(_source)]
     ] = {}
     outputs: Annotated[
         list[Annotated[Text, AfterValidator(_in_the_working_folder)]], BeforeValidator(_paths)
     ] = Field(default=[], max_length=100)
-    """Paths in the working folder that are stored with each checkpoint, restored, and fetched."""
+    """These paths in the working folder are stored with each checkpoint, restored, and fetched."""
     resume: Annotated[Literal["auto"] | None, BeforeValidator(_resume)] = None
     """With `auto`, Transformers' Trainer and Lightning are saved and resumed."""
     nodes: int = Field(default=1, ge=1, le=MAX_NODES)
-    """Each runs the command, with the queue's `gpus`."""
+    """The command runs on this many nodes, each with the queue's `gpus`."""
     hold_nodes: Annotated[float, BeforeValidator(_duration)] = Field(default=3600, gt=0, le=86400)
-    """Seconds for which some of the nodes are paid for while the others do not come."""
+    """A group keeps the nodes that it has for this many seconds while it waits for the rest."""
     env: dict[VariableName, Text] = {}
     secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = []
     retries: int = Field(default=2, ge=0, le=100)
-    max_unsaved_evictions: Annotated[int, BeforeValidator(_unlimited)] = Field(default=20, ge=0)
-    """Evictions in a row without a new checkpoint before the run is stopped, or 0 for no limit."""
+    max_unsaved_evictions: Annotated[int, BeforeValidator(_count_or_off)] = Field(default=20, ge=0)
+    """The run is stopped after this many evictions in a row with no new checkpoint (0: never)."""
     max_runtime: Annotated[float | None, BeforeValidator(_duration)] = Field(
         default=None, gt=0, allow_inf_nan=False
     )
-    """Seconds on a node, over all attempts."""
-    stall_timeout: Annotated[float, BeforeValidator(_never)] = Field(
+    """The run may spend this many seconds on a node, over all attempts."""
+    stall_timeout: Annotated[float, BeforeValidator(_duration_or_off)] = Field(
         default=3600, ge=0, allow_inf_nan=False
     )
-    """Seconds without progress, or 0 for no limit."""
+    """An attempt is stopped after this many seconds without progress. 0 means no limit."""
     max_cost: Annotated[float | None, BeforeValidator(_dollars)] = Field(
         default=None, gt=0, allow_inf_nan=False
     )
-    """US dollars, over all attempts."""
+    """The run may cost this many US dollars, over all attempts."""
     deadline: Annotated[float | AwareDatetime | None, BeforeValidator(_deadline)] = None
-    """Seconds from submission, or a moment. The run goes on demand if it must, to end by then."""
+    """The deadline is a number of seconds from submission, or a date and time.
+
+    The run moves to on-demand nodes if it needs them to finish by then.
+    """
     expected_runtime: Annotated[float | None, BeforeValidator(_duration)] = Field(
         default=None, gt=0, le=_LONGEST_PLAN_SECONDS
     )
-    """Seconds of training, to plan with until the run reports its own progress."""
+    """Planning assumes this many seconds of training until the run reports its own progress."""
     priority: Annotated[Priority, BeforeValidator(_priority)] = "normal"
     after: Annotated[list[Annotated[Text, AfterValidator(_run_id)]], BeforeValidator(_listed)] = (
         Field(default=[], max_length=2000)
     )
-    """Runs that must have succeeded before this one starts."""
+    """These runs must have succeeded before this one starts."""
     start_from: Annotated[Text, AfterValidator(_run_id)] | None = None
-    """A run whose newest checkpoint, as it is at submission, becomes this one's first."""
+    """The named run's newest checkpoint at submission becomes this run's first checkpoint."""
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
@@ -276,5 +287,5 @@ class Request(BaseModel, frozen=True, extra="forbid"):
                 "give either `command`, or `train_seconds` for the built-in workload, but not both"
             )
         if len(self.model_dump_json().encode()) > MAX_REQUEST_BYTES:
-            raise ValueError("larger than 1 MiB; move the bulk to a file in `code`")
+            raise ValueError("larger than 1 MiB; move the long values to a file in `code`")
         return self

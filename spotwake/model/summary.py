@@ -1,4 +1,7 @@
-"""What a list shows of a run. It is stored as the record's metadata, so a list reads no record."""
+"""This module defines the summary of a run that a list of runs shows.
+
+The summary is stored as the record's metadata, so listing runs downloads no record.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -11,7 +14,7 @@ from spotwake.model.run import Run, State
 
 
 class Summary(BaseModel, frozen=True):
-    """One row of a list of runs."""
+    """A `Summary` is one row of a list of runs."""
 
     id: str
     name: str | None
@@ -22,7 +25,7 @@ class Summary(BaseModel, frozen=True):
     changed: AwareDatetime
     attempts: int
     problem: str | None = None
-    """Why the record cannot be read."""
+    """This says why the record cannot be read, if the state is `unreadable`."""
 
     def as_metadata(self) -> dict[str, str]:
         # Metadata travels in a header, which takes only ASCII.

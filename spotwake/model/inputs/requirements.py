@@ -1,4 +1,4 @@
-"""Reading pip's requirements files. This needs only the standard library."""
+"""This module parses pip's requirements files. It needs only the standard library."""
 
 import json
 import re
@@ -31,7 +31,7 @@ def included_by(line: str) -> tuple[str, str] | None:
 
 
 def package_in(line: str) -> str | None:
-    """Return the package that the line names, spelled as an index would."""
+    """Return the normalized name of the package that the line names, if it names one."""
     found = _NAME.match(line)
     return re.sub(r"[-_.]+", "-", found[0]).lower() if found else None
 

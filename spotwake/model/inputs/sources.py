@@ -1,4 +1,4 @@
-"""The addresses of inputs that are another run's files, or the Hugging Face hub's."""
+"""This module parses input addresses that name another run or the Hugging Face hub."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ RUN = "run://"
 HUB = "hf://"
 
 _NAME = r"\w(?:[\w.-]{0,94}\w)?"
-# The grammar of huggingface_hub, which the submitter need not have.
+# This repeats the grammar of huggingface_hub, which the submitter need not have installed.
 _ON_THE_HUB = re.compile(
     rf"""
     (?:(?P<kind>model|dataset|space)s/)?+
@@ -23,7 +23,7 @@ _ON_THE_HUB = re.compile(
 
 @dataclass(frozen=True)
 class RunSource:
-    """A run's outputs, or its newest checkpoint."""
+    """A `RunSource` names a run's outputs, or its newest checkpoint."""
 
     run: str
     checkpoint: bool
@@ -31,7 +31,7 @@ class RunSource:
 
 @dataclass(frozen=True)
 class HubSource:
-    """A repository on the hub, or one file or folder of it."""
+    """A `HubSource` names a repository on the hub, or one file or folder in it."""
 
     kind: str
     repo: str
@@ -51,7 +51,7 @@ def hub_source(address: str) -> HubSource:
     if not match or re.search(r"--|\.\.|\.git$", match["repo"]):
         raise ValueError("write it as hf://[datasets/]OWNER/NAME[@REVISION][/PATH]")
     revision, path = unquote(match["revision"] or "main"), match["path"].lstrip("/")
-    # An HTTP client resolves these, and would then ask for something else.
+    # An HTTP client would resolve `.` and `..`, and so request a different path.
     if {".", ".."} & {*revision.split("/"), *path.split("/")}:
-        raise ValueError("leave . and .. out of it")
+        raise ValueError("leave . and .. out of the revision and the path")
     return HubSource(match["kind"] or "model", match["repo"], revision, path)

@@ -58,7 +58,7 @@ def test_a_file_as_people_save_it_gives_the_same_request(saved):
         ("command: x\nmax_runtime: 12", "give a number and a unit"),
         ("command: x\ntrain_seconds: 5", "but not both"),
         ("command: x\nenv: {SPOTWAKE_RUN_ID: y}", "the worker sets"),
-        ("command: x\ninputs: {../up: a}", "it names a folder"),
+        ("command: x\ninputs: {../up: a}", "this becomes a folder"),
         ("command: x\ninputs: {a: 'https://me:pw@localhost/x'}", "leave credentials out"),
         ("command: x\nformat: 2", "Upgrade spotwake"),
         ("a: &a [x, x]\nb: [*a, *a]", "an alias may stand only"),

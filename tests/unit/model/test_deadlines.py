@@ -168,8 +168,8 @@ def test_a_deadline_is_read_as_typed_and_survives_storage(typed):
     ("typed", "said"),
     [
         ("36", "such as 36h"),
-        ("2027-01-31", "add the time"),
-        ("2027-01-31 +01:00", "add the time"),
+        ("2027-01-31", "give a time as well as a date"),
+        ("2027-01-31 +01:00", "give a time as well as a date"),
         ("2027-31-01 18:00", "write it as"),
     ],
 )
