@@ -13,7 +13,7 @@ from spotwake.model.lanes import tickets
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs
-from spotwake_controller.rounds import Controller
+from spotwake_controller.reconciler import Controller
 from support.memory_blobs import Wire
 
 _SLOTS, _ROUNDS = 4, 9
@@ -41,12 +41,12 @@ def _measure(finished: int, waiting: int) -> Figures:
         scaled_jobs=lambda: {"queue": scaled_job}, jobs=dict, leases=dict
     )
     controller = Controller(cluster, runs, cast(Any, None), lambda _: Counts(_SLOTS + 1, 0), {})
-    controller.run_a_round()
+    controller.reconcile()
     requests, seconds = [], []
     wire.before = lambda call, name: requests.append((call, name))
     for _ in range(_ROUNDS):
         started = time.process_time()
-        controller.run_a_round()
+        controller.reconcile()
         seconds.append(time.process_time() - started)
     listed = sum(len(wire.container.list_blobs(n)) for call, n in requests if call == "list_blobs")
     return {

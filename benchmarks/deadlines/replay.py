@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from benchmarks.deadlines.jobs import HOUR, ON_DEMAND_PRICE, Job
 from spotwake.model.run import Capacity, Lane
 from spotwake.scheduling.controller_report import Start
-from spotwake.scheduling.deadlines import Outlook, changeover_seconds, choose, lanes_for
+from spotwake.scheduling.deadlines import TimeBudget, changeover_seconds, choose, lanes_for
 
 _PRICES: dict[Lane, float] = {"main": 1, "on-demand": ON_DEMAND_PRICE}
 _HANDOVER_SECONDS = 60
@@ -100,7 +100,7 @@ class Replay:
             self._lane, self._unsaved = None, 0
 
     def _steer(self, at: float, up: list[bool]) -> None:
-        outlook = Outlook(
+        budget = TimeBudget(
             until_the_deadline=self._job.deadline - at,
             left=self._left,
             changeover=self._changeover,
@@ -108,7 +108,7 @@ class Replay:
             lane=self._lane,
             unsaved=self._unsaved,
         )
-        self._capacity = choose(outlook)
+        self._capacity = choose(budget)
         lanes = lanes_for(self._capacity, self._lane)
         for lane in self._nodes.keys() - lanes:
             self._release(lane)

@@ -18,9 +18,9 @@ from lightkube.types import CascadeType, PatchType
 from spotwake import pod_environment
 from spotwake.cluster.api import ScaledJob
 from spotwake.cluster.objects import Json
-from spotwake.labels import HOLD, PAUSED, POOL_LABEL, QUEUE_LABEL
-from spotwake.scheduling.controller_report import Hold
-from spotwake_controller.observing.view import Job
+from spotwake.labels import AUTO_PAUSE, PAUSED, POOL_LABEL, QUEUE_LABEL
+from spotwake.scheduling.controller_report import AutoPause
+from spotwake_controller.views.lane import Job
 
 # A frozen worker would not use the two minutes that it has for a last save.
 _FROZEN_GRACE_SECONDS = 5
@@ -72,8 +72,8 @@ class Kubernetes:
         with _unless_gone():
             self._client().delete(Pod, name, grace_period=_FROZEN_GRACE_SECONDS)
 
-    def set_hold(self, scaled_job: Json, hold: Hold | None) -> None:
-        annotations = {HOLD: hold.model_dump_json() if hold else None}
+    def set_auto_pause(self, scaled_job: Json, hold: AutoPause | None) -> None:
+        annotations = {AUTO_PAUSE: hold.model_dump_json() if hold else None}
         if hold:
             annotations[PAUSED] = None if hold.lifted else "true"
         name = scaled_job["metadata"]["name"]

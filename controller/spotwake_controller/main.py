@@ -41,9 +41,9 @@ def _run() -> NoReturn:
     from spotwake.storage.records.runs import Runs
     from spotwake_controller import options
     from spotwake_controller.background import repairs
-    from spotwake_controller.background.chores import Chore
+    from spotwake_controller.background.periodic import PeriodicTask
     from spotwake_controller.kubernetes import Kubernetes
-    from spotwake_controller.rounds import Controller
+    from spotwake_controller.reconciler import Controller
 
     platform = os.environ[pod_environment.PLATFORM]
     connection = versions.parse(Connection, platform, pod_environment.PLATFORM)
@@ -51,11 +51,11 @@ def _run() -> NoReturn:
     arm = ResourceManager(connection.cluster.resource_manager, credential)
     blobs = open_container(connection.container_url, credential)
     runs = Runs(blobs)
-    chores, announcer = options.chores_for(connection, runs)
+    tasks, announcer = options.tasks_for(connection, runs)
     cancelling = partial(repairs.record_cancellations, runs)
-    chores.append(Chore("record cancellations", cancelling, _CANCELLATIONS_SECONDS))
-    for chore in chores:
-        chore.start()
+    tasks.append(PeriodicTask("record cancellations", cancelling, _CANCELLATIONS_SECONDS))
+    for task in tasks:
+        task.start()
     # Apart from the rounds, since it takes the longer the more runs have ever been made.
     threading.Thread(target=repairs.keep_up, args=[blobs, bool(announcer)], daemon=True).start()
     controller = Controller(
@@ -64,7 +64,7 @@ def _run() -> NoReturn:
         partial(service_bus.open_bus, connection.service_bus, credential),
         partial(service_bus.count_messages, arm, connection.service_bus_id),
         connection.lanes,
-        chores,
+        tasks,
         announcer,
         connection.timers,
     )
@@ -72,5 +72,5 @@ def _run() -> NoReturn:
         # A round that hangs ends the process, and Kubernetes starts another.
         faulthandler.dump_traceback_later(_HUNG_SECONDS, exit=True)
         next_round = time.monotonic() + connection.timers.controller.round_seconds
-        controller.run_a_round()
+        controller.reconcile()
         time.sleep(max(0, next_round - time.monotonic()))

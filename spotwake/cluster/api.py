@@ -24,7 +24,7 @@ from spotwake.azure.service_bus import count_messages
 from spotwake.cluster.objects import Json, is_ready
 from spotwake.cluster.state import ClusterState
 from spotwake.errors import SpotwakeError
-from spotwake.labels import HOLD, PAUSED, POOL_LABEL
+from spotwake.labels import AUTO_PAUSE, PAUSED, POOL_LABEL
 from spotwake.model.connection import Connection
 from spotwake.model.run import Holder, Member
 from spotwake.parallel import in_parallel
@@ -84,9 +84,11 @@ class Cluster:
 
     def set_paused(self, queue: str, paused: bool) -> None:
         # The annotation is removed rather than set to false, since some releases of KEDA pause on
-        # the key alone. A manual pause or resume also clears the controller's hold, so that the
-        # controller will not undo it.
-        patch = {"metadata": {"annotations": {PAUSED: "true" if paused else None, HOLD: None}}}
+        # the key alone. A manual pause or resume also clears the controller's own pause, so that
+        # the controller will not undo it.
+        patch = {
+            "metadata": {"annotations": {PAUSED: "true" if paused else None, AUTO_PAUSE: None}}
+        }
         with self._asking_kubernetes(f"{'pause' if paused else 'resume'} {queue}"):
             self._kubernetes.patch(ScaledJob, queue, patch, patch_type=PatchType.MERGE)
 

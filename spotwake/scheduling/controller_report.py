@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime, BaseModel, Field
 
 from spotwake.model.run import Lane
 
@@ -10,7 +10,7 @@ STALE_AFTER = timedelta(minutes=3)
 """A controller that runs writes its report every minute."""
 
 
-class Hold(BaseModel, frozen=True):
+class AutoPause(BaseModel, frozen=True):
     """A pause of the controller's, on a queue whose workers cannot start."""
 
     cause: str
@@ -37,12 +37,12 @@ class Start(BaseModel, frozen=True):
     seconds: float
 
 
-class ControllerReport(BaseModel, frozen=True):
+class ControllerReport(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """The blob that the controller writes."""
 
     format: int = 1
     at: AwareDatetime
-    holds: dict[str, Hold] = {}
+    auto_pauses: dict[str, AutoPause] = Field(default={}, alias="holds")
     """By the name of the lane."""
     slots: dict[str, int] = {}
     """How many nodes each lane asks for at once."""

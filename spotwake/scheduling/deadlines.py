@@ -29,7 +29,7 @@ _HANDOVER = timedelta(seconds=20)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outlook:
+class TimeBudget:
     """A run's position at one moment. Times are in seconds."""
 
     until_the_deadline: float
@@ -52,28 +52,28 @@ class Outlook:
         return None if self.left is None else self.until_the_deadline - self.left
 
 
-def choose(outlook: Outlook) -> Capacity:
+def choose(budget: TimeBudget) -> Capacity:
     """The policy. It never learns whether Spot is there, since AKS tells that only when asked."""
-    changeover, left, before = outlook.changeover, outlook.left, outlook.capacity
+    changeover, left, before = budget.changeover, budget.left, budget.capacity
     # A move loses what is unsaved, unless the script saves when it is asked to stop.
-    saves_rarely = outlook.unsaved > changeover
-    if left is None and outlook.lane == "on-demand":
+    saves_rarely = budget.unsaved > changeover
+    if left is None and budget.lane == "on-demand":
         return "on-demand" if saves_rarely else "both"
     if left is None:
-        may_wait = before == "spot" and seconds_until_on_demand(outlook)
-        return "spot" if outlook.lane or may_wait else "both"
-    margin = outlook.until_the_deadline - left - outlook.unsaved
-    if outlook.lane == "main" and saves_rarely and margin < 0:
+        may_wait = before == "spot" and seconds_until_on_demand(budget)
+        return "spot" if budget.lane or may_wait else "both"
+    margin = budget.until_the_deadline - left - budget.unsaved
+    if budget.lane == "main" and saves_rarely and margin < 0:
         return "spot"
     # Each choice is left at a wider margin than it was made at, or nodes would boot for nothing.
     if before == "on-demand" and margin <= 3 * changeover:
         return "on-demand"
-    if outlook.lane == "main":
+    if budget.lane == "main":
         return "spot" if margin >= changeover else "on-demand"
-    is_nearly_done = outlook.lane == "on-demand" and left <= changeover / _BAD_END
+    is_nearly_done = budget.lane == "on-demand" and left <= changeover / _BAD_END
     if margin <= _LEAST_MARGIN * changeover or is_nearly_done:
         return "on-demand"
-    to_spare = margin - outlook.crowding - _reserve(outlook)
+    to_spare = margin - budget.crowding - _reserve(budget)
     return "spot" if to_spare > (0 if before == "spot" else 2 * (left + changeover)) else "both"
 
 
@@ -85,16 +85,16 @@ def lanes_for(capacity: Capacity, training_in: Lane | None) -> list[Lane]:
     return ["on-demand"] if has_arrived else ["main", "on-demand"]
 
 
-def seconds_until_on_demand(outlook: Outlook) -> float:
+def seconds_until_on_demand(budget: TimeBudget) -> float:
     """How much longer a run that has no node will wait for Spot alone."""
-    if outlook.slack is None:
-        patience = _UNKNOWN_WAIT_SHARE * (outlook.until_the_deadline + outlook.waited)
-        return max(0, max(patience, outlook.changeover) - outlook.waited)
-    return max(0, outlook.slack - _reserve(outlook))
+    if budget.slack is None:
+        patience = _UNKNOWN_WAIT_SHARE * (budget.until_the_deadline + budget.waited)
+        return max(0, max(patience, budget.changeover) - budget.waited)
+    return max(0, budget.slack - _reserve(budget))
 
 
-def _reserve(outlook: Outlook) -> float:
-    changeover, left = outlook.changeover, outlook.left or 0
+def _reserve(budget: TimeBudget) -> float:
+    changeover, left = budget.changeover, budget.left or 0
     # A short run too must have enough left, once its on-demand node has booted, to go back.
     return _LEAST_MARGIN * changeover + max(_RESERVE * left, min(changeover, left / 2))
 
@@ -108,8 +108,8 @@ def changeover_seconds(starts: Sequence[Start]) -> float:
     return max([usual * _BAD_END, *on_demand]) + _REACTION_SECONDS
 
 
-class Prospect(BaseModel, frozen=True):
-    """What a record tells of an outlook. While the run waits, this does not change."""
+class DeadlineFacts(BaseModel, frozen=True):
+    """What a record tells of an budget. While the run waits, this does not change."""
 
     deadline: AwareDatetime
     left: float | None
@@ -122,9 +122,9 @@ class Prospect(BaseModel, frozen=True):
     unsaved: float = 0
     is_handing_over: bool = False
 
-    def outlook(self, starts: Sequence[Start], at: datetime) -> Outlook:
+    def budget(self, starts: Sequence[Start], at: datetime) -> TimeBudget:
         is_about_to_train = self.is_handing_over and at - self.since < _HANDOVER
-        return Outlook(
+        return TimeBudget(
             until_the_deadline=(self.deadline - at).total_seconds(),
             left=self.left,
             changeover=changeover_seconds(starts) + self.preparation,
@@ -135,7 +135,7 @@ class Prospect(BaseModel, frozen=True):
         )
 
 
-def prospect(run: Run, is_silent: bool = False) -> Prospect | None:
+def facts_of(run: Run, is_silent: bool = False) -> DeadlineFacts | None:
     """With `is_silent`, the open attempt is taken to have died."""
     if not run.deadline or run.finished:
         return None
@@ -147,7 +147,7 @@ def prospect(run: Run, is_silent: bool = False) -> Prospect | None:
     has_had_a_node = run.given_back or (run.this_round and run.nodes == 1)
     ticket = None if has_had_a_node else run.tickets.get("main")
     relief = run.relief if run.state == "queued" and run.this_round else None
-    return Prospect(
+    return DeadlineFacts(
         deadline=run.deadline,
         left=left,
         preparation=max(filter(None, map(preparation_seconds, run.attempts)), default=0),

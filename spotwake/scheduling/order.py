@@ -7,16 +7,16 @@ from datetime import datetime
 from itertools import chain, takewhile
 from typing import get_args
 
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime, BaseModel, Field
 
 from spotwake.model.lanes import tickets
 from spotwake.model.request import Priority
 from spotwake.model.run import Lane, Run, now
 from spotwake.scheduling import deadlines
-from spotwake.scheduling.deadlines import Prospect
+from spotwake.scheduling.deadlines import DeadlineFacts
 
 
-class Entry(BaseModel, frozen=True):
+class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """All that is needed to place a run in its line. A heartbeat changes none of it."""
 
     since: AwareDatetime
@@ -38,7 +38,7 @@ class Entry(BaseModel, frozen=True):
     """Until when a group that has given its nodes back asks a lane for none."""
     awaits: list[str] = []
     """The first few of the runs that it must still wait for."""
-    prospect: Prospect | None = None
+    deadline_facts: DeadlineFacts | None = Field(default=None, alias="prospect")
     """Of a run that waits and has a deadline."""
 
     def may_ask(self, lane: Lane, slots: float, at: datetime) -> bool:
@@ -61,7 +61,7 @@ def entry_of(run: Run) -> Entry:
         nodes=run.nodes,
         resting={lane: end for lane in tickets.OTHER if (end := tickets.resting_until(run, lane))},
         awaits=run.awaits[:10],
-        prospect=deadlines.prospect(run) if run.state == "queued" else None,
+        deadline_facts=deadlines.facts_of(run) if run.state == "queued" else None,
     )
 
 

@@ -18,8 +18,8 @@ from spotwake.model.run import now
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.records.runs import Runs
-from spotwake_controller import rounds
-from spotwake_controller.acting import lines, messages
+from spotwake_controller import reconciler
+from spotwake_controller.acting import messages, queues
 from spotwake_controller.observing import observer
 from spotwake_trainer.worker.queue import dispatch
 from support.clock import Clock
@@ -62,14 +62,14 @@ class Controller(Stepped):
         cluster = SimpleNamespace(scaled_jobs=lambda: scaled_jobs, jobs=dict, leases=dict)
         bus = nullcontext(SimpleNamespace(get_queue_sender=link, get_queue_receiver=link))
         offers = {name: LaneOffer("queue", lane, []) for name, lane in LANES.items()}
-        controller = rounds.Controller(
+        controller = reconciler.Controller(
             cluster, runs, lambda: bus, lambda name: Counts(len(self.world.queues[name]), 0), offers
         )
         # As if it had been watching for long enough to believe a silence.
-        controller._lookout._watching_since = now() - timedelta(minutes=5)
-        controller._lookout.note_the_end_of_a_round()
+        controller._observer._watching_since = now() - timedelta(minutes=5)
+        controller._observer.note_the_end_of_a_round()
         with mock.patch.object(controller, "_noting", lambda _: nullcontext()):
-            controller.run_a_round()
+            controller.reconcile()
 
 
 class Lanes(RuleBasedStateMachine):
@@ -116,7 +116,7 @@ def take_time_out(monkeypatch):
     CLOCK.install(monkeypatch)
     monkeypatch.setattr(observer, "in_parallel", in_turn)
     monkeypatch.setattr(observer, "_LONGEST_GAP", timedelta.max)
-    monkeypatch.setattr(rounds, "call_with_timeout", lambda _, call: call())
-    monkeypatch.setattr(messages, "_SWEEP_SECONDS", HOUR)
-    monkeypatch.setattr(lines, "_SECONDS", HOUR)
+    monkeypatch.setattr(reconciler, "call_with_timeout", lambda _, call: call())
+    monkeypatch.setattr(messages, "_SCAN_SECONDS", HOUR)
+    monkeypatch.setattr(queues, "_SECONDS", HOUR)
     monkeypatch.setattr(dispatch, "_STAND_BY_SECONDS", 0)

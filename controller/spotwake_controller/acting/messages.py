@@ -16,18 +16,18 @@ from spotwake.model.lanes import tickets
 from spotwake.model.lanes.message import RunMessage, stored_number
 from spotwake.model.run import Holder, Lane, Run, now
 from spotwake.storage.records.runs import Runs, UnknownRunError
-from spotwake_controller.observing import holders
+from spotwake_controller.views import holders
 
 log = logging.getLogger(__name__)
 
 # Well within the shortest lock, and short enough not to delay the next round much.
-_SWEEP_SECONDS = 4
+_SCAN_SECONDS = 4
 _RECEIVE_SECONDS = 1
 _PAGE = 100
 
 
 @dataclass
-class Swept:
+class ScanResult:
     """What a sweep has found."""
 
     unlocked: list[Holder] = field(default_factory=list)
@@ -36,9 +36,9 @@ class Swept:
     """The most that a message which is still needed has had. This sweep spent one more."""
 
 
-def sweep(receiver: ServiceBusReceiver, runs: Runs, window: int, lane: Lane = "main") -> Swept:
+def scan(receiver: ServiceBusReceiver, runs: Runs, window: int, lane: Lane = "main") -> ScanResult:
     """Service Bus hands messages out only in order, so those that are needed are held meanwhile."""
-    swept, end = Swept(), time.monotonic() + _SWEEP_SECONDS
+    swept, end = ScanResult(), time.monotonic() + _SCAN_SECONDS
     needed: list[ServiceBusReceivedMessage] = []
     try:
         while len(needed) < window and time.monotonic() < end:

@@ -13,14 +13,8 @@ from spotwake.model.run import Lane, Run, State, now
 from spotwake.scheduling.order import entry_of
 from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs
-from spotwake_controller.observing.line_view import (
-    Admit,
-    LineView,
-    Review,
-    RunAction,
-    Steer,
-    Withdraw,
-)
+from spotwake_controller.policies.actions import Admit, Review, RunAction, Steer, Withdraw
+from spotwake_controller.views.queue import QueueView
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +23,7 @@ _REVIEWED_AT_ONCE = 25
 Send = Callable[[Lane, RunMessage], None]
 
 
-def perform(action: RunAction, view: LineView, runs: Runs, send: Send) -> None:
+def perform(action: RunAction, view: QueueView, runs: Runs, send: Send) -> None:
     run = runs.read(action.run)
     is_as_seen = not run.finished and entry_of(run) == view.entries[run.id]
     if not is_as_seen:

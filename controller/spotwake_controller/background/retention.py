@@ -7,7 +7,7 @@ from functools import partial
 from spotwake.model.run import now
 from spotwake.storage import deletion
 from spotwake.storage.records.runs import Runs
-from spotwake_controller.background.chores import Chore
+from spotwake_controller.background.periodic import PeriodicTask
 from spotwake_controller.notifying.announcer import oldest_untold
 
 log = logging.getLogger(__name__)
@@ -19,10 +19,10 @@ _LONGEST_REPRIEVE = timedelta(days=7)
 _MARGIN = timedelta(minutes=10)
 
 
-def chore(runs: Runs, days: float, has_a_webhook: bool) -> Chore:
+def task(runs: Runs, days: float, has_a_webhook: bool) -> PeriodicTask:
     kept = timedelta(days=days)
     pause = min(max(kept.total_seconds(), _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
-    return Chore("delete old runs", partial(_expire, runs, kept, has_a_webhook), pause)
+    return PeriodicTask("delete old runs", partial(_expire, runs, kept, has_a_webhook), pause)
 
 
 def _expire(runs: Runs, kept: timedelta, has_a_webhook: bool) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 
 from spotwake.model.run import now
-from spotwake.scheduling.deadlines import Prospect
+from spotwake.scheduling.deadlines import DeadlineFacts
 from spotwake.storage.records.runs import Runs
 from spotwake_controller.notifying import composing, ledger, news
 from spotwake_controller.notifying.ledger import Ledger
@@ -35,24 +35,28 @@ class Announcer:
         self._has_a_hint = False
         self._unfinished: set[str] = set()
         self._late_since: dict[str, datetime] = {}
-        self._late: dict[str, Prospect] = {}
+        self._late: dict[str, DeadlineFacts] = {}
         self._dealt_with: set[tuple[str, datetime]] = set()
 
-    def note(self, unfinished: Collection[str], prospects: Mapping[str, Prospect]) -> None:
+    def note(
+        self, unfinished: Collection[str], deadline_facts: Mapping[str, DeadlineFacts]
+    ) -> None:
         """Take in what a round has seen. This makes no request."""
         at, current = now(), set(unfinished)
         self._late_since = {
             run: self._late_since.get(run, at)
-            for run, prospect in prospects.items()
-            if news.seconds_late(prospect, at) > 0
+            for run, facts in deadline_facts.items()
+            if news.seconds_late(facts, at) > 0
         }
-        late = {r: prospects[r] for r, since in self._late_since.items() if at - since >= _LATE_FOR}
+        late = {
+            r: deadline_facts[r] for r, since in self._late_since.items() if at - since >= _LATE_FOR
+        }
         has_news = bool(self._unfinished - current or late.keys() - self._late.keys())
         self._unfinished, self._late = current, late
         if has_news:
             self._has_a_hint = True
 
-    def tend(self) -> list[str]:
+    def poll(self) -> list[str]:
         """Look for news if that is due, send at most one message, and return what hinders it."""
         pause = _AFTER_A_HINT if self._has_a_hint else _WITHOUT_A_HINT
         if now() - self._looked_at >= max(pause, self._rest):

@@ -10,7 +10,7 @@ from spotwake.errors import SpotwakeError
 from spotwake.model import versions
 from spotwake.model.summary import Summary, summary_in, summary_of, unreadable
 from spotwake.parallel import in_parallel
-from spotwake.scheduling.deadlines import Prospect
+from spotwake.scheduling.deadlines import DeadlineFacts
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blob, MissingBlobError
 from spotwake.storage.records.runs import Runs, UnknownRunError
@@ -54,13 +54,13 @@ def survey(runs: Runs, since: datetime) -> Survey:
     return Survey(sorted(endings, key=lambda news: news.run.changed), unfinished)
 
 
-def seconds_late(prospect: Prospect, at: datetime) -> float:
+def seconds_late(facts: DeadlineFacts, at: datetime) -> float:
     """Negate the slack that `status` shows. A run of unknown length is late once its time is up."""
-    outlook = prospect.outlook([], at)
-    return -(outlook.until_the_deadline if outlook.slack is None else outlook.slack)
+    budget = facts.budget([], at)
+    return -(budget.until_the_deadline if budget.slack is None else budget.slack)
 
 
-def of_late_runs(runs: Runs, late: Mapping[str, Prospect], at: datetime) -> list[News]:
+def of_late_runs(runs: Runs, late: Mapping[str, DeadlineFacts], at: datetime) -> list[News]:
     def read(run_id: str) -> News | None:
         with suppress(SpotwakeError):
             run, seen = runs.read(run_id), late[run_id]

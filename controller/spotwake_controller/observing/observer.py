@@ -17,10 +17,10 @@ from spotwake.scheduling.order import Entry, entry_of
 from spotwake.storage.records import indexes, unfinished
 from spotwake.storage.records.runs import Runs, UnknownRunError
 from spotwake_controller.kubernetes import Kubernetes
-from spotwake_controller.observing import holders
-from spotwake_controller.observing.line_view import LineView
-from spotwake_controller.observing.view import Job, View
 from spotwake_controller.policies.silent_workers import IDLE
+from spotwake_controller.views import holders
+from spotwake_controller.views.lane import Job, LaneView
+from spotwake_controller.views.queue import QueueView
 
 # After a longer gap between two rounds, a service has been out of reach in between.
 _LONGEST_GAP = timedelta(seconds=15)
@@ -33,12 +33,12 @@ Index = dict[str, dict[str, Entry]]
 
 
 @dataclass(frozen=True)
-class Sight:
+class Observation:
     """All that one round has seen."""
 
-    lanes: dict[str, View]
+    lanes: dict[str, LaneView]
     """By the name of their ScaledJob."""
-    lines: dict[str, LineView]
+    queues: dict[str, QueueView]
     """By queue."""
     index: Index
     """It can have queues that are gone."""
@@ -68,7 +68,7 @@ class Observer:
         """During an `up`, a ScaledJob can be there before this pod has been told of it."""
         return self._lanes.get(name) or LaneOffer(name, "main", [])
 
-    def look(self, is_thorough: bool) -> Sight:
+    def look(self, is_thorough: bool) -> Observation:
         # The time comes first, so that a slow answer cannot make a worker seem silent.
         at, looked_before = now(), self._looked_at
         self._looked_at = None  # as it stays if this fails
@@ -93,7 +93,7 @@ class Observer:
             offer = self.offer(name)
             here = [e for e in index.get(offer.queue, {}).values() if offer.lane in e.lanes]
             pods = {pod["metadata"]["name"] for job in jobs.get(name, []) for pod in job.pods}
-            lanes[name] = View(
+            lanes[name] = LaneView(
                 at=at,
                 watching_since=self._watching_since,
                 scaled_job=scaled_job,
@@ -120,12 +120,12 @@ class Observer:
                     last_starts=unfinished.last_starts(self._runs.blobs, name, entries),
                     unfinished=everyone,
                 )
-        return Sight(lanes, lines, index)
+        return Observation(lanes, lines, index)
 
     def _records(
         self, index: Index, jobs: list[Job], is_thorough: bool
     ) -> tuple[list[Run], bool, dict[str, datetime]]:
-        """Return the runs that may have workers, whether all could be read, and `View.ended`."""
+        """Return the runs that may have workers, whether all could be read, and `ended`."""
         entries = {run: entry for runs in index.values() for run, entry in runs.items()}
         groups = [run for run, entry in entries.items() if entry.nodes > 1]
         found = self.read([run for run, e in entries.items() if e.pod or (e.nodes > 1 and e.lanes)])
@@ -161,19 +161,21 @@ class Observer:
         return [run for found in in_parallel(read, run_ids) for run in found]
 
 
-def _line(main: View, indexed: dict[str, Entry], records: list[Run]) -> LineView:
+def _line(main: LaneView, indexed: dict[str, Entry], records: list[Run]) -> QueueView:
     entries = dict(indexed)
-    prospects = {run: entry.prospect for run, entry in entries.items() if entry.prospect}
+    deadline_facts = {
+        run: entry.deadline_facts for run, entry in entries.items() if entry.deadline_facts
+    }
     for run in records:
         if run.id in entries and not run.finished:
             entries[run.id] = entry_of(run)
             is_silent = run.state == "running" and main.silence(holders.last_sign(run)) > _SILENT
-            if prospect := deadlines.prospect(run, is_silent):
-                prospects[run.id] = prospect
-    return LineView(
+            if facts := deadlines.facts_of(run, is_silent):
+                deadline_facts[run.id] = facts
+    return QueueView(
         at=main.at,
         slots=main.slots,
         entries=entries,
         seated={run.id: len(seats.live_in(run, "main", main.at)) for run in records if run.seats},
-        prospects=prospects,
+        deadline_facts=deadline_facts,
     )

@@ -5,7 +5,7 @@ from spotwake.scheduling.controller_report import Start
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.controller_report import last_report
 from spotwake_controller.kubernetes import Kubernetes
-from spotwake_controller.observing.view import View
+from spotwake_controller.views.lane import LaneView
 
 _KEPT = 20
 # The autoscaler gives a VM up by then, so a longer wait was a shortage.
@@ -27,7 +27,7 @@ class Starts:
             self._known = dict(report.starts) if report else {}
         return self._known
 
-    def note(self, queue: str, view: View) -> None:
+    def note(self, queue: str, view: LaneView) -> None:
         judged = self._judged.setdefault((queue, view.lane), set())
         judged &= view.holders.keys()
         for pod in (pod for job in view.jobs for pod in job.pods_in("Running")):

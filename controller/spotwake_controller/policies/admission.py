@@ -6,10 +6,11 @@ from itertools import chain, takewhile
 
 from spotwake.scheduling.deadlines import changeover_seconds, lanes_for
 from spotwake.scheduling.order import in_order, in_play
-from spotwake_controller.observing.line_view import Admit, LineView, RunAction, Withdraw
+from spotwake_controller.policies.actions import Admit, RunAction, Withdraw
+from spotwake_controller.views.queue import QueueView
 
 
-def decide(view: LineView) -> Iterator[RunAction]:
+def decide(view: QueueView) -> Iterator[RunAction]:
     entries = view.entries
     if surplus := _groups_that_cannot_gather(view) or _group_to_make_way(view):
         yield from map(Withdraw, surplus)
@@ -36,7 +37,7 @@ def decide(view: LineView) -> Iterator[RunAction]:
     yield from map(Admit, unplaced)
 
 
-def _next_in_line(view: LineView) -> tuple[list[str], bool]:
+def _next_in_line(view: QueueView) -> tuple[list[str], bool]:
     """Return the runs that should have messages, and whether a group needs all others held."""
     entries = in_play(view.entries, view.group_slots, view.at)
     begun = [entry.nodes for entry in entries.values() if entry.has_begun and "main" in entry.lanes]
@@ -62,17 +63,17 @@ def _next_in_line(view: LineView) -> tuple[list[str], bool]:
     return wanted, has_a_group
 
 
-def _groups_past_the_line(view: LineView) -> Iterator[str]:
+def _groups_past_the_line(view: QueueView) -> Iterator[str]:
     """Those that a deadline has put first, and that still need room in the main lane."""
-    for run, prospect in sorted(view.prospects.items(), key=lambda item: item[1].deadline):
+    for run, facts in sorted(view.deadline_facts.items(), key=lambda item: item[1].deadline):
         entry = view.entries[run]
         if entry.nodes > 1 and entry.has_begun and "main" not in entry.lanes:
-            lanes = lanes_for(prospect.capacity, prospect.outlook(view.starts, view.at).lane)
+            lanes = lanes_for(facts.capacity, facts.budget(view.starts, view.at).lane)
             if "main" in lanes and entry.may_ask("main", view.group_slots, view.at):
                 yield run
 
 
-def _groups_that_cannot_gather(view: LineView) -> list[str]:
+def _groups_that_cannot_gather(view: QueueView) -> list[str]:
     """Once the queue has shrunk, or two controllers have each admitted one."""
     groups = {run: e for run, e in view.entries.items() if e.nodes > 1 and "main" in e.lanes}
     room = view.group_slots - sum(entry.nodes for entry in groups.values() if entry.pod)
@@ -85,7 +86,7 @@ def _groups_that_cannot_gather(view: LineView) -> list[str]:
     return surplus
 
 
-def _group_to_make_way(view: LineView) -> list[str]:
+def _group_to_make_way(view: QueueView) -> list[str]:
     """The youngest, if partial groups together hold the nodes that the oldest needs."""
     seated = _overdue_groups(view)
     runs = list(seated)
@@ -93,7 +94,7 @@ def _group_to_make_way(view: LineView) -> list[str]:
     return runs[-1:] if is_of_use else []
 
 
-def _overdue_groups(view: LineView) -> dict[str, int]:
+def _overdue_groups(view: QueueView) -> dict[str, int]:
     """Return the live seats of those that have gathered for longer than a start, oldest first."""
     due = view.at - timedelta(seconds=changeover_seconds(view.starts))
     overdue = sorted(

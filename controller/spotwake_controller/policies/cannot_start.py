@@ -9,10 +9,11 @@ from pydantic import ValidationError
 
 from spotwake.cluster import objects
 from spotwake.cluster.objects import Json
-from spotwake.labels import HOLD
-from spotwake.scheduling.controller_report import Hold
-from spotwake_controller.observing.view import Action, Job, RemoveJob, SetHold, View
+from spotwake.labels import AUTO_PAUSE
+from spotwake.scheduling.controller_report import AutoPause
 from spotwake_controller.policies import useless_nodes
+from spotwake_controller.policies.actions import Action, RemoveJob, SetAutoPause
+from spotwake_controller.views.lane import Job, LaneView
 
 # Longer than a node stays idle by default, so that the node goes.
 _FIRST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 600, 24 * 3600
@@ -24,14 +25,14 @@ _FRESH = timedelta(minutes=1)
 _KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
-def decide(view: View) -> Iterator[Action]:
-    generation, hold = view.scaled_job["metadata"]["generation"], hold_on(view.scaled_job)
+def decide(view: LaneView) -> Iterator[Action]:
+    generation, hold = view.scaled_job["metadata"]["generation"], auto_pause_of(view.scaled_job)
     is_paused = objects.is_paused(view.scaled_job)
     if hold and not hold.lifted:
         if failed := [job for job in view.jobs if job.has_failed]:
             yield from (RemoveJob(job.name, "it must not cause a second hold") for job in failed)
         elif not is_paused or hold.generation != generation or view.at >= hold.until:
-            yield SetHold(hold.model_copy(update={"lifted": True}))
+            yield SetAutoPause(hold.model_copy(update={"lifted": True}))
         return
     current = (job for job in view.jobs if job.generation == str(generation))
     cause = next(filter(None, (_why_it_cannot_start(job, view) for job in current)), None)
@@ -40,18 +41,22 @@ def decide(view: View) -> Iterator[Action]:
         again = hold and hold.generation == generation
         seconds = 2 * hold.seconds if hold and again else _FIRST_HOLD_SECONDS
         seconds = min(seconds, _LONGEST_HOLD_SECONDS)
-        yield SetHold(Hold(cause=cause, generation=generation, since=view.at, seconds=seconds))
+        yield SetAutoPause(
+            AutoPause(cause=cause, generation=generation, since=view.at, seconds=seconds)
+        )
     elif hold and any(holder.started > hold.since for holder in view.holders.values()):
-        yield SetHold(None)
+        yield SetAutoPause(None)
 
 
-def hold_on(scaled_job: Json) -> Hold | None:
+def auto_pause_of(scaled_job: Json) -> AutoPause | None:
     with suppress(ValidationError):
-        return Hold.model_validate_json(scaled_job["metadata"].get("annotations", {}).get(HOLD, ""))
+        return AutoPause.model_validate_json(
+            scaled_job["metadata"].get("annotations", {}).get(AUTO_PAUSE, "")
+        )
     return None
 
 
-def _why_it_cannot_start(job: Job, view: View) -> str | None:
+def _why_it_cannot_start(job: Job, view: LaneView) -> str | None:
     for pod in job.pods_in("Pending"):
         if not pod["spec"].get("nodeName"):
             continue
@@ -82,7 +87,7 @@ def _failed_by_itself(pod: Json) -> bool:
     return not (was_disrupted or was_killed or pod["status"].get("reason") == "Evicted")
 
 
-def _warnings(pod: Json, view: View) -> list[Json]:
+def _warnings(pod: Json, view: LaneView) -> list[Json]:
     uid = pod["metadata"]["uid"]
     own = (event for event in view.warnings if event["involvedObject"].get("uid") == uid)
     return sorted(own, key=objects.seen)
@@ -93,7 +98,7 @@ def _first_seen(event: Json) -> datetime:
     return datetime.fromisoformat(stamp) if stamp else objects.seen(event)
 
 
-def _last_words(pod: Json, view: View) -> str:
+def _last_words(pod: Json, view: LaneView) -> str:
     warnings = [event["message"] for event in _warnings(pod, view)]
     ended = objects.container_state(pod).get("terminated", {})
     said = [*warnings[-1:], pod["status"].get("message"), ended.get("message")]

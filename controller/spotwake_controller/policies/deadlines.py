@@ -6,32 +6,33 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from spotwake.model.run import Lane
-from spotwake.scheduling.deadlines import Outlook, choose, lanes_for
+from spotwake.scheduling.deadlines import TimeBudget, choose, lanes_for
 from spotwake.scheduling.order import Entry
-from spotwake_controller.observing.line_view import LineView, RunAction, Steer
+from spotwake_controller.policies.actions import RunAction, Steer
+from spotwake_controller.views.queue import QueueView
 
 
-def decide(view: LineView) -> Iterator[RunAction]:
-    outlooks = {
-        run: prospect.outlook(view.starts, view.at)
-        for run, prospect in sorted(view.prospects.items(), key=lambda item: item[1].deadline)
+def decide(view: QueueView) -> Iterator[RunAction]:
+    budgets = {
+        run: facts.budget(view.starts, view.at)
+        for run, facts in sorted(view.deadline_facts.items(), key=lambda item: item[1].deadline)
         if not view.entries[run].awaits
     }
     slots = view.on_demand_slots
-    crowding = _crowding(outlooks, view.entries, slots)
+    crowding = _crowding(budgets, view.entries, slots)
     there = [entry.nodes for entry in view.entries.values() if "on-demand" in entry.lanes]
     free, has_a_group, is_full = slots - sum(there), any(nodes > 1 for nodes in there), False
-    for run, outlook in outlooks.items():
+    for run, budget in budgets.items():
         entry = view.entries[run]
-        if outlook.left is None and not (entry.lanes or entry.has_begun or entry.resting):
+        if budget.left is None and not (entry.lanes or entry.has_begun or entry.resting):
             continue  # it has not been kept waiting by a shortage, but by its place in line
         # Going early for the others' sake is of use only while there is a node to go to.
         if free > 0 or "on-demand" in entry.lanes:
-            outlook = replace(outlook, crowding=crowding.get(run, 0))
-        capacity = choose(outlook) if entry.nodes <= slots else "spot"
+            budget = replace(budget, crowding=crowding.get(run, 0))
+        capacity = choose(budget) if entry.nodes <= slots else "spot"
         if capacity == "spot" and not entry.has_begun:
             continue  # it waits in line like any other
-        lanes = lanes_for(capacity, outlook.lane)
+        lanes = lanes_for(capacity, budget.lane)
         if "on-demand" in lanes and "on-demand" not in entry.lanes:
             may_ask = entry.may_ask("on-demand", slots, view.at)
             has_a_group |= may_ask and entry.nodes > 1
@@ -44,8 +45,8 @@ def decide(view: LineView) -> Iterator[RunAction]:
         if entry.nodes > 1 and "main" in lanes and "main" not in entry.lanes:
             lanes = _until_it_is_admitted(lanes, entry)
         # An attempt closes its own lane as it hands over.
-        in_use = {outlook.lane} if outlook.lane and entry.pod else set()
-        if capacity != outlook.capacity or set(lanes) - in_use != set(entry.lanes) - in_use:
+        in_use = {budget.lane} if budget.lane and entry.pod else set()
+        if capacity != budget.capacity or set(lanes) - in_use != set(entry.lanes) - in_use:
             yield Steer(run, capacity, lanes)
 
 
@@ -55,16 +56,16 @@ def _until_it_is_admitted(lanes: list[Lane], group: Entry) -> list[Lane]:
 
 
 def _crowding(
-    outlooks: Mapping[str, Outlook], entries: Mapping[str, Entry], slots: int
+    budgets: Mapping[str, TimeBudget], entries: Mapping[str, Entry], slots: int
 ) -> dict[str, float]:
     """Plan the on-demand slots backwards from the last deadline, as if Spot never came back."""
     # For each slot, when its next run must start. Negated, so that the latest comes first.
     taken_from, crowding = [-math.inf] * slots, {}
-    for run, outlook in reversed(list(outlooks.items())):
-        if outlook.left is not None and (nodes := entries[run].nodes) <= slots:
+    for run, budget in reversed(list(budgets.items())):
+        if budget.left is not None and (nodes := entries[run].nodes) <= slots:
             own = [heapq.heappop(taken_from) for _ in range(nodes)]
-            end = min(outlook.until_the_deadline, -own[-1])
+            end = min(budget.until_the_deadline, -own[-1])
             for _ in own:
-                heapq.heappush(taken_from, outlook.left + outlook.changeover - end)
-            crowding[run] = outlook.until_the_deadline - end
+                heapq.heappush(taken_from, budget.left + budget.changeover - end)
+            crowding[run] = budget.until_the_deadline - end
     return crowding

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from spotwake_controller.observing.line_view import LineView, Review, RunAction
+from spotwake_controller.policies.actions import Review, RunAction
+from spotwake_controller.views.queue import QueueView
 
 
-def decide(view: LineView) -> Iterator[RunAction]:
+def decide(view: QueueView) -> Iterator[RunAction]:
     for run, entry in view.entries.items():
         if any(other not in view.unfinished for other in entry.awaits):
             yield Review(run)

@@ -8,7 +8,8 @@ from datetime import timedelta
 
 from spotwake.cluster.objects import scheduled, started
 from spotwake.model.run import Holder
-from spotwake_controller.observing.view import Action, EndPod, RemoveJob, Sweep, View
+from spotwake_controller.policies.actions import Action, EndPod, RemoveJob, ScanMessages
+from spotwake_controller.views.lane import LaneView
 
 # A worker reports at least every 6 s, and a kubelet every 10 s.
 _DEAD = timedelta(seconds=20)
@@ -20,7 +21,7 @@ _LINGERING = timedelta(minutes=2)
 IDLE = timedelta(minutes=30)
 
 
-def decide(view: View) -> Iterator[Action]:
+def decide(view: LaneView) -> Iterator[Action]:
     frozen = []
     for job in view.jobs:
         for pod in job.pods_in("Pending", "Running"):
@@ -43,9 +44,9 @@ def decide(view: View) -> Iterator[Action]:
             elif name in view.ended and view.silence(view.ended[name]) > _LINGERING:
                 yield EndPod(name, "its attempt is over, and it has not ended")
     if frozen:
-        yield Sweep(view.slots, "silent", " ".join(frozen))
+        yield ScanMessages(view.slots, "silent", " ".join(frozen))
 
 
-def seems_frozen(holder: Holder, view: View) -> bool:
+def seems_frozen(holder: Holder, view: LaneView) -> bool:
     """The second sign is that its message can be had, since its lock has lapsed."""
     return view.silence(holder.heartbeat) > _FROZEN

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from spotwake.cluster.objects import created, is_paused
-from spotwake_controller.observing.view import Action, Job, RemoveJob, Sweep, View
+from spotwake_controller.policies.actions import Action, RemoveJob, ScanMessages
+from spotwake_controller.views.lane import Job, LaneView
 
 
-def decide(view: View) -> Iterator[Action]:
+def decide(view: LaneView) -> Iterator[Action]:
     generation = str(view.scaled_job["metadata"]["generation"])
     open_jobs = [job for job in view.jobs if job.is_open]
     unstarted = [job for job in open_jobs if not job.pods_in("Running", "Succeeded")]
@@ -22,7 +23,7 @@ def decide(view: View) -> Iterator[Action]:
         surplus -= 1
     if view.counts and view.counts.active > view.unfinished:
         excess = view.counts.active - view.unfinished
-        yield Sweep(view.slots, "obsolete", str(excess))
+        yield ScanMessages(view.slots, "obsolete", str(excess))
 
 
 def _progress(job: Job) -> tuple[bool, float]:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from spotwake.cluster import objects
 from spotwake.cluster.objects import Json
-from spotwake_controller.observing.view import View
+from spotwake_controller.views.lane import LaneView
 
 _REFUSALS = 3
 # Time for the autoscaler to replace one bad node with a good one.
@@ -12,7 +12,7 @@ _LONGEST_WAIT = timedelta(minutes=45)
 _LONGEST_TO_ADVERTISE = timedelta(minutes=10)
 
 
-def cause(view: View, since: datetime | None) -> str | None:
+def cause(view: LaneView, since: datetime | None) -> str | None:
     """Say why no node is of any use, going by the pods made since the last hold."""
     if view.holders:
         return None
@@ -29,7 +29,7 @@ def cause(view: View, since: datetime | None) -> str | None:
     return None
 
 
-def _fault_of(node: Json, view: View) -> str | None:
+def _fault_of(node: Json, view: LaneView) -> str | None:
     name = node["metadata"]["name"]
     if fault := objects.gpu_fault(node):
         return f"the GPU of {name} is unusable ({fault})"

@@ -48,7 +48,7 @@ def examine_controller(
             yield Finding("note", "controller-hindered", _SUBJECT, said, f"See {logs}.")
         else:
             yield Finding("ok", "controller-ready", _SUBJECT, "watching the Jobs and the runs")
-        for queue, hold in report.holds.items():
+        for queue, hold in report.auto_pauses.items():
             remedy = "Mend the cause. It goes on after a changed `pulumi up`, or `spotwake resume`."
             yield Finding("problem", "workers-cannot-start", queue, hold.text, remedy)
 

@@ -78,7 +78,7 @@ def stopped_phase(run: Run, queue: str, report: ControllerReport | None) -> Phas
         more = f" and {len(run.awaits) - 3} more" if len(run.awaits) > 3 else ""
         text = f"waiting for {', '.join(run.awaits[:3])}{more} to succeed"
         return Phase("waiting-for-runs", text, run.changed)
-    if hold := report and report.holds.get(lane_name(queue, likely_lane(run))):
+    if hold := report and report.auto_pauses.get(lane_name(queue, likely_lane(run))):
         return Phase("blocked", f"the queue is {hold.text}", hold.since)
     return None
 

@@ -9,7 +9,7 @@ from spotwake.model.lanes import tickets
 from spotwake.model.run import Run
 from spotwake.scheduling import deadlines
 from spotwake.scheduling.controller_report import ControllerReport
-from spotwake.scheduling.deadlines import Outlook
+from spotwake.scheduling.deadlines import TimeBudget
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ def plan_for(
         spare = (run.deadline - run.changed).total_seconds()
         said = f"met, with {duration(spare)} to spare"
         return DeadlinePlan(said if spare >= 0 else f"missed by {duration(-spare)}", spare)
-    if not (prospect := deadlines.prospect(run, is_silent)):
+    if not (facts := deadlines.facts_of(run, is_silent)):
         return None
     queue = (run.request and run.request.queue) or ""
-    outlook = prospect.outlook(report.starts.get(queue, []) if report else [], at)
+    budget = facts.budget(report.starts.get(queue, []) if report else [], at)
     switch, rest = None, tickets.resting_until(run, "on-demand")
     if not report:
         doing = "the controller is down, and nothing moves the run until it is back"
@@ -42,8 +42,8 @@ def plan_for(
         doing = "its queue has no on-demand pool to move it to"
     elif run.awaits:
         doing = "it cannot start before the runs in `after`"
-    elif run.capacity == "spot" and not outlook.lane:
-        switch = deadlines.seconds_until_on_demand(outlook)
+    elif run.capacity == "spot" and not budget.lane:
+        switch = deadlines.seconds_until_on_demand(budget)
         doing = f"waiting for Spot, and going on demand within {duration(switch)} if none comes"
     elif run.capacity != "spot" and rest and rest > at:
         doing = (
@@ -51,22 +51,22 @@ def plan_for(
             f"{rest:%H:%M} UTC"
         )
     else:
-        doing = _doing(outlook)
-    return DeadlinePlan(f"{_slack(outlook)}; {doing}", outlook.slack, outlook.changeover, switch)
+        doing = _doing(budget)
+    return DeadlinePlan(f"{_slack(budget)}; {doing}", budget.slack, budget.changeover, switch)
 
 
-def _slack(outlook: Outlook) -> str:
-    if (slack := outlook.slack) is None:
+def _slack(budget: TimeBudget) -> str:
+    if (slack := budget.slack) is None:
         return "slack unknown, since it has no expected_runtime and has not reported how far it is"
     return f"{duration(slack)} of slack" if slack >= 0 else f"will be {duration(-slack)} late"
 
 
-def _doing(outlook: Outlook) -> str:
-    match outlook.lane, outlook.capacity:
+def _doing(budget: TimeBudget) -> str:
+    match budget.lane, budget.capacity:
         case "main", "on-demand":
             return "moving on demand, since an eviction would now make it late"
         case "main", _:
-            if not (wait := deadlines.seconds_until_on_demand(outlook)):
+            if not (wait := deadlines.seconds_until_on_demand(budget)):
                 return "on Spot, and going on demand at once if it is evicted"
             return f"on Spot, and going on demand within {duration(wait)} of losing it"
         case "on-demand", "on-demand":

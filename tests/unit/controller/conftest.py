@@ -11,8 +11,8 @@ from spotwake.model.run import now
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.controller_report import read_report
 from spotwake.storage.records.runs import Runs
-from spotwake_controller import rounds
-from spotwake_controller.background.chores import Chore
+from spotwake_controller import reconciler
+from spotwake_controller.background.periodic import PeriodicTask
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.notifying.announcer import Announcer
 from spotwake_controller.notifying.receiver import Receiver
@@ -33,22 +33,22 @@ class HookedStack:
         scaled_job = {"metadata": {"generation": 1}, "spec": {"maxReplicaCount": 1}}
         cluster.scaled_jobs.return_value, cluster.jobs.return_value = {"queue": scaled_job}, {}
         self.announcer = Announcer(self.runs, Receiver(url or self.hook.url("s3cret"), "lab"))
-        self.chores = [Chore("tell the webhook", self.announcer.tend, 2)]
-        self.controller = rounds.Controller(
+        self.tasks = [PeriodicTask("tell the webhook", self.announcer.poll, 2)]
+        self.controller = reconciler.Controller(
             cluster,
             self.runs,
             mock.MagicMock(),
             lambda _: Counts(0, 0),
             {},
-            self.chores,
+            self.tasks,
             self.announcer,
         )
 
     def run_for(self, seconds, step=5):
         for _ in range(seconds // step):
-            self.controller.run_a_round()
-            for chore in self.chores:
-                chore.take_a_turn()
+            self.controller.reconcile()
+            for task in self.tasks:
+                task.run_once()
             self.clock.advance(step)
 
     def submit(self, run_id, request=None, **fields):

@@ -12,11 +12,11 @@ from spotwake.model.group import members, seats
 from spotwake.model.lanes import tickets
 from spotwake.model.run import Seat, now
 from spotwake.storage.controller_report import read_report
-from spotwake_controller import rounds
+from spotwake_controller import reconciler
 from spotwake_controller.acting import messages
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.observing import observer
-from spotwake_controller.observing.view import Job
+from spotwake_controller.views.lane import Job
 from support.clock import Clock
 from support.memory_blobs import runs_with_one
 from support.received import received
@@ -40,10 +40,10 @@ class World:
         self.receiver = opened.get_queue_receiver.return_value.__enter__.return_value
         self.receiver.receive_messages.return_value = []
         self.sent = opened.get_queue_sender.return_value.__enter__.return_value.send_messages
-        self.controller = rounds.Controller(
+        self.controller = reconciler.Controller(
             self.cluster, self.runs, self.bus, lambda _: self.counts, {}
         )
-        self.controller.run_a_round()
+        self.controller.reconcile()
         self.counts = Counts(3, 0)
 
     @property
@@ -81,7 +81,7 @@ class World:
         for _ in range(seconds // 5):
             self.clock.advance(5)
             self.runs.update("run", beat)
-            self.controller.run_a_round()
+            self.controller.reconcile()
 
     def ended(self):
         """Return whose Jobs were removed, and whose pods were ended."""
@@ -160,21 +160,21 @@ def test_a_groups_messages_are_not_taken_for_surplus(world):
 def test_the_line_knows_each_groups_seats_and_the_report_what_the_pools_hold(world):
     world.seat("12")
     lanes = {"queue": LaneOffer("queue", "main", [], workers=2)}
-    line = observer.Observer(world.cluster, world.runs, lanes).look(False).lines["queue"]
+    line = observer.Observer(world.cluster, world.runs, lanes).look(False).queues["queue"]
     assert (line.seated, line.group_slots) == ({"run": 2}, 2)
-    rounds.Controller(
+    reconciler.Controller(
         world.cluster, world.runs, world.bus, lambda _: world.counts, lanes
-    ).run_a_round()
+    ).reconcile()
     assert read_report(world.runs.blobs).slots_for_groups("queue") == 2
 
 
 def test_a_group_with_one_silent_member_counts_as_having_no_node(world):
     def lane():
-        sight = watching.look(is_thorough=False)
+        seen = watching.look(is_thorough=False)
         watching.note_the_end_of_a_round()
-        return sight.lines["queue"].prospects["run"].lane
+        return seen.queues["queue"].deadline_facts["run"].lane
 
-    watching = world.controller._lookout
+    watching = world.controller._observer
     world.runs.update("run", lambda run: setattr(run, "deadline", now() + timedelta(days=1)))
     world.seat("123")
     world.run_for(35)

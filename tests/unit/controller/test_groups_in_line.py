@@ -19,8 +19,9 @@ from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs
 from spotwake_controller import policies
 from spotwake_controller.acting import run_actions
-from spotwake_controller.observing.line_view import Admit, LineView, Steer, Withdraw
 from spotwake_controller.policies import admission
+from spotwake_controller.policies.actions import Admit, Steer, Withdraw
+from spotwake_controller.views.queue import QueueView
 from support.clock import Clock
 from support.memory_blobs import Wire, an_attempt
 
@@ -56,14 +57,14 @@ class Pool:
     def control(self):
         self.clock.advance(0.001)
         entries = self.entries()
-        view = LineView(
+        view = QueueView(
             at=now(),
             slots=self.slots,
             on_demand_slots=self.on_demand_slots,
             entries=entries,
             workers=self.workers,
             seated={r: len(seats.live_in(self.runs.read(r), "main", now())) for r in entries},
-            prospects={r: p for r in entries if (p := deadlines.prospect(self.runs.read(r)))},
+            deadline_facts={r: p for r in entries if (p := deadlines.facts_of(self.runs.read(r)))},
             last_starts=unfinished.last_starts(self.runs.blobs, "queue", entries),
         )
         for action in (actions := policies.decide_for_runs(view)):

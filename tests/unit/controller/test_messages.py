@@ -37,7 +37,7 @@ def test_only_a_finished_rounds_message_is_dropped():
     runs.accept(Run(id="new", request=Request(command="train")))
     retried, unrecorded, bare = {"run": "run", "round": 1}, {"run": "new"}, {"command": "train"}
     receiver = Receiver(retried, unrecorded, {"run": "run"}, bare, "no request", {"run": "run"})
-    messages.sweep(receiver, runs, window=4)
+    messages.scan(receiver, runs, window=4)
     assert (receiver.completed, receiver.abandoned) == ([3], [1, 2, 4, 5])
 
 
@@ -48,7 +48,7 @@ def test_the_message_of_a_deleted_run_is_dropped(is_half_done):
     if not is_half_done:
         runs.blobs.delete(paths.record("run"))
     typed, ours = {"run": "run"}, {"format": 1, "run": "run", "round": 0}
-    messages.sweep(receiver := Receiver(ours, typed), runs, window=2)
+    messages.scan(receiver := Receiver(ours, typed), runs, window=2)
     assert (receiver.completed, receiver.abandoned) == ([1], [2])
 
 
@@ -63,7 +63,7 @@ def test_a_dead_letter_of_a_deleted_run_does_not_fail_a_new_one_with_its_id():
 def test_an_attempt_has_lost_its_lock_only_if_its_own_message_can_be_had():
     next_claim(runs := runs_with_one())
     receiver = Receiver({"run": "run"}, {"run": "run"})
-    assert [each.message for each in messages.sweep(receiver, runs, 9).unlocked] == [1]
+    assert [each.message for each in messages.scan(receiver, runs, 9).unlocked] == [1]
 
 
 def bury(runs, number=1, round_=0):

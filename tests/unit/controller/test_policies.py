@@ -5,11 +5,12 @@ from datetime import timedelta
 import pytest
 
 from spotwake.azure.service_bus import Counts
-from spotwake.labels import BAD_GPU_TAINT, HOLD, PAUSED
+from spotwake.labels import AUTO_PAUSE, BAD_GPU_TAINT, PAUSED
 from spotwake.model.run import now
-from spotwake.scheduling.controller_report import Hold
-from spotwake_controller.observing.view import Job, RemoveJob, SendAgain, SetHold, Sweep, View
+from spotwake.scheduling.controller_report import AutoPause
 from spotwake_controller.policies import decide
+from spotwake_controller.policies.actions import RemoveJob, ScanMessages, SendAgain, SetAutoPause
+from spotwake_controller.views.lane import Job, LaneView
 from support.memory_blobs import an_attempt
 
 AT = now()
@@ -37,12 +38,12 @@ def job(name, *pods, generation=1, age=5, failed_ago=None):
 
 def decided(*jobs, generation=1, paused=False, hold=None, **seen):
     annotations = ({PAUSED: "true"} if paused else {}) | (
-        {HOLD: hold.model_dump_json()} if hold else {}
+        {AUTO_PAUSE: hold.model_dump_json()} if hold else {}
     )
     metadata = {"generation": generation, "annotations": annotations}
     usual = {"watching_since": ago(3600), "leases": {"node": ago(1)}, "unfinished": len(jobs)}
     scaled_job = {"metadata": metadata, "spec": {"maxReplicaCount": 4}}
-    return decide(View(at=AT, scaled_job=scaled_job, jobs=list(jobs), **usual | seen))
+    return decide(LaneView(at=AT, scaled_job=scaled_job, jobs=list(jobs), **usual | seen))
 
 
 def removed(actions):
@@ -83,7 +84,7 @@ def test_no_job_is_called_surplus_in_doubt(seen):
 
 
 def test_a_message_without_an_unfinished_run_keeps_its_job_until_it_has_been_looked_at():
-    assert decided(WAITING, unfinished=0, counts=Counts(1, 0)) == [Sweep(4, "obsolete", "1")]
+    assert decided(WAITING, unfinished=0, counts=Counts(1, 0)) == [ScanMessages(4, "obsolete", "1")]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_a_worker_is_given_up_only_when_its_node_is_silent_too(heartbeat, lease,
 
 
 def test_a_silent_worker_on_a_live_node_has_its_lock_tried():
-    assert decided(RUNNING, holders=training(61)) == [Sweep(4, "silent", "pod")]
+    assert decided(RUNNING, holders=training(61)) == [ScanMessages(4, "silent", "pod")]
 
 
 def test_a_pod_without_a_run_is_removed_only_after_the_records_have_been_asked():
@@ -119,11 +120,13 @@ def failing(ended=None, failed_ago=1, **status):
 
 
 def a_hold(**fields):
-    return Hold(**{"cause": "why", "generation": 1, "since": ago(100), "seconds": 600} | fields)
+    return AutoPause(
+        **{"cause": "why", "generation": 1, "since": ago(100), "seconds": 600} | fields
+    )
 
 
 def test_a_job_whose_pods_all_fail_pauses_the_queue_with_their_last_words():
-    assert decided(failing()) == [SetHold(a_hold(cause="python3 is too old", since=AT))]
+    assert decided(failing()) == [SetAutoPause(a_hold(cause="python3 is too old", since=AT))]
     event = {"involvedObject": {"uid": "pod3"}, "type": "Warning", "message": "no\nindex"}
     (action,) = decided(failing(), warnings=[event | {"lastTimestamp": AT.isoformat()}])
     assert action.hold.cause == "no index"
@@ -166,7 +169,7 @@ def test_an_image_that_cannot_be_pulled_pauses_the_queue_after_ten_minutes():
 )
 def test_a_hold_is_lifted_once_the_job_that_caused_it_has_gone(hold, seen):
     assert removed(decided(failing(), hold=hold, **seen)) == ["failing"]
-    assert decided(hold=hold, **seen) == [SetHold(hold.model_copy(update={"lifted": True}))]
+    assert decided(hold=hold, **seen) == [SetAutoPause(hold.model_copy(update={"lifted": True}))]
 
 
 def test_a_hold_lasts_and_a_persons_pause_is_never_lifted():
@@ -177,7 +180,7 @@ def test_a_hold_lasts_and_a_persons_pause_is_never_lifted():
 def test_each_hold_is_twice_as_long_until_a_run_has_started():
     lifted = a_hold(lifted=True)
     assert decided(failing(), hold=lifted)[0].hold.seconds == 1200
-    assert decided(RUNNING, hold=lifted, holders=training(began=5)) == [SetHold(None)]
+    assert decided(RUNNING, hold=lifted, holders=training(began=5)) == [SetAutoPause(None)]
 
 
 def test_three_workers_in_a_row_without_a_gpu_hold_the_queue_once():

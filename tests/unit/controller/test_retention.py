@@ -13,30 +13,30 @@ DAY = 86400
 
 @pytest.mark.parametrize(("days", "seconds"), [(30, 3600), (0.01, 864), (1e-9, 10)])
 def test_it_looks_hourly_or_as_often_as_runs_expire(hooked, days, seconds):
-    assert retention.chore(hooked.runs, days, False).take_a_turn() == seconds
+    assert retention.task(hooked.runs, days, False).run_once() == seconds
 
 
 def test_a_run_is_deleted_after_its_days_and_that_is_logged(hooked, caplog):
     caplog.set_level("INFO")
-    chore = retention.chore(hooked.runs, 2, has_a_webhook=False)
+    task = retention.task(hooked.runs, 2, has_a_webhook=False)
     hooked.cancel(hooked.submit("run"))
     for is_gone in (False, True):
         hooked.clock.advance(1.1 * DAY)
-        chore.take_a_turn()
-        assert (hooked.runs.is_gone("run"), chore.faults) == (is_gone, [])
+        task.run_once()
+        assert (hooked.runs.is_gone("run"), task.faults) == (is_gone, [])
     assert "Deleted run for retentionDays" in caplog.text
 
 
 @pytest.mark.parametrize("until", ["it is told", "a week is over"])
 def test_a_run_is_kept_for_the_webhook(hooked, until):
-    chore = retention.chore(hooked.runs, 1, has_a_webhook=True)
+    task = retention.task(hooked.runs, 1, has_a_webhook=True)
     hooked.run_for(5)
     hooked.cancel(hooked.submit("run"))
     hooked.clock.advance(7.5 * DAY)
-    chore.take_a_turn()
+    task.run_once()
     assert not hooked.runs.is_gone("run")
     hooked.run_for(5) if until == "it is told" else hooked.clock.advance(DAY)
-    chore.take_a_turn()
+    task.run_once()
     assert hooked.runs.is_gone("run")
 
 
@@ -47,16 +47,16 @@ def test_a_failure_and_a_warning_stay_in_the_report_until_a_better_turn(hooked, 
     def outcome(*warnings):
         return lambda *_: SimpleNamespace(runs=[], freed=0, warnings=warnings)
 
-    chore = retention.chore(hooked.runs, 30, has_a_webhook=False)
-    hooked.chores[:] = [chore]
+    task = retention.task(hooked.runs, 30, has_a_webhook=False)
+    hooked.tasks[:] = [task]
     for expire, pause, faults in [
         (fail, 30, ["it cannot delete old runs: no route"]),
         (outcome("x is damaged"), 3600, ["in deleting old runs: x is damaged"]),
         (outcome(), 3600, []),
     ]:
         monkeypatch.setattr(deletion, "expire", expire)
-        assert chore.take_a_turn() == pause
+        assert task.run_once() == pause
         for _ in range(2):
-            hooked.controller.run_a_round()
+            hooked.controller.reconcile()
             hooked.clock.advance(60)
             assert hooked.faults() == faults

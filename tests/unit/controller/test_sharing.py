@@ -16,7 +16,7 @@ from spotwake.storage.controller_report import write_report
 from spotwake.storage.records import unfinished
 from spotwake_controller import policies
 from spotwake_controller.acting import run_actions
-from spotwake_controller.observing.line_view import LineView
+from spotwake_controller.views.queue import QueueView
 from spotwake_trainer.worker.claim import claim
 from support.memory_blobs import Wire, an_attempt
 from support.offline import client_on
@@ -44,7 +44,7 @@ class Queue:
         entries = unfinished.of_queue(self.runs.blobs, "queue")
         starts = unfinished.last_starts(self.runs.blobs, "queue", entries)
         seen = {"entries": entries, "last_starts": starts, "unfinished": entries}
-        view = LineView(at=now(), slots=self.slots, **seen)
+        view = QueueView(at=now(), slots=self.slots, **seen)
         for action in (actions := policies.decide_for_runs(view)):
             run_actions.perform(action, view, self.runs, lambda _, m: self.messages.append(m))
         return actions

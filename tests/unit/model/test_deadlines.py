@@ -19,10 +19,10 @@ from spotwake.model.connection import QueueOffer
 from spotwake.model.run import Snapshot, now
 from spotwake.scheduling import deadlines
 from spotwake.scheduling.controller_report import ControllerReport, Start
-from spotwake.scheduling.deadlines import Outlook, choose
+from spotwake.scheduling.deadlines import TimeBudget, choose
 from spotwake.scheduling.order import Entry
-from spotwake_controller.observing.line_view import LineView
 from spotwake_controller.policies import deadlines as policy
+from spotwake_controller.views.queue import QueueView
 from spotwake_ops.commands.request_input import show_plan
 from support.memory_blobs import an_attempt
 from support.offline import CONNECTION
@@ -63,19 +63,19 @@ def test_no_run_is_late_on_flickering_spot_with_uneven_starts(is_aks):
 
 def test_unsaved_work_counts_against_the_slack_on_spot():
     on_spot = {"until_the_deadline": 9000, "left": 6000, "changeover": 1000, "lane": "main"}
-    assert choose(Outlook(**on_spot, capacity="spot", unsaved=1900)) == "spot"
-    assert choose(Outlook(**on_spot, capacity="spot", unsaved=2100)) == "on-demand"
+    assert choose(TimeBudget(**on_spot, capacity="spot", unsaved=1900)) == "spot"
+    assert choose(TimeBudget(**on_spot, capacity="spot", unsaved=2100)) == "on-demand"
 
 
 def test_a_run_is_not_moved_when_losing_its_unsaved_work_would_make_it_late():
     nearly_done = {"until_the_deadline": 3600, "left": 1800, "changeover": 600, "lane": "main"}
-    assert choose(Outlook(**nearly_done, capacity="on-demand", unsaved=9 * HOUR)) == "spot"
+    assert choose(TimeBudget(**nearly_done, capacity="on-demand", unsaved=9 * HOUR)) == "spot"
 
 
 def test_a_run_of_unknown_length_waits_for_spot_for_a_tenth_of_its_time():
     def after(waited):
         times = {"until_the_deadline": 10_000 - waited, "waited": waited, "changeover": 100}
-        return choose(Outlook(**times, left=None, capacity="spot"))
+        return choose(TimeBudget(**times, left=None, capacity="spot"))
 
     assert [after(999), after(1001)] == ["spot", "both"]
 
@@ -83,11 +83,11 @@ def test_a_run_of_unknown_length_waits_for_spot_for_a_tenth_of_its_time():
 def steered(hours_left, left, admitted=True):
     """Of ten runs with one deadline and one on-demand slot, while there is no Spot."""
     due = {"deadline": AT + timedelta(hours=hours_left), "since": AT - timedelta(days=9)}
-    prospect = deadlines.Prospect(**due, left=left, preparation=0, capacity="spot")
+    facts = deadlines.DeadlineFacts(**due, left=left, preparation=0, capacity="spot")
     entry = Entry(since=AT, lanes=["main"] if admitted else [])
     runs = [str(number) for number in range(10)]
-    seen = {"entries": dict.fromkeys(runs, entry), "prospects": dict.fromkeys(runs, prospect)}
-    view = LineView(at=AT, slots=10, on_demand_slots=1, **seen)
+    seen = {"entries": dict.fromkeys(runs, entry), "deadline_facts": dict.fromkeys(runs, facts)}
+    view = QueueView(at=AT, slots=10, on_demand_slots=1, **seen)
     return [(each.run, each.capacity) for each in policy.decide(view)]
 
 
@@ -151,7 +151,7 @@ def test_a_retry_after_the_deadline_does_not_go_on_demand():
     run = trained(300)
     run.deadline, run.state, run.capacity = AT, "failed", "on-demand"
     transitions.reopen(run, 1, AT)
-    assert (deadlines.prospect(run), run.capacity) == (None, "spot")
+    assert (deadlines.facts_of(run), run.capacity) == (None, "spot")
     assert "deadline had passed" in run.warnings[0]
 
 

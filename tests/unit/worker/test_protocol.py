@@ -102,7 +102,7 @@ class Controller(Stepped):
 
     def work(self, runs):
         with suppress(ServiceResponseError):  # its next round would try again
-            messages.sweep(Receiver(self, self.world.messages), runs, window=2)
+            messages.scan(Receiver(self, self.world.messages), runs, window=2)
 
 
 class Worker(SteppedDelivery):

@@ -3,27 +3,27 @@
 from datetime import datetime, timedelta
 
 from spotwake.model.timers import ControllerTimers
-from spotwake_controller.observing.view import Sweep
+from spotwake_controller.policies.actions import ScanMessages
 
 _LONGEST_PAUSE = timedelta(hours=1)
 # Even with a new occasion in every round, 2,000 deliveries then last for two months.
 _PAUSE_PER_DELIVERY = timedelta(seconds=3)
 
 
-class SweepPace:
+class ScanBackoff:
     """For one queue and one purpose."""
 
     def __init__(self, timers: ControllerTimers = ControllerTimers()) -> None:
         self._first_pause = timedelta(seconds=timers.sweep_pause_seconds)
         self.deliveries = 0
         """The most that a message has had, as far as is known."""
-        self._last: tuple[Sweep, datetime, timedelta] | None = None
+        self._last: tuple[ScanMessages, datetime, timedelta] | None = None
         self._has_been_quiet = False
 
     def note_no_need(self) -> None:
         self._has_been_quiet = True
 
-    def begin(self, sweep: Sweep, at: datetime) -> bool:
+    def begin(self, sweep: ScanMessages, at: datetime) -> bool:
         """Return whether the sweep may be made now, and if so count it as made."""
         pause = self._first_pause
         if self._last:

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal
 
 from spotwake.azure.service_bus import Counts
 from spotwake.cluster.objects import Json, condition
 from spotwake.model.run import Holder, Lane
 from spotwake.model.timers import Timers
-from spotwake.scheduling.controller_report import Hold
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Job:
 
 
 @dataclass(frozen=True, kw_only=True)
-class View:
+class LaneView:
     """One lane at one moment."""
 
     at: datetime
@@ -79,45 +77,3 @@ class View:
     def silence(self, last_sign: datetime) -> timedelta:
         """An outage silences everyone, so only the time since it ended counts."""
         return self.at - max(last_sign, self.watching_since)
-
-
-@dataclass(frozen=True)
-class RemoveJob:
-    """KEDA makes another if a message needs one. A worker that still runs saves, as on a notice."""
-
-    job: str
-    why: str
-
-
-@dataclass(frozen=True)
-class EndPod:
-    """For a worker that has nothing left to save, and so needs no time for it."""
-
-    pod: str
-    why: str
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """Take the queue's first messages, drop the obsolete ones, and find who has lost a lock."""
-
-    window: int
-    """Stop after this many that are needed, since KEDA counts no further."""
-    purpose: Literal["obsolete", "silent"]
-    occasion: str
-    """While this stays the same, the sweep is repeated ever more rarely."""
-
-
-@dataclass(frozen=True)
-class SetHold:
-    """Pause the queue, resume it with a hold that is lifted, or forget that with None."""
-
-    hold: Hold | None
-
-
-@dataclass(frozen=True)
-class SendAgain:
-    """Give each of the lane's runs its messages. A spare one does no harm."""
-
-
-Action = RemoveJob | EndPod | Sweep | SetHold | SendAgain

@@ -16,11 +16,12 @@ from spotwake.model.transitions import Ending
 from spotwake.storage import paths
 from spotwake.storage.controller_report import read_report
 from spotwake.storage.records import unfinished
-from spotwake_controller import rounds
-from spotwake_controller.acting.sweep_pace import SweepPace
+from spotwake_controller import reconciler
+from spotwake_controller.acting.scan_backoff import ScanBackoff
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.observing import observer
-from spotwake_controller.observing.view import Job, Sweep
+from spotwake_controller.policies.actions import ScanMessages
+from spotwake_controller.views.lane import Job
 from support.memory_blobs import Wire, next_claim, runs_with_one
 
 
@@ -30,7 +31,7 @@ class World:
     def __init__(self, monkeypatch, minutes=60):
         self.wire, self.at = Wire(), now()
         next_claim(runs := runs_with_one(self.wire))
-        for module in (observer, rounds):
+        for module in (observer, reconciler):
             monkeypatch.setattr(module, "now", lambda: self.at)
         made = {"creationTimestamp": str(self.at - timedelta(minutes=minutes))}
         pod = {"metadata": {"name": "pod", "uid": "pod", **made}, "spec": {"nodeName": "node"}}
@@ -42,11 +43,13 @@ class World:
         self.cluster.leases.return_value = {"node": self.at}
         self.counts = Counts(1, 0)
         self.bus = mock.MagicMock()
-        self.controller = rounds.Controller(self.cluster, runs, self.bus, lambda _: self.counts, {})
+        self.controller = reconciler.Controller(
+            self.cluster, runs, self.bus, lambda _: self.counts, {}
+        )
 
     def run_for(self, seconds):
         for _ in range(seconds // 3):
-            self.controller.run_a_round()
+            self.controller.reconcile()
             self.at += timedelta(seconds=3)
 
 
@@ -128,15 +131,15 @@ def test_a_run_whose_queue_was_made_anew_gets_one_new_message(world):
 
 @pytest.mark.parametrize("occasions", [1, 2], ids=["one occasion", "a new one in each round"])
 def test_a_week_of_sweeps_leaves_most_of_a_messages_deliveries(occasions):
-    pace, start = SweepPace(), now()
+    pace, start = ScanBackoff(), now()
     for turn in range(7 * 86400 // 3):
-        sweep = Sweep(1, "obsolete", str(pace.deliveries % occasions))
+        sweep = ScanMessages(1, "obsolete", str(pace.deliveries % occasions))
         pace.begin(sweep, start + timedelta(seconds=3 * turn))
     assert 100 < pace.deliveries < 700
 
 
 def test_a_new_need_is_swept_at_once():
-    pace, sweep, at = SweepPace(), Sweep(1, "obsolete", "1"), now()
+    pace, sweep, at = ScanBackoff(), ScanMessages(1, "obsolete", "1"), now()
     assert pace.begin(sweep, at)
     assert not pace.begin(sweep, at + timedelta(seconds=6))
     pace.note_no_need()

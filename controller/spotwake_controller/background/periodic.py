@@ -16,7 +16,7 @@ _MOST_FAULTS = 5
 
 
 @dataclass
-class Chore:
+class PeriodicTask:
     """A task with a thread of its own, whose failures go into the controller's report."""
 
     action: str
@@ -30,7 +30,7 @@ class Chore:
     def start(self) -> None:
         threading.Thread(target=self._keep_up, daemon=True).start()
 
-    def take_a_turn(self) -> float:
+    def run_once(self) -> float:
         """Return the seconds until the next."""
         try:
             faults, pause, self._failures = self.task(), self.pause_seconds, 0
@@ -47,7 +47,7 @@ class Chore:
 
     def _keep_up(self) -> NoReturn:
         while True:
-            time.sleep(self.take_a_turn())
+            time.sleep(self.run_once())
 
 
 def fault_of(action: str, error: Exception) -> str:

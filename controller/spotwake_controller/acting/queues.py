@@ -15,25 +15,25 @@ from spotwake.model.run import Lane
 from spotwake.storage.records.runs import Runs, UnknownRunError
 from spotwake_controller import policies
 from spotwake_controller.acting import run_actions
-from spotwake_controller.observing.line_view import LineView
+from spotwake_controller.views.queue import QueueView
 
 # What is left is found again in the next round, and a dead node must not wait for it.
 _SECONDS = 2
 
 
-class Lines:
+class QueueActor:
     """Leaves out runs whose records it cannot read, which would otherwise block all behind them."""
 
     def __init__(self, runs: Runs, open_bus: Callable[[], ServiceBusClient]) -> None:
         self._runs, self._open_bus = runs, open_bus
         self._unreadable: set[str] = set()
 
-    def tend(self, queue: str, view: LineView, is_thorough: bool) -> None:
+    def tend(self, queue: str, view: QueueView, is_thorough: bool) -> None:
         if is_thorough:
             self._unreadable -= view.entries.keys()
         entries = {run: each for run, each in view.entries.items() if run not in self._unreadable}
-        prospects = {run: each for run, each in view.prospects.items() if run in entries}
-        view = replace(view, entries=entries, prospects=prospects)
+        deadline_facts = {run: each for run, each in view.deadline_facts.items() if run in entries}
+        view = replace(view, entries=entries, deadline_facts=deadline_facts)
         with ExitStack() as opened:
 
             @cache

@@ -23,23 +23,23 @@ from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs, UnknownRunError
 from spotwake_controller import policies
 from spotwake_controller.acting import messages, run_actions
-from spotwake_controller.acting.lines import Lines
-from spotwake_controller.acting.sweep_pace import SweepPace
-from spotwake_controller.background.chores import Chore, fault_of
+from spotwake_controller.acting.queues import QueueActor
+from spotwake_controller.acting.scan_backoff import ScanBackoff
+from spotwake_controller.background.periodic import PeriodicTask, fault_of
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.notifying.announcer import Announcer
 from spotwake_controller.observing.observer import Observer
 from spotwake_controller.observing.starts import Starts
-from spotwake_controller.observing.view import (
+from spotwake_controller.policies import cannot_start, silent_workers
+from spotwake_controller.policies.actions import (
     Action,
     EndPod,
     RemoveJob,
+    ScanMessages,
     SendAgain,
-    SetHold,
-    Sweep,
-    View,
+    SetAutoPause,
 )
-from spotwake_controller.policies import cannot_start, silent_workers
+from spotwake_controller.views.lane import LaneView
 
 log = logging.getLogger(__name__)
 
@@ -59,24 +59,26 @@ class Controller:
         open_bus: Callable[[], ServiceBusClient],
         count: Callable[[str], Counts],
         lanes: Mapping[str, LaneOffer],
-        chores: Sequence[Chore] = (),
+        tasks: Sequence[PeriodicTask] = (),
         announcer: Announcer | None = None,
         timers: Timers = Timers(),
     ) -> None:
-        self._chores, self._announcer = chores, announcer
+        self._tasks, self._announcer = tasks, announcer
         self._kubernetes, self._runs = kubernetes, runs
         self._open_bus, self._count = open_bus, count
         self._observer = Observer(kubernetes, runs, lanes, timers)
-        self._lines = Lines(runs, open_bus)
+        self._lines = QueueActor(runs, open_bus)
         self._thorough_every = timedelta(seconds=timers.controller.thorough_seconds)
         self._thorough_at = now() - self._thorough_every
-        self._paces = defaultdict[tuple[str, str], SweepPace](partial(SweepPace, timers.controller))
+        self._paces = defaultdict[tuple[str, str], ScanBackoff](
+            partial(ScanBackoff, timers.controller)
+        )
         self._reported: ControllerReport | None = None
         self._faults: list[str] = []
         self._sent_again: dict[str, datetime | None] = {}
         self._starts = Starts(kubernetes, runs.blobs)
 
-    def run_a_round(self) -> None:
+    def reconcile(self) -> None:
         is_thorough = now() - self._thorough_at >= self._thorough_every
         report = self._reported
         if is_thorough:
@@ -87,7 +89,7 @@ class Controller:
             with self._noting("store its report"):
                 # Where it has seen nothing yet, the starts that it has measured must stay stored.
                 known = report or ControllerReport(at=_UNDATED, starts=self._starts.by_queue())
-                lasting = [fault for chore in self._chores for fault in chore.faults]
+                lasting = [fault for task in self._tasks for fault in task.faults]
                 news = {
                     "at": now(),
                     "faults": self._faults + lasting,
@@ -97,38 +99,40 @@ class Controller:
                 self._reported, self._faults = report, []
 
     def _look_and_act(self, is_thorough: bool) -> ControllerReport:
-        sight, starts = self._observer.look(is_thorough), self._starts
+        seen, starts = self._observer.look(is_thorough), self._starts
         if self._announcer:
             self._announcer.note(
-                [run for entries in sight.index.values() for run in entries],
-                {run: p for line in sight.lines.values() for run, p in line.prospects.items()},
+                [run for entries in seen.index.values() for run in entries],
+                {run: p for line in seen.queues.values() for run, p in line.deadline_facts.items()},
             )
-        for name, view in sight.lanes.items():
+        for name, view in seen.lanes.items():
             queue = self._observer.offer(name).queue
-            entries = sight.index.get(queue, {})
+            entries = seen.index.get(queue, {})
             here = [run for run, entry in entries.items() if view.lane in entry.lanes]
             self._tend(name, view, here, is_thorough)
             with self._noting(f"measure the starts of {name}"):
                 starts.note(queue, view)
-        for queue, line in sight.lines.items():
+        for queue, line in seen.queues.items():
             line = replace(line, starts=starts.by_queue().get(queue, []))
             with self._noting(f"place the runs of {queue}"):
                 tend = partial(self._lines.tend, queue, line, is_thorough)
                 call_with_timeout(_SERVICE_BUS_SECONDS, tend)
-        for queue in sight.index.keys() - sight.lanes.keys() if is_thorough else []:
+        for queue in seen.index.keys() - seen.lanes.keys() if is_thorough else []:
             with self._noting(f"look for the queue {queue}"):
-                self._fail_if_it_is_gone(queue, sight.index[queue])
+                self._fail_if_it_is_gone(queue, seen.index[queue])
         self._observer.note_the_end_of_a_round()
-        holds = {name: cannot_start.hold_on(view.scaled_job) for name, view in sight.lanes.items()}
+        holds = {
+            name: cannot_start.auto_pause_of(view.scaled_job) for name, view in seen.lanes.items()
+        }
         return ControllerReport(
             at=_UNDATED,
-            holds={name: hold for name, hold in holds.items() if hold and not hold.lifted},
-            slots={name: view.slots for name, view in sight.lanes.items()},
-            group_slots={queue: line.group_slots for queue, line in sight.lines.items()},
+            auto_pauses={name: hold for name, hold in holds.items() if hold and not hold.lifted},
+            slots={name: view.slots for name, view in seen.lanes.items()},
+            group_slots={queue: line.group_slots for queue, line in seen.queues.items()},
             starts=dict(starts.by_queue()),
         )
 
-    def _tend(self, queue: str, view: View, runs: list[str], is_thorough: bool) -> None:
+    def _tend(self, queue: str, view: LaneView, runs: list[str], is_thorough: bool) -> None:
         has_more_jobs = sum(job.is_open for job in view.jobs) > view.unfinished
         if is_thorough or has_more_jobs or is_paused(view.scaled_job):
             with self._noting(f"count the messages of {queue}"):
@@ -143,7 +147,9 @@ class Controller:
             with self._noting(f"act on {queue}"):
                 self._act(queue, action, view, runs)
         judged = {"silent", "obsolete"} if view.counts else {"silent"}
-        for purpose in judged - {each.purpose for each in actions if isinstance(each, Sweep)}:
+        for purpose in judged - {
+            each.purpose for each in actions if isinstance(each, ScanMessages)
+        }:
             self._paces[queue, purpose].note_no_need()
         if is_thorough and view.counts and view.unfinished > view.counts.active:
             with self._noting(f"look for runs of {queue} that have no message"):
@@ -151,7 +157,7 @@ class Controller:
                     if run and run.finished:  # its entry has outlived it
                         unfinished.update(self._runs.blobs, run)
 
-    def _act(self, queue: str, action: Action, view: View, runs: list[str]) -> None:
+    def _act(self, queue: str, action: Action, view: LaneView, runs: list[str]) -> None:
         match action:
             case RemoveJob(job, why):
                 log.info("Removing the Job %s, since %s", job, why)
@@ -159,14 +165,16 @@ class Controller:
             case EndPod(pod, why):
                 log.info("Ending %s, since %s", pod, why)
                 self._kubernetes.end_pod(pod)
-            case SetHold(hold):
+            case SetAutoPause(hold):
                 state = hold.text if hold and not hold.lifted else "not held"
                 log.info("The queue %s is %s", queue, state)
-                self._kubernetes.set_hold(view.scaled_job, hold)
+                self._kubernetes.set_auto_pause(view.scaled_job, hold)
             case SendAgain() if self._sent_again.get(queue) != view.newest_change:
                 self._sent_again[queue] = view.newest_change  # once, in case the count is wrong
                 call_with_timeout(_SERVICE_BUS_SECONDS, partial(self._send, queue, view.lane, runs))
-            case Sweep(window, purpose) if self._paces[queue, purpose].begin(action, view.at):
+            case ScanMessages(window, purpose) if self._paces[queue, purpose].begin(
+                action, view.at
+            ):
                 sweep = partial(self._sweep, queue, view.lane, window)
                 swept = call_with_timeout(_SERVICE_BUS_SECONDS, sweep)
                 self._paces[queue, purpose].deliveries = swept.deliveries
@@ -181,10 +189,10 @@ class Controller:
                 with suppress(UnknownRunError):
                     run_actions.send_again(run, lane, self._runs, lambda _, m: send_one(sender, m))
 
-    def _sweep(self, queue: str, lane: Lane, window: int) -> messages.Swept:
+    def _sweep(self, queue: str, lane: Lane, window: int) -> messages.ScanResult:
         # Opened only for this, since an open receiver takes messages that it was not asked for.
         with self._open_bus() as bus, bus.get_queue_receiver(queue) as receiver:
-            return messages.sweep(receiver, self._runs, window, lane)
+            return messages.scan(receiver, self._runs, window, lane)
 
     def _bury(self, queue: str, lane: Lane, runs: Collection[str]) -> None:
         dead = ServiceBusSubQueue.DEAD_LETTER

@@ -1,0 +1,1 @@
+"""These modules hold what the controller has observed, as plain data for the policies."""
