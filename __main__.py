@@ -4,7 +4,7 @@ import pulumi
 
 import spotwake_components as sw
 
-settings = sw.read_settings(program_version=2)
+settings = sw.read_settings()
 target = sw.target_for(settings)
 home = sw.Home("spotwake", sw.HomeArgs.of(settings))
 operators, submitters = sw.people(settings, home)

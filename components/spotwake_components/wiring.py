@@ -30,7 +30,7 @@ def network_for(name: str, settings: Settings, home: Home) -> Network | None:
     return Network(name, args)
 
 
-def cluster_for(name: str, settings: Settings, home: Home, network: Network | None = None) -> Aks:
+def cluster_for(name: str, settings: Settings, home: Home, network: Network | None) -> Aks:
     if existing := settings.existing_cluster:
         found = ExistingClusterArgs(
             name=existing.name,

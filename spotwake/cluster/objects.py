@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from spotwake.labels import BAD_GPU_TAINT, FIRST_BAD_GPU_TAINT, PAUSED
+from spotwake.labels import BAD_GPU_TAINT, PAUSED
 
 Json = dict[str, Any]
 
@@ -57,8 +57,7 @@ def gpus_offered(node: Json) -> int:
 
 def gpu_fault(node: Json) -> str | None:
     """Return the fault that a worker found in the node's GPU, from the taint that it left."""
-    keys = (BAD_GPU_TAINT, FIRST_BAD_GPU_TAINT)
-    taints = (each for each in node["spec"].get("taints", []) if each["key"] in keys)
+    taints = (each for each in node["spec"].get("taints", []) if each["key"] == BAD_GPU_TAINT)
     return next((str(taint.get("value", "no cause")).replace("-", " ") for taint in taints), None)
 
 

@@ -8,7 +8,7 @@ from spotwake import Request
 from spotwake_sandbox.conditions import Conditions
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def named_in(pattern, *files):

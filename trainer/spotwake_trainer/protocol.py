@@ -5,7 +5,7 @@ import math
 import os
 import re
 import threading
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -129,12 +129,11 @@ def write_note(path: Path, note: Progress | SaveHints) -> None:
 
 
 def read_note(kind: type[Note], path: Path) -> Note | None:
-    """Read a note, or return None. The other side may be of another release, with other fields."""
+    """Return the note in the file, or None if the file is missing or holds no such note."""
     try:
         found = json.loads(path.read_text())
-        known = {each.name: found[each.name] for each in fields(kind) if each.name in found}
-        return kind(**{name: _finite(value) for name, value in known.items()})
-    except (OSError, ValueError, TypeError):
+        return kind(**{name: _finite(value) for name, value in found.items()})
+    except (OSError, ValueError, TypeError, AttributeError):
         return None
 
 

@@ -1,4 +1,4 @@
-"""From Pulumi's configuration to checked settings, with all mistakes reported together."""
+"""Turns Pulumi's configuration into checked settings, and reports all mistakes together."""
 
 import hashlib
 import inspect
@@ -32,25 +32,16 @@ Model = TypeVar("Model", bound=BaseModel)
 # A Kubernetes Secret holds 1 MiB.
 _MAX_SECRET_BYTES = 1_000_000
 _OWN_CLUSTER_ONLY = ("idleMinutes", "provisionMinutes", "systemPool", "cluster")
-# With these at their defaults, the checks would report mistakes that are not there.
-_NO_DEFAULT_STANDS_IN = {"hardware", "scaleDownMode", "azureRbac", "priority"}
-# The first release's `__main__.py`, of which projects have their own copy, passes these to nothing.
-_SINCE_PROGRAM_2 = (
-    *("resourceGroup", "namePrefix", "network", "privateEndpoints", "logAnalytics", "results"),
-)
+# If a faulty one of these keys fell back to its default, the checks between settings would report
+# mistakes that are not there.
+_KEYS_WITHOUT_A_SAFE_DEFAULT = {"hardware", "scaleDownMode", "azureRbac", "priority"}
 
 
-def read_settings(program_version: int = 1) -> Settings:
-    """Return the stack's settings, and refuse those that a program of this version would ignore."""
+def read_settings() -> Settings:
+    """Return the stack's settings, or stop the program with a list of all their mistakes."""
     # Pulumi's Config class can look a key up, but not list keys, and so cannot find a misspelling.
     config = {**runtime_config.get_config_env(), **runtime_config.CONFIG.get()}
-    is_secret = runtime_config.is_config_secret
-    settings = parse_settings(config, pulumi.get_stack(), is_secret, program_version)
-    if program_version < 2 and (settings.webhook or settings.retention_days):
-        pulumi.log.warn(
-            "spotwake:webhook and spotwake:retentionDays do nothing unless this project's "
-            "__main__.py declares a Controller, as the one that `spotwake init` writes does."
-        )
+    settings = parse_settings(config, pulumi.get_stack(), runtime_config.is_config_secret)
     if settings.budget and not targets.target_for(settings).has_subscription:
         pulumi.log.warn(f"spotwake:budget is left out, since {settings.target} has no budgets.")
         return settings.model_copy(update={"budget": None})
@@ -58,22 +49,13 @@ def read_settings(program_version: int = 1) -> Settings:
 
 
 def parse_settings(
-    config: Mapping[str, str],
-    stack: str,
-    is_secret: Callable[[str], bool],
-    program_version: int = 2,
+    config: Mapping[str, str], stack: str, is_secret: Callable[[str], bool]
 ) -> Settings:
+    """Check a stack's configuration, given as the flat keys and texts that Pulumi passes on."""
     provider = section(config, "azure-native")
     given = {key: _structured(text) for key, text in section(config, "spotwake").items()}
     given = _without_blanks(given)
     mistakes = [*_stray_keys(config), *_secret_mistakes(given, is_secret)]
-    if program_version < 2:
-        mistakes += [
-            f"spotwake:{key}: this project's __main__.py is older, and would ignore it; run "
-            "`spotwake init` in an empty folder, and take the __main__.py that it writes"
-            for key in _SINCE_PROGRAM_2
-            if key in given
-        ]
     if given.pop("location", None):
         mistakes.append("spotwake:location: set azure-native:location instead")
     if "location" in provider:
@@ -215,7 +197,7 @@ def _readable(model: type[Model], entries: Any) -> dict[str, Model]:
                 break
             except ValidationError as error:
                 faulty = {problem["loc"][0] for problem in error.errors()}
-                if not faulty <= entry.keys() or faulty & _NO_DEFAULT_STANDS_IN:
+                if not faulty <= entry.keys() or faulty & _KEYS_WITHOUT_A_SAFE_DEFAULT:
                     break
                 entry = {key: value for key, value in entry.items() if key not in faulty}
     return readable

@@ -19,8 +19,8 @@ VAULT = {"name": "team", "resourceGroup": "group", "secrets": {"HF_TOKEN": "hf-t
 as_committed = cache(declare)
 
 
-def parse(version=2, **settings):
-    return parse_settings(stack_config(**settings), "dev", lambda _: True, version)
+def parse(**settings):
+    return parse_settings(stack_config(**settings), "dev", lambda _: True)
 
 
 def mistakes(**settings):
@@ -92,11 +92,6 @@ def test_the_settings_are_taken_as_people_type_them():
     assert (cluster.tier, cluster.kubernetes_version) == ("Standard", "1.36")
     assert cluster.authorized_ip_ranges == ["1.2.3.4/32", "5.6.7.0/24"]
     assert cluster.maintenance_window.start_time == "01:30"
-
-
-def test_a_program_from_the_first_release_refuses_what_it_would_ignore():
-    assert parse(version=1, isolatePods=True, cluster={"azureRbac": True}).isolate_pods
-    assert "__main__.py is older" in mistakes(version=1, network=SPACE, privateEndpoints=True)
 
 
 def stateful(stack):

@@ -1,8 +1,8 @@
 """What is in the helper's checkpoint.
 
 Format 1 has `objects`, `step`, `seconds`, `epoch`, `position` and `random`. The other keys are
-optional, so the first release can resume from these files too. Format 2 is only for sharded
-models: each rank's objects are in a file of its own, in the folder that `parts` names.
+optional, since the first release did not write them. Format 2 is only for sharded models: each
+rank's objects are in a file of its own, in the folder that `parts` names.
 """
 
 import os
