@@ -1,1 +1,1 @@
-"""`make bench`. Each figure is a ratio to a baseline that is measured in the same run."""
+"""`make bench` runs these benchmarks, which compare spotwake with baselines from the same run."""

@@ -1,4 +1,4 @@
-"""Runs the named parts, or all of them, and writes their figures to build/bench.json."""
+"""This program runs the named benchmarks, or all, and writes the figures to build/bench.json."""
 
 import json
 import multiprocessing
@@ -83,7 +83,7 @@ SIDE_BY_SIDE = ("recovery", "memory", "group-uploads", "frozen")
 
 
 class Outcome(NamedTuple):
-    """What came of one part. It has no figures if it failed."""
+    """An `Outcome` is the result of one benchmark. It has no figures if the benchmark failed."""
 
     part: str
     figures: Figures
@@ -123,7 +123,8 @@ def main(parts: list[str]) -> None:
 
 
 def _outcomes(parts: list[str]) -> Iterator[Outcome]:
-    # A process each, since a sandbox sets the environment, and first, while forking is still safe.
+    # Each of these gets its own process, since a sandbox sets environment variables. They run
+    # first, while forking is still safe.
     with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
         yield from pool.map(_outcome, [part for part in SIDE_BY_SIDE if part in parts])
     yield from map(_outcome, [part for part in parts if part not in SIDE_BY_SIDE])

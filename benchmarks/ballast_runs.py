@@ -1,4 +1,4 @@
-"""Runs of the workload that has a large state and computes nothing."""
+"""This module starts runs of workloads/ballast.py, which has a large state and computes nothing."""
 
 from pathlib import Path
 
@@ -14,6 +14,8 @@ def start_ballast(rig: Rig, megabytes: int, *options: object) -> tuple[str, Path
 
 
 def training(rig: Rig, run_id: str, number: int) -> Attempt:
+    """Wait until the attempt with this number has made a step, and return that attempt."""
+
     def stepped() -> list[Attempt]:
         attempts = rig.client.status(run_id).attempts[number - 1 :]
         assert not attempts or attempts[0].outcome == "running", attempts[0].reason

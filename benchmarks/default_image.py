@@ -1,4 +1,4 @@
-"""Starting a script in a pod, and by hand, on an image like the default one."""
+"""This module runs a script, in a pod or directly, on an image like the default one."""
 
 import os
 import time
@@ -13,8 +13,8 @@ from support import ROOT
 from support.waiting import until
 
 
-def use_it(rig: Rig) -> dict[str, str]:
-    """Give it to new pods. Return the variables with which a script of one's own runs on it."""
+def use_for_new_pods(rig: Rig) -> dict[str, str]:
+    """Make new pods use the image, and return the environment that runs a local script on it."""
     image = image_under(rig.site, Conditions(image="pytorch"))
     rig.conditions(image="pytorch")
     helper = os.pathsep.join(map(str, [ROOT, ROOT / "trainer"]))

@@ -1,4 +1,4 @@
-"""What a worker takes of its node, and of the storage bill."""
+"""These benchmarks measure a worker's memory, CPU time, uploads and storage charges."""
 
 import time
 from collections import Counter
@@ -22,7 +22,8 @@ from support.waiting import until
 _HOUR = 3600
 _DOLLARS_PER_READ = 0.0044 / 10_000
 _STEADY_SECONDS = 30
-# As the worker assumes if the stack states none, and about an A100's and an H100's on Spot.
+# These are US dollars an hour: the worker's assumption when the stack states no price, and roughly
+# the Spot prices of an A100 and an H100.
 _GPU_PRICES = {"": 0.5, "_at_75_cents": 0.75, "_at_3_dollars": 3}
 
 
@@ -46,7 +47,10 @@ def frozen_weights(rig: Rig) -> Figures:
 
 
 def worker_memory(rig: Rig) -> Figures:
-    """Both sizes are large enough for all the processes and connections that this machine gets."""
+    """Compare the worker's peak memory for two checkpoints, one four times the other's size.
+
+    Both are large enough to use all the concurrency that a transfer gets on this machine.
+    """
     rig.deploy(disk="30Gi")
     peaks = Counter[int]()
     with running_sink(rig):
@@ -79,7 +83,11 @@ def _peak_until_a_checkpoint_is_there(
 
 
 def storage_cost(rig: Rig) -> Figures:
-    """Count a real run's requests between saves and for one, and let the policy space an hour's."""
+    """Estimate the storage charges for an hour of training.
+
+    A real run gives the requests that are made between saves and for one save. The save policy then
+    gives the number of saves in an hour.
+    """
     # The default lock. With the sandbox's short one, the heartbeats never slow down.
     rig.deploy(memory="8Gi", lockSeconds=60)
     with running_sink(rig) as sink:
@@ -126,7 +134,7 @@ def _price(method: str, path: str) -> float:
 
 
 def _saves_in_an_hour(run: Run, upload: Upload, dollars_per_hour: float) -> int:
-    """As on a GPU that a save does not hold up at all, which gives the most saves."""
+    """Count the saves in a run's first hour if saving stalls nothing, which gives the most."""
     attempt: Attempt = run.attempts[0]
     saves, last = 0, 0
     for second in range(_HOUR):

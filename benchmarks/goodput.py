@@ -1,4 +1,7 @@
-"""The same evictions for spotwake and for an expert's own script, and what each wastes."""
+"""This benchmark compares the time that spotwake and an expert's script lose to evictions.
+
+Both get the same evictions.
+"""
 
 import json
 import math
@@ -22,17 +25,18 @@ from benchmarks.workloads.ballast import ballast
 from spotwake_trainer.worker.attempt.reporting.save_costs import DOLLARS_PER_WRITE
 from support.waiting import until
 
-# Scale these two together. Shorter lives alone would hide what a long interval loses.
+# Scale these two together. Shortening only the nodes' lives would hide the work that a long
+# interval between saves loses.
 _MEGABYTES, _MEAN_LIFE_SECONDS = 250, 15
 _NODES, _SEEDS = 4, range(1, 6)
 _DOLLARS_PER_HOUR = 0.75
 
 Life = tuple[float, bool]
-"""Seconds from the first step to the notice or the loss, and whether there is a notice."""
+"""A node's life is the seconds from its first step to its eviction, and whether it gets notice."""
 
 
 class Waste(NamedTuple):
-    """Seconds on the nodes that did not end up in the model."""
+    """`Waste` counts the seconds on nodes that were spent on lost steps, or on saving."""
 
     redone: float
     saving: float
@@ -42,10 +46,13 @@ class Waste(NamedTuple):
 
 
 def schedule(seed: int) -> list[Life]:
-    """Evenly spaced quantiles of an exponential distribution, of which one ends without notice."""
+    """Return the nodes' lives in a random order. One of them ends without notice.
+
+    Their lengths are evenly spaced quantiles of an exponential distribution.
+    """
     lives = [-math.log(1 - (rank + 0.5) / _NODES) for rank in range(_NODES)]
     lives = [life * _MEAN_LIFE_SECONDS * _NODES / sum(lives) for life in lives]
-    # Which one that is matters most, so the seeds take them in turn.
+    # Which life ends without notice matters most, so the seeds rotate through them.
     ends = [(life, rank != seed % _NODES) for rank, life in enumerate(lives)]
     return random.Random(seed).sample(ends, _NODES)
 
@@ -58,7 +65,7 @@ def waste(rig: Rig) -> Figures:
     with running_sink(rig) as sink:
         for seed in _SEEDS:
             began = time.time()
-            # In turn, since the expert's uploads keep a core busy nearly all the time.
+            # The two run one after the other, since the expert's uploads keep a core busy.
             lives, journal = schedule(seed), rig.project / "journal"
             ours, other = _spotwake(rig, lives), _expert(sink, journal, interval, lives)
             paths = [path for at, method, path in sink.requests() if at > began and method == "PUT"]
@@ -90,7 +97,10 @@ def _compared(ours: Waste, our_writes: int, other: Waste, other_writes: int) -> 
 
 
 def _best_interval() -> float:
-    """Young and Daly's, from the true rate of losses without notice, which spotwake must guess."""
+    """Return the best interval between saves, by Young and Daly's formula.
+
+    It uses the true rate of evictions without notice, which spotwake has to estimate.
+    """
     pairs = [(tensor.clone(), tensor) for tensor in ballast(_MEGABYTES).state_dict().values()]
     stall = median(timed(lambda: [to.copy_(of) for to, of in pairs]) for _ in range(5))
     return math.sqrt(2 * stall * _NODES * _MEAN_LIFE_SECONDS)
@@ -173,7 +183,11 @@ def _wasted(
     evict: Callable[[bool], float],
     stored_step: Callable[[], int],
 ) -> Waste:
-    """The seconds from each first step to the loss or the last save, less the steps that count."""
+    """Put a run through these nodes' lives, and return the time that was wasted.
+
+    That is the time from each node's first step to its loss or last save, less the steps that the
+    final checkpoint includes.
+    """
     on_nodes, stepping, kept = 0.0, 0.0, dict[int, float]()
     for seconds, noticed in lives:
         journal.write_text("")

@@ -1,4 +1,4 @@
-"""How soon a group trains again once its missing node is there, and what each node uploads."""
+"""These benchmarks time a group's recovery once a new node is ready, and size its uploads."""
 
 import time
 from functools import partial
@@ -12,7 +12,7 @@ from support.waiting import until
 _NODES = 4
 # Long enough for the survivors to be waiting when the new node is ready, as they are on Azure.
 _BOOT_SECONDS = 10
-# It computes nothing. Each node notes the time of its step, and saves a file when it is stopped.
+# This command computes nothing. Each node notes when it steps, and saves a file when stopped.
 _IDLE = """
 trap 'mkdir -p out; echo saved > out/rank$SPOTWAKE_NODE_RANK.bin; exit 0' TERM
 date +%s.%N > {}/$SPOTWAKE_ATTEMPT-$SPOTWAKE_NODE_RANK
@@ -56,7 +56,7 @@ def _stepped(steps: Path, attempt: int, nodes: int) -> float | None:
 
 
 def uploads(rig: Rig) -> Figures:
-    """The largest part of an FSDP2 checkpoint, as a share of the same model's on one node."""
+    """Measure an FSDP2 checkpoint's largest part, as a share of the checkpoint on one node."""
     rig.deploy(nodes=_NODES)
     rig.conditions(gpu="hidden")
     script, largest = rig.share(WORKLOADS / "sharded.py"), {}

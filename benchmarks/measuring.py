@@ -1,4 +1,4 @@
-"""Timing things in turn, so that a slow moment of the machine falls on all of them alike."""
+"""This module times things in alternation, so that a busy moment slows all of them alike."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ WORKLOADS = Path(__file__).with_name("workloads")
 
 Figures = dict[str, float]
 Rig = Any
-"""The tests' own driver of the sandbox."""
+"""A rig is the tests' driver of the sandbox, from tests/support/rig.py."""
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -25,7 +25,7 @@ def timed(action: Callable[[], object]) -> float:
 
 
 def in_turn(measures: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> Figures:
-    """The median of each. A first round warms them up, and is not counted."""
+    """Take the measures in alternation, and return their medians. A warm-up round is ignored."""
     results = [{name: measure() for name, measure in measures.items()} for _ in range(rounds + 1)]
     return medians(results[1:])
 
@@ -43,7 +43,7 @@ def with_spread(key: str, values: list[float]) -> Figures:
 
 
 def logged_at(rig: Rig, pod: str, text: str) -> float:
-    """Wait for the worker to say this, and return when it last did."""
+    """Wait for the worker to log this text, and return the time of the last such line."""
 
     def lines() -> list[str]:
         return [line for line in rig.pod_logs(pod).splitlines() if text in line]

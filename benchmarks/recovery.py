@@ -1,4 +1,4 @@
-"""How long after a node's silent death there is a replacement pod."""
+"""This benchmark times how soon a pod is replaced after its node dies without notice."""
 
 import time
 

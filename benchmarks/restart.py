@@ -1,4 +1,7 @@
-"""From a new pod's start to a later attempt's first step, against an expert's shell script."""
+"""This benchmark times a restart, from the new pod's start to the attempt's first step.
+
+The baseline, called the recipe, is a shell script such as an expert would write.
+"""
 
 import os
 import re
@@ -22,7 +25,7 @@ _REQUIREMENTS = ["transformers", "peft"]
 _INPUT_MB, _CHECKPOINT_MB = 300, 1000
 _COMMAND = f"python3 fine_tuning.py {_CHECKPOINT_MB}"
 _SECONDS = 240
-# It installs while it downloads, and leaves it to Python to compile only what is imported.
+# The recipe installs while it downloads, and lets Python compile only what is imported.
 _RECIPE = """
 set -e
 python3 {download} {blobs} &
@@ -39,7 +42,7 @@ overlay.create(pathlib.Path(sys.argv[1]))
 
 def restart(rig: Rig) -> Figures:
     rig.deploy(memory="8Gi")
-    image = default_image.use_it(rig)
+    image = default_image.use_for_new_pods(rig)
     with running_sink(rig) as sink, tempfile.TemporaryDirectory() as temporary:
         run_id = _first_attempt(rig, folder := Path(temporary))
         files = _stored_for_the_recipe(rig, sink, run_id, folder)
@@ -84,7 +87,10 @@ def _stored_for_the_recipe(rig: Rig, sink: Sink, run_id: str, folder: Path) -> d
 
 
 def _later_attempt(rig: Rig, run_id: str) -> Figures:
-    """A pod keeps nothing on its node, so a new pod on the same node is as cold as any."""
+    """Retry the run, and time the phases of its start.
+
+    A pod keeps nothing on its node, so a new pod on the same node starts as cold as on a new node.
+    """
     rig.client.retry(run_id)
     pod, started = default_image.next_pod(rig)
     # Asking Blob Storage meanwhile would slow the start that is being measured.
@@ -109,7 +115,7 @@ def _by_the_recipe(files: dict[str, str], image: dict[str, str]) -> float:
         command=f"cd code && {_COMMAND}",
     )
     with tempfile.TemporaryDirectory() as folder:
-        # The script would install into its image. This one has to stay as it is for the next round.
+        # The recipe installs into an overlay, so that the image is unchanged for the next round.
         overlay = ["python3", "-c", _MAKE_AN_OVERLAY, f"{folder}/venv"]
         subprocess.run(overlay, env=image, check=True, timeout=_SECONDS)
         variables = image | {

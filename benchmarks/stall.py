@@ -1,4 +1,4 @@
-"""How long a 1 GB checkpoint holds up the training loop, and how much memory it takes."""
+"""This benchmark measures how long a 1 GB save stalls training, and the memory that it takes."""
 
 import itertools
 import shutil
@@ -49,7 +49,7 @@ def stall(folder: Path) -> Figures:
     alone, lost = median(timed(train) for _ in range(200)), defaultdict[str, list[float]](list)
 
     def lost_beside(is_busy: Callable[[], bool]) -> float:
-        """Train until the write has ended, and return how much longer that took than it would."""
+        """Train until the write has ended, and return the seconds by which it slowed the steps."""
         started, steps = time.perf_counter(), 0
         while is_busy():
             assert time.perf_counter() - started < 120, "the write has hung"

@@ -1,4 +1,4 @@
-"""From a request to its first step, and many requests through one pool."""
+"""These benchmarks time a request's first step, and many requests passing through one pool."""
 
 import shutil
 import subprocess
@@ -19,7 +19,7 @@ _RUNS, _NODES = 200, 20
 
 def first_step(rig: Rig) -> Figures:
     rig.deploy()
-    image = default_image.use_it(rig)
+    image = default_image.use_for_new_pods(rig)
     (code := rig.project / "code").mkdir()
     shutil.copy(language_model.__file__, code / "train.py")
     rounds = [_in_a_pod(rig, code) | _alone(code, image) for _ in range(ROUNDS + 1)]

@@ -1,1 +1,1 @@
-"""What the benchmarks train."""
+"""These are the scripts that the benchmarks run."""

@@ -1,4 +1,7 @@
-"""A state of a given size, whose steps mostly wait, as a CPU does beside a GPU."""
+"""This workload saves a model of a given size, the ballast, whose weights are only filler.
+
+Its steps mostly sleep, as a CPU waits while a GPU computes.
+"""
 
 import argparse
 import itertools
@@ -16,7 +19,11 @@ _LAYER = (3 * 1024**2, 1024**2, 4 * 1024**2, 4 * 1024**2, *[1024] * 8)
 
 
 def ballast(megabytes: int) -> nn.ParameterList:
-    """Filled from one random block, since drawing gigabytes would take longer than saving them."""
+    """Return parameters of this total size, shaped like a Transformer's layers.
+
+    They are filled from one random block, since drawing gigabytes would take longer than saving
+    them.
+    """
     tensors, left, block = [], megabytes * 250_000, torch.rand(max(_LAYER))
     for number, size in enumerate(itertools.cycle(_LAYER)):
         if left <= 0:
@@ -27,7 +34,7 @@ def ballast(megabytes: int) -> nn.ParameterList:
 
 
 def step(weights: list[nn.Parameter], number: int, journal: Path, whole: bool = False) -> None:
-    """Unless it is to change the `whole` of each tensor, it changes a value in every 256 kB."""
+    """Make one step, which changes one value in every 256 kB, or every value with `whole`."""
     started = time.time()
     for weight in weights:
         weight.data[:: 1 if whole else 65536].add_(1)

@@ -1,4 +1,7 @@
-"""Downloads blobs in ranges over many connections, as azcopy does. Arguments: URL FILE ..."""
+"""This script downloads blobs in ranges over many connections, as azcopy does.
+
+Its arguments are pairs of a URL and a file.
+"""
 
 import http.client
 import os

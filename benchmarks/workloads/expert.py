@@ -1,4 +1,4 @@
-"""What an expert writes: save on the notice, and now and then in the background."""
+"""This baseline is an expert's script: it saves on a notice, and regularly in the background."""
 
 import io
 import itertools
@@ -30,7 +30,7 @@ def open_container(url: str) -> ContainerClient:
 def main(url: str, events_url: str, journal: Path, megabytes: int, interval: float) -> None:
     torch.set_num_threads(1)  # as in the pod
     container, model, first = open_container(url), ballast(megabytes), 0
-    # Two names in turn, so that one is always whole, and a third for the save on a notice.
+    # Saves alternate between two blobs, so that one is always whole. A notice's save uses a third.
     names = itertools.cycle(f"bench/expert/{time.time()}-{turn}" for turn in "ab")
     if (latest := container.get_blob_client(LATEST)).exists():
         name = latest.download_blob().readall().decode().split()[0]
@@ -47,15 +47,19 @@ def main(url: str, events_url: str, journal: Path, megabytes: int, interval: flo
         noticed.set()
 
     def upload(state: dict[str, torch.Tensor], number: int, name: str) -> None:
-        def make_way(*_: object) -> None:
+        def abort_if_superseded(*_: object) -> None:
             if noticed.is_set() and not name.endswith("last"):
                 sys.exit()  # ends only this thread
 
         torch.save({"model": state, "step": number}, data := io.BytesIO())
         data.seek(0)
-        make_way()
+        abort_if_superseded()
         container.upload_blob(
-            name, data, overwrite=True, max_concurrency=CONNECTIONS, progress_hook=make_way
+            name,
+            data,
+            overwrite=True,
+            max_concurrency=CONNECTIONS,
+            progress_hook=abort_if_superseded,
         )
         with pointing:
             latest.upload_blob(f"{name} {number}".encode(), overwrite=True)

@@ -1,6 +1,7 @@
-"""Starts as a fine-tuning script does, and says when its first step ended. Argument: megabytes.
+"""This script starts as a fine-tuning script does, and prints when each step ends.
 
-It trains until it is stopped. Once it has resumed, it fails after that step and so saves nothing.
+Its argument is the size of its state in megabytes. It trains until it is stopped. Once it has
+resumed, it fails after its first step, and so saves nothing.
 """
 
 import os

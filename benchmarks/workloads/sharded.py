@@ -1,4 +1,4 @@
-"""One step of FSDP2 with the helper, on a model whose checkpoint has 100 MB."""
+"""This script makes one step of FSDP2 with the helper, on a model with a 100 MB checkpoint."""
 
 import torch
 from torch import distributed, nn
