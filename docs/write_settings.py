@@ -36,7 +36,8 @@ def page() -> str:
 def _sections(title: str, path: str, model: type[BaseModel]) -> Iterator[str]:
     yield f"## {title}\n\n| Key | Default | Meaning |\n|---|---|---|"
     for field in model.model_fields.values():
-        yield f"| `{field.alias}` | {_default(field)} | {field.description}{_range(field)} |"
+        meaning = " ".join(str(field.description).split())
+        yield f"| `{field.alias}` | {_default(field)} | {meaning}{_range(field)} |"
     yield ""
     for field in model.model_fields.values():
         for inner in models_in(field.annotation):

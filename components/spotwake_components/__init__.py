@@ -1,4 +1,4 @@
-"""The Pulumi components of spotwake. `__main__.py` shows how they fit together."""
+"""This package holds spotwake's Pulumi components. `__main__.py` shows how they fit together."""
 
 from spotwake_components.access.identity import WorkloadIdentity, WorkloadIdentityArgs
 from spotwake_components.access.principals import people

@@ -1,4 +1,4 @@
-"""Leaving alone what others set on our resources.
+"""This module keeps `pulumi up` from undoing properties that others set on our resources.
 
 A refresh copies each property that has changed in Azure into a resource's inputs, even one that
 the program never set. The next `up` would remove it again, or replace the resource to be rid of it.
@@ -13,8 +13,9 @@ from pulumi._types import input_type_py_to_pulumi_names
 def unset_in(args: Any, *, within: Collection[str] = (), ours: Collection[str] = ()) -> list[str]:
     """Return the paths of all that an SDK's `...Args` leaves unset, for `ignore_changes`.
 
-    `within` names properties to look inside if they are set. `ours` names those for which no value
-    is a choice too, and the resource's own name, which the provider makes up.
+    `within` names nested properties whose unset fields are returned too, if they are set. `ours`
+    names properties that are never ignored: those that the program leaves unset on purpose, and the
+    resource's own name, which the provider generates.
     """
     paths = []
     # Azure's spellings, such as enableRBAC, cannot be derived from Python's.

@@ -1,4 +1,4 @@
-"""The stack's resource group, and who first deployed it."""
+"""This module creates or finds the stack's resource group, and records who first deployed it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,12 +16,12 @@ _FIRST_DEPLOYER = "spotwakeFirstDeployer"
 
 @dataclass(frozen=True, kw_only=True)
 class HomeArgs:
-    """The region and the tags of everything in the stack."""
+    """`HomeArgs` gives the region and the tags of everything in the stack."""
 
     location: str
     tags: Mapping[str, str] = field(default_factory=dict)
     resource_group: str | None = None
-    """An existing group, which the stack neither changes nor deletes."""
+    """This names an existing resource group, which the stack neither changes nor deletes."""
     name_prefix: str | None = None
 
     @classmethod
@@ -35,7 +35,7 @@ class HomeArgs:
 
 
 class Home(pulumi.ComponentResource):
-    """Gives the other components their resource group, region, tags and names."""
+    """`Home` gives the other components their resource group, region, tags and name prefix."""
 
     def __init__(
         self, name: str, args: HomeArgs, opts: pulumi.ResourceOptions | None = None
@@ -44,9 +44,9 @@ class Home(pulumi.ComponentResource):
         self.location = args.location
         self.tags = dict(args.tags)
         self.is_existing = args.resource_group is not None
-        """If so, the deployer may have no rights outside the group."""
+        """If the resource group already existed, the deployer may have no rights outside it."""
         self.place = "-".join(filter(None, [args.location, args.resource_group]))
-        """Whenever this changes, everything is replaced."""
+        """This joins the region and any existing group. Changing either replaces everything."""
         self._prefix = args.name_prefix
         if args.resource_group:
             self.id = pulumi.Output.from_input(self._look_up(args.resource_group))
@@ -69,7 +69,7 @@ class Home(pulumi.ComponentResource):
             self.named(name),
             location=self.location,
             tags={**self.tags, _FIRST_DEPLOYER: self._deployer()},
-            # Written once, so that it stays when CI or a colleague runs the next `up`.
+            # The tag is written once, so that it stays when CI or a colleague runs the next `up`.
             opts=pulumi.ResourceOptions(parent=self, ignore_changes=[f"tags.{_FIRST_DEPLOYER}"]),
         )
 

@@ -1,4 +1,4 @@
-"""Blob Storage for run records, checkpoints, logs and outputs."""
+"""This module declares the Blob Storage for run records, checkpoints, logs and outputs."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,13 +17,13 @@ _CONTAINER = "runs"
 
 @dataclass(frozen=True, kw_only=True)
 class RunStoreArgs:
-    """Where the account goes, how it is protected, and whether it outlives `destroy`."""
+    """`RunStoreArgs` says how the storage account is protected, and if it outlives `destroy`."""
 
     home: Home
     retain: bool = False
-    """Leave the account and all in it behind on `destroy`."""
+    """If true, `destroy` leaves the account and its contents behind."""
     private: bool | None = None
-    """With None, public access is left as it is."""
+    """True closes the account to the internet, False opens it, and None leaves it as it is."""
     settings: ResultsSettings = field(default_factory=ResultsSettings)
 
     @classmethod
@@ -37,7 +37,7 @@ class RunStoreArgs:
 
 
 class RunStore(pulumi.ComponentResource):
-    """A storage account with the one container that holds all runs."""
+    """`RunStore` is a storage account with the one container that holds all runs."""
 
     def __init__(
         self, name: str, args: RunStoreArgs, opts: pulumi.ResourceOptions | None = None
@@ -46,20 +46,22 @@ class RunStore(pulumi.ComponentResource):
         options = pulumi.ResourceOptions(parent=self, retain_on_delete=args.retain)
         home, group = args.home, args.home.resource_group
         if not home.is_existing:
-            # A group of its own: deleting a group deletes all that is in it, retained or not.
+            # The account gets its own resource group, since deleting a group deletes all that is in
+            # it, even a retained resource.
             group = resources.ResourceGroup(
                 home.named(name), location=home.location, tags=home.tags, opts=options
             ).name
         wanted = _account(args, group)
-        left_alone = unset_in(wanted, within=["networkRuleSet"], ours=["accountName"])
+        ignored = unset_in(wanted, within=["networkRuleSet"], ours=["accountName"])
         if not args.settings.redundancy:
-            left_alone.append("sku")
-        # 24 lowercase letters or digits at most, of which Pulumi's random suffix takes 8.
+            ignored.append("sku")
+        # An account's name has at most 24 lowercase letters or digits, and Pulumi's random suffix
+        # takes 8 of them.
         self.resource_name = re.sub(r"[^a-z0-9]", "", home.named(name).lower())[:16]
         account = storage.StorageAccount(
             self.resource_name,
             wanted,
-            options.merge(pulumi.ResourceOptions(ignore_changes=left_alone)),
+            options.merge(pulumi.ResourceOptions(ignore_changes=ignored)),
         )
         if (days := args.settings.soft_delete_days) is not None:
             policy = storage.DeleteRetentionPolicyArgs(enabled=days > 0, days=days or None)
@@ -90,8 +92,9 @@ class RunStore(pulumi.ComponentResource):
         self.register_outputs({"containerUrl": self.container_url})
 
     def grant_write(self, principal: Principal) -> pulumi.Resource:
-        # The account has no keys, so retained results could be read by nobody if `destroy` took
-        # people's roles. Unlike retaining them, this still ends the role of someone who is removed.
+        # The account has no keys, so nobody could read retained results if `destroy` deleted
+        # people's role assignments. `deleted_with` keeps those on `destroy`. Unlike
+        # `retain_on_delete`, it still revokes the role of someone who is removed from the settings.
         kept_with = self._retained if principal.outlives_the_stack else None
         role = Role.STORAGE_BLOB_DATA_CONTRIBUTOR
         return grant(f"{self._logical_name}-write", role, principal, self.id, self, kept_with)

@@ -1,4 +1,4 @@
-"""What Kubernetes' `restricted` standard asks of a pod and of its containers."""
+"""This module builds security contexts that meet the `restricted` Pod Security Standard."""
 
 from pulumi_kubernetes.core import v1 as core
 
@@ -14,7 +14,7 @@ def restricted_pod(user: int, *, owns_volumes: bool = True) -> core.PodSecurityC
 
 
 def restricted_container() -> core.SecurityContextArgs:
-    """The root is read-only too, which the standard does not ask."""
+    """Return a restricted container's context. It adds a read-only root file system."""
     return core.SecurityContextArgs(
         allow_privilege_escalation=False,
         read_only_root_filesystem=True,

@@ -1,4 +1,4 @@
-"""The choices that the stack's settings make between components, and what joins them up."""
+"""This module picks the components that the settings ask for, and builds the connection."""
 
 from typing import Any
 
@@ -62,7 +62,7 @@ def connection(
     bus: ServiceBus,
     store: RunStore,
 ) -> pulumi.Output[dict[str, Any]]:
-    """All that workers and the `spotwake` command know of the platform."""
+    """Return the connection: all that workers and the `spotwake` command know of the platform."""
     in_the_vault = settings.key_vault.secrets if settings.key_vault else {}
 
     def build(outputs: dict[str, Any]) -> dict[str, Any]:

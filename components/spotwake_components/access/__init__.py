@@ -1,1 +1,1 @@
-"""Identities, and the roles that they and people are given."""
+"""These modules declare managed identities, and grant Azure roles to them and to people."""

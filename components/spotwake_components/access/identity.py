@@ -1,4 +1,4 @@
-"""A managed identity that one Kubernetes service account may sign in as."""
+"""This module declares a managed identity that one Kubernetes service account signs in as."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from spotwake_components.home import Home
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadIdentityArgs:
-    """The Kubernetes service account that the identity trusts, and its cluster."""
+    """These arguments name the service account that the identity trusts, and its cluster."""
 
     home: Home
     cluster: Aks
@@ -21,7 +21,10 @@ class WorkloadIdentityArgs:
 
 
 class WorkloadIdentity(pulumi.ComponentResource):
-    """A managed identity with one federated credential: Azure refuses two writes to one at once."""
+    """A `WorkloadIdentity` is a managed identity with one federated credential.
+
+    It has only one because Azure refuses concurrent writes to an identity's credentials.
+    """
 
     def __init__(
         self, name: str, args: WorkloadIdentityArgs, opts: pulumi.ResourceOptions | None = None

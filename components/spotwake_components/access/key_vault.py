@@ -1,4 +1,4 @@
-"""Letting workers read single secrets of a Key Vault."""
+"""This module lets workers read individual secrets in a Key Vault."""
 
 import pulumi
 

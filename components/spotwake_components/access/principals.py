@@ -1,4 +1,4 @@
-"""The people whom a stack gives access to."""
+"""This module turns the people in a stack's settings into principals that can get roles."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _FIRST_DEPLOYER = "first-deployer"
 
 
 def people(settings: Settings, home: Home) -> tuple[list[Principal], list[Principal]]:
-    """The operators, and the submitters who are not also operators."""
+    """Return the operators, and the submitters who are not also operators."""
     operators = {person.id for person in settings.operators}
     submitters = {person.id: person for person in settings.submitters if person.id not in operators}
 
@@ -51,7 +51,11 @@ def _listed_or_the_first_deployer(
 
 
 def _listed(person: PersonSettings, first_id: pulumi.Output[str] | None) -> Principal:
-    """`first_id` is given if the first deployer may have held the same roles by default."""
+    """Return the principal for a person who is listed in the settings.
+
+    Pass `first_id` if the first deployer may have held the same roles by default. If that is this
+    person, the existing role assignments are then kept.
+    """
     former = None
     if first_id is not None:
         former = first_id.apply(lambda first: _FIRST_DEPLOYER if first == person.id else person.id)

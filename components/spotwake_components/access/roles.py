@@ -1,4 +1,4 @@
-"""Granting one of Azure's roles."""
+"""This module assigns Azure roles."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -8,7 +8,7 @@ from pulumi_azure_native import authorization
 
 
 class Role(Enum):
-    """The ids of the built-in roles that a stack grants."""
+    """`Role` lists the ids of the built-in roles that a stack grants."""
 
     SERVICE_BUS_DATA_OWNER = "090c5cfd-751d-490a-894a-3ce6f1109419"
     SERVICE_BUS_DATA_RECEIVER = "4f6d3b9b-027b-4f4c-9142-0e5a2a2247e0"
@@ -26,18 +26,21 @@ class Role(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Principal:
-    """A person, group or identity that can be given a role."""
+    """A `Principal` is a person, group or identity that can be given a role."""
 
     name: str
-    """Part of the name of each of its role assignments."""
+    """This name becomes part of the Pulumi name of each of the principal's role assignments."""
     id: pulumi.Input[str]
-    """The object id, and not the client id."""
+    """This is the principal's object id, not its client id."""
     type: pulumi.Input[str]
     former_name: pulumi.Input[str] | None = None
-    """Azure refuses a second assignment of a role, so under a new name it keeps the old one."""
+    """This is the principal's earlier `name`, which its role assignments get as an alias.
+
+    Azure refuses a second assignment of the same role, so a renamed principal must keep the first.
+    """
     user_principal_name: str | None = None
     outlives_the_stack: bool = False
-    """True of people, and not of the stack's own identities."""
+    """This is true for people, and false for the identities that the stack creates."""
 
 
 def grant(
@@ -68,7 +71,7 @@ def grant(
             parent=parent,
             aliases=aliases,
             deleted_with=deleted_with,
-            # Azure cannot update an assignment, and refuses a twin beside the old one.
+            # Azure cannot update an assignment, and refuses a duplicate beside the old one.
             replace_on_changes=["principalId", "principalType", "roleDefinitionId", "scope"],
             delete_before_replace=True,
         ),

@@ -1,1 +1,1 @@
-"""The AKS cluster: a new one, or one that someone else owns."""
+"""These modules create an AKS cluster, or look up one that someone else owns."""

@@ -1,4 +1,4 @@
-"""What the other components need of a cluster, whether the stack created it or found it."""
+"""This module defines what other components need of a cluster, whether new or existing."""
 
 import base64
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from spotwake_components.settings.cross_checks import looking_up
 
 
 class Aks(pulumi.ComponentResource, ABC):
-    """An AKS cluster, with the Kubernetes provider that reaches it."""
+    """`Aks` is an AKS cluster, with the Kubernetes provider that reaches it."""
 
     name: str
     id: pulumi.Output[str]
@@ -27,7 +27,7 @@ class Aks(pulumi.ComponentResource, ABC):
     kubeconfig: pulumi.Output[str]
     provider: kubernetes.Provider
     created: pulumi.Resource | None = None
-    """The cluster itself, if the stack owns it. What lies in it then goes when it does."""
+    """This is the cluster's resource if the stack owns it, for its contents' `deleted_with`."""
     encryption_at_host: bool = False
     node_subnet: pulumi.Input[str] | None = None
     pod_subnet: str | None = None
@@ -35,13 +35,18 @@ class Aks(pulumi.ComponentResource, ABC):
 
     @abstractmethod
     def pool_name(self, pool: str, namespace: str) -> str:
-        """The name under which AKS knows one of the stack's pools."""
+        """Return the name under which AKS knows one of the stack's pools."""
 
     @abstractmethod
     def prepare_autoscaler(
         self, preferences: Sequence[Sequence[str]], parked_nodes: int
     ) -> list[pulumi.Resource]:
-        """Make the autoscaler fit the queues' orders of pools, or refuse if it does not."""
+        """Configure the autoscaler for the queues' pool orders and for parked nodes.
+
+        Return the resources that the pools must wait for. Raise `pulumi.RunError` if the autoscaler
+        does not fit and cannot be changed. A parked node is one that is deallocated instead of
+        deleted.
+        """
 
     @abstractmethod
     def grant_operate(self, operator: Principal, **namespaces: pulumi.Input[str]) -> None:
@@ -53,13 +58,14 @@ class Aks(pulumi.ComponentResource, ABC):
                 registry.name, registry.resource_group, pulumi.InvokeOptions(parent=self)
             )
         kubelet = Principal(name="kubelet", id=self._kubelet_identity(), type="ServicePrincipal")
-        # A registry honours one of these, by its permission mode, which the SDK does not tell.
+        # A registry honours only one of these two roles, depending on its permission mode. The SDK
+        # does not report the mode, so both are granted.
         grant(f"{self.name}-read", Role.ACR_REPOSITORY_READER, kubelet, found.id, self)
         return grant(f"{self.name}-pull", Role.ACR_PULL, kubelet, found.id, self)
 
     @abstractmethod
     def _kubelet_identity(self) -> pulumi.Input[str]:
-        """The object id with which nodes pull images."""
+        """Return the object id of the identity with which nodes pull images."""
 
     def _connect(
         self,
@@ -68,9 +74,10 @@ class Aks(pulumi.ComponentResource, ABC):
         forget_unreachable: bool = False,
         admitted: pulumi.Input[bool] = True,
     ) -> None:
-        """Make the provider. It is not used until `admitted` has a value."""
+        """Create the Kubernetes provider. Nothing uses it until `admitted` has resolved."""
         self.id = cluster_id
-        # From the id, which is unknown until the cluster exists, so that a preview asks nothing.
+        # Both names are derived from the id, which is unknown until the cluster exists. A preview
+        # therefore does not ask Azure for the credentials of a missing cluster.
         self.resource_group = cluster_id.apply(lambda path: path.split("/")[4])
         self.cluster_name = cluster_id.apply(lambda path: path.split("/")[-1])
         credentials = containerservice.list_managed_cluster_user_credentials_output(
@@ -78,7 +85,9 @@ class Aks(pulumi.ComponentResource, ABC):
             resource_name=self.cluster_name,
             opts=pulumi.InvokeOptions(parent=self),
         )
-        self.kubeconfig = pulumi.Output.secret(credentials.kubeconfigs[0].value.apply(_unattended))
+        self.kubeconfig = pulumi.Output.secret(
+            credentials.kubeconfigs[0].value.apply(_with_cli_login)
+        )
         self.provider = kubernetes.Provider(
             self.name,
             kubeconfig=pulumi.Output.all(self.kubeconfig, admitted).apply(lambda both: both[0]),
@@ -86,7 +95,7 @@ class Aks(pulumi.ComponentResource, ABC):
             # dropped from the state instead, and the next `up` takes over those that are there.
             delete_unreachable=forget_unreachable or None,
             upsert_existing_objects=forget_unreachable or None,
-            # Without it a new kubeconfig looks like a new cluster, and everything is replaced.
+            # Without this, a new kubeconfig looks like a new cluster, and everything is replaced.
             cluster_identifier=cluster_id.apply(str.lower),
             enable_config_map_mutable=True,
             enable_secret_mutable=True,
@@ -97,8 +106,8 @@ class Aks(pulumi.ComponentResource, ABC):
         self.register_outputs({"id": self.id, "kubeconfig": self.kubeconfig})
 
 
-def _unattended(encoded: str) -> str:
-    """Make a kubeconfig sign in by the Azure CLI.
+def _with_cli_login(encoded: str) -> str:
+    """Decode a kubeconfig, and make it sign in through the Azure CLI.
 
     On an Entra cluster AKS hands out a device-code sign-in, which Pulumi cannot answer.
     """

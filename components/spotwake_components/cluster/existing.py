@@ -1,4 +1,4 @@
-"""Someone else's AKS cluster: looked up and added to, and never altered."""
+"""This module adds to an AKS cluster that someone else owns, without changing its settings."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ _DEFAULT_UNREADY_ALLOWED = 3
 
 @dataclass(frozen=True, kw_only=True)
 class ExistingClusterArgs:
-    """Where the cluster is, and whether it must enforce network policies."""
+    """These arguments say where the cluster is, and whether it must enforce network policies."""
 
     name: str
     resource_group: str
@@ -27,7 +27,7 @@ class ExistingClusterArgs:
 
 
 class ExistingCluster(Aks):
-    """A cluster that the stack looks up, checks for what it needs, and never alters."""
+    """`ExistingCluster` looks up a cluster and checks its features, but never alters it."""
 
     def __init__(
         self, name: str, args: ExistingClusterArgs, opts: pulumi.ResourceOptions | None = None
@@ -46,7 +46,8 @@ class ExistingCluster(Aks):
             self.pod_ip_allocation = system.pod_ip_allocation_mode
         assert self._found.oidc_issuer_profile
         self.oidc_issuer = self._found.oidc_issuer_profile.issuer_url
-        # Objects that are forgotten would stay behind on someone else's cluster.
+        # Only some targets drop an unreachable cluster's objects from the state, since those
+        # objects would stay behind on someone else's cluster.
         self._connect(
             pulumi.Output.from_input(self._found.id),
             forget_unreachable=args.target.forgets_clusters,

@@ -1,4 +1,4 @@
-"""The two steps after which KEDA's operator can sign in, as Microsoft's guide has them."""
+"""This module lets KEDA's operator sign in to Azure, by the two steps in Microsoft's guide."""
 
 import pulumi
 from pulumi_kubernetes.apps import v1 as apps
@@ -8,7 +8,7 @@ from pulumi_kubernetes.meta import v1 as meta
 NAMESPACE, OPERATOR = "kube-system", "keda-operator"
 
 
-def give_keda_its_identity(
+def set_operator_identity(
     name: str, client_id: pulumi.Input[str], options: pulumi.ResourceOptions
 ) -> None:
     """Annotate the operator's account, and then restart it. Both are patches of AKS's objects."""
@@ -25,7 +25,8 @@ def give_keda_its_identity(
         ),
         opts=options,
     )
-    # Any change to the pods restarts them. With the id, and not the time, that happens once.
+    # Any change to the pod template restarts the operator. The annotation holds the client id
+    # rather than the time, so the restart happens once.
     pods = meta.ObjectMetaPatchArgs(annotations={"spotwake/restarted-for": client_id})
     apps.DeploymentPatch(
         name,

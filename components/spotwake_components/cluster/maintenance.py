@@ -1,4 +1,4 @@
-"""The hours in which AKS may replace nodes."""
+"""This module declares the maintenance windows in which AKS may replace nodes."""
 
 import pulumi
 from pulumi_azure_native import containerservice as aks
@@ -8,7 +8,10 @@ from spotwake_components.settings import ClusterSettings
 
 
 def maintenance_windows(cluster: Aks, settings: ClusterSettings) -> list[pulumi.Resource]:
-    """Without a window, AKS reimages nodes at any hour, and Spot nodes without a drain."""
+    """Declare the weekly windows for node image upgrades and, if enabled, Kubernetes upgrades.
+
+    Without a window, AKS reimages nodes at any hour, and does not drain Spot nodes first.
+    """
     schedules = {"node-os": "aksManagedNodeOSUpgradeSchedule"}
     if settings.upgrade_channel not in (None, "none"):
         schedules["upgrade"] = "aksManagedAutoUpgradeSchedule"

@@ -1,4 +1,4 @@
-"""A new AKS cluster with KEDA and workload identity."""
+"""This module creates an AKS cluster with KEDA and workload identity."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -23,7 +23,7 @@ from spotwake_components.pools.placement import expander_priorities
 
 
 class Cluster(Aks):
-    """A cluster that the stack creates and owns."""
+    """`Cluster` is an AKS cluster that the stack creates and owns."""
 
     def __init__(
         self, name: str, args: ClusterArgs, opts: pulumi.ResourceOptions | None = None
@@ -33,7 +33,8 @@ class Cluster(Aks):
         self.location = args.home.location
         self.encryption_at_host = args.settings.encryption_at_host
         self._args = args
-        # Its roles are named after it, so that a cluster that is replaced keeps them to its end.
+        # Role assignments include this name, so a cluster that is being replaced keeps its own
+        # until it is deleted.
         self._resource_name = request.resource_name(name, args)
         self._unready_allowed = request.unready_allowed(args)
         identity_id, roles = None, list[pulumi.Resource]()
@@ -45,12 +46,12 @@ class Cluster(Aks):
             self._resource_name,
             wanted,
             pulumi.ResourceOptions(
-                parent=self, depends_on=roles, ignore_changes=request.left_alone(wanted)
+                parent=self, depends_on=roles, ignore_changes=request.ignored_properties(wanted)
             ),
         )
-        self._connect(cluster.id, forget_unreachable=True, admitted=self._admit(cluster.id))
-        # Looked up, since the cluster's own outputs are unknown in the preview of any update, and
-        # the role assignments that use them would show as replaced.
+        self._connect(cluster.id, forget_unreachable=True, admitted=self._grant_admins(cluster.id))
+        # The cluster is looked up, since its own outputs are unknown in the preview of any update,
+        # and the role assignments that use them would show as replaced.
         self._found = aks.get_managed_cluster_output(
             self.resource_group, self.cluster_name, pulumi.InvokeOptions(parent=self)
         )
@@ -118,8 +119,8 @@ class Cluster(Aks):
         )
         return identity.id, [role]
 
-    def _admit(self, cluster_id: pulumi.Output[str]) -> bool | pulumi.Output[bool]:
-        """Make the administrators, and return a value once their roles have taken effect."""
+    def _grant_admins(self, cluster_id: pulumi.Output[str]) -> bool | pulumi.Output[bool]:
+        """Grant the admins their role, and return an output that resolves once it takes effect."""
         if not self._args.settings.azure_rbac:
             return True
         role, seconds = Role.AKS_RBAC_CLUSTER_ADMIN, self._args.target.role_seconds
@@ -127,7 +128,7 @@ class Cluster(Aks):
             grant(f"{self._resource_name}-admin", role, admin, cluster_id, self).created_on
             for admin in self._args.admins
         ]
-        # An unknown kubeconfig would preview as another cluster.
+        # A preview does not wait, since an unknown kubeconfig would look like another cluster.
         if pulumi.runtime.is_dry_run():
             return True
         waiting: Callable[[list[Any]], Awaitable[bool]] = partial(_until_applied, seconds)
@@ -135,7 +136,10 @@ class Cluster(Aks):
 
 
 async def _until_applied(seconds: float, created: Sequence[str | None]) -> bool:
-    """Wait for the oldest of the roles. The provider does not try again when it is refused."""
+    """Wait until the oldest role assignment is `seconds` old, and so has reached the cluster.
+
+    The Kubernetes provider does not retry a request that is refused.
+    """
     ages = [datetime.now(UTC) - datetime.fromisoformat(time) for time in created if time]
     if ages and (left := min(seconds, seconds - max(ages).total_seconds())) > 0:
         pulumi.log.info(f"Waiting {left:.0f} s for the administrators' role to reach the cluster.")

@@ -1,4 +1,4 @@
-"""What operators may do in a cluster with Entra, and in its node resource group."""
+"""This module grants operators their rights in an Entra cluster and its node resource group."""
 
 import uuid
 from collections.abc import Mapping
@@ -35,13 +35,17 @@ _NAMESPACE_RULES = [
 
 
 class KubernetesOperators:
-    """The roles that `doctor`, `pause` and `evict` need in Kubernetes.
+    """This class grants the Kubernetes roles that `doctor`, `pause` and `evict` need.
 
-    They hold beside Azure RBAC, whose own roles cannot single out one kind of custom resource.
+    They apply alongside Azure RBAC, whose own roles cannot single out one kind of custom resource.
     """
 
     def __init__(self, name: str, options: pulumi.ResourceOptions, *, fixed_names: bool) -> None:
-        """Objects that the state has forgotten can be taken over again only by a fixed name."""
+        """Prepare the roles, which are declared on the first `grant`.
+
+        Pass `fixed_names` if the objects can be dropped from Pulumi's state, since a later `up` can
+        adopt them again only by name.
+        """
         self._fixed_names = fixed_names
         self._name = name
         self._options = options

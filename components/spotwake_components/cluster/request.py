@@ -1,4 +1,4 @@
-"""What Azure is asked for when the stack creates a cluster."""
+"""This module builds the request that Azure gets when the stack creates a cluster."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ from spotwake_components.targets import Target
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterArgs:
-    """The system pool, what the autoscaler's profile depends on, and how the cluster is guarded."""
+    """`ClusterArgs` configures a new cluster's system pool, autoscaler, network and access."""
 
     home: Home
     max_gpu_nodes: int = 1
-    """The sum of the GPU pools' `maxNodes`."""
+    """This is the sum of the GPU pools' `maxNodes`."""
     idle_minutes: int = 5
     provision_minutes: int = 30
     system_pool: SystemPoolSettings = field(default_factory=SystemPoolSettings)
@@ -35,10 +35,11 @@ class ClusterArgs:
 
 
 def resource_name(name: str, args: ClusterArgs) -> str:
-    """Return a name that changes with all that Azure fixes at creation.
+    """Return a Pulumi name that changes with every setting that Azure fixes at creation.
 
-    Another name is another cluster. The provider would try most of these changes in place, or not
-    see them, since the system pool's and the network's properties are ignored.
+    A new name makes Pulumi replace the cluster. Otherwise the provider would try most of these
+    changes in place, or miss them, since the system pool's and the network's properties are
+    ignored.
     """
     network, settings = args.network and args.network.settings, args.settings
     fixed = [
@@ -53,8 +54,11 @@ def resource_name(name: str, args: ClusterArgs) -> str:
 
 
 def unready_allowed(args: ClusterArgs) -> int:
-    """Parked nodes can count as unready, and too many unready nodes stop the autoscaler."""
-    # In steps of 100, so that a change to a pool seldom means a change to the cluster.
+    """Return how many unready nodes the autoscaler must tolerate.
+
+    Deallocated nodes can count as unready, and too many unready nodes stop the autoscaler.
+    """
+    # The count is rounded up to hundreds, so that resizing a pool seldom updates the cluster.
     return ((args.max_gpu_nodes + 3) // 100 + 1) * 100
 
 
@@ -76,7 +80,8 @@ def cluster_request(
         ),
         network_profile=_network_profile(args),
         agent_pool_profiles=[_system_pool(args)],
-        # All at creation: KEDA's operator gets a token only if workload identity came first.
+        # These three are enabled at creation, since KEDA's operator gets a token only if workload
+        # identity was enabled before KEDA.
         oidc_issuer_profile=aks.ManagedClusterOIDCIssuerProfileArgs(enabled=True),
         security_profile=aks.ManagedClusterSecurityProfileArgs(
             workload_identity=aks.ManagedClusterSecurityProfileWorkloadIdentityArgs(enabled=True)
@@ -106,14 +111,14 @@ def cluster_request(
         request.api_server_access_profile = aks.ManagedClusterAPIServerAccessProfileArgs(
             enable_private_cluster=settings.private_cluster or None,
             authorized_ip_ranges=settings.authorized_ip_ranges,
-            # `az aks command invoke` would be a way around both.
+            # `az aks command invoke` would bypass both restrictions.
             disable_run_command=bool(settings.private_cluster or settings.authorized_ip_ranges),
         )
     return request
 
 
-def left_alone(request: aks.ManagedClusterArgs) -> list[str]:
-    """Return the properties that are others' to change, such as Defender and add-ons."""
+def ignored_properties(request: aks.ManagedClusterArgs) -> list[str]:
+    """Return the properties that others may change, such as Defender and add-ons."""
     shared = ["securityProfile", "workloadAutoScalerProfile", "autoScalerProfile"]
     shared += ["aadProfile", "apiServerAccessProfile"]
     return [

@@ -1,1 +1,1 @@
-"""The controller, which stays awake while no worker runs."""
+"""These modules deploy the controller, which keeps running when there is no worker."""

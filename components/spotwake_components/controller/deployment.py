@@ -1,4 +1,4 @@
-"""The controller's Deployment, with an identity of its own."""
+"""This module declares the controller's Deployment, and an identity for it."""
 
 import base64
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ from spotwake_components.workers.workspace import Workspace, pip_settings
 
 @dataclass(frozen=True, kw_only=True)
 class ControllerArgs:
-    """What the controller looks after, and where it gets its image and libraries."""
+    """`ControllerArgs` names what the controller watches, and its image and package index."""
 
     home: Home
     cluster: Aks
@@ -43,7 +43,7 @@ class ControllerArgs:
     images: ImageSettings = field(default_factory=ImageSettings)
     package_index: str | None = None
     webhook: pulumi.Input[str] | None = field(default=None, repr=False)
-    """The address to tell of runs that end or will be late."""
+    """The controller posts to this URL when a run ends or will be late."""
 
     @classmethod
     def of(
@@ -71,9 +71,10 @@ class ControllerArgs:
 
 
 class Controller(pulumi.ComponentResource):
-    """One small pod that ends what would keep a GPU node for nothing. Runs train without it.
+    """`Controller` is one small pod that clears what would keep a GPU node allocated but idle.
 
-    It lives beside the device plugin, where submitted code cannot read its pod.
+    Runs train without it. It runs in the device plugin's namespace, where submitted code cannot
+    read its pod.
     """
 
     def __init__(
@@ -124,7 +125,7 @@ class Controller(pulumi.ComponentResource):
             metadata=meta.ObjectMetaArgs(
                 name=CONTROLLER,
                 namespace=namespace,
-                # `up` must not fail for lack of it, and `doctor` says when it is down.
+                # `up` must not fail if the controller is not ready. `doctor` reports that.
                 annotations={"pulumi.com/skipAwait": "true"},
             ),
             spec=apps.DeploymentSpecArgs(
@@ -149,7 +150,10 @@ class Controller(pulumi.ComponentResource):
 def _webhook_secret(
     name: str, url: pulumi.Input[str], namespace: pulumi.Input[str], options: pulumi.ResourceOptions
 ) -> pulumi.Output[str]:
-    """Return its name. Another address gets another random one, which restarts the pod."""
+    """Store the webhook's URL in a Secret, and return the Secret's name.
+
+    A new URL gives a Secret with a new random name, which restarts the controller's pod.
+    """
     encoded = pulumi.Output.secret(url).apply(
         lambda text: base64.b64encode(text.strip().encode()).decode()
     )

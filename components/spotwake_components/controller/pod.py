@@ -1,4 +1,4 @@
-"""The pod in which the controller runs."""
+"""This module builds the pod in which the controller runs."""
 
 from collections.abc import Mapping
 
@@ -54,7 +54,7 @@ def controller_pod(
             for name, path in mounts.items()
         ],
     )
-    # On a GPU node without taints, it would keep that node from ever being idle.
+    # The controller stays off GPU nodes, even untainted ones, or they would never be idle.
     off_the_pools = core.NodeSelectorRequirementArgs(key=POOL_LABEL, operator="DoesNotExist")
     return core.PodTemplateSpecArgs(
         metadata=meta.ObjectMetaArgs(
@@ -62,7 +62,7 @@ def controller_pod(
             annotations={
                 # The autoscaler would otherwise keep its node, for the sake of its emptyDir.
                 "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
-                # A pod learns its identity only as it starts, so a new one needs a new pod.
+                # A pod learns its identity only as it starts, so a new id must restart it.
                 "spotwake/client-id": client_id,
             },
         ),

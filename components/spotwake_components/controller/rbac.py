@@ -1,4 +1,7 @@
-"""What the controller may do in Kubernetes. It can create nothing, and read no Secret."""
+"""This module grants the controller its Kubernetes rights.
+
+The controller can create nothing, and can read no Secret.
+"""
 
 import pulumi
 from pulumi_kubernetes.meta import v1 as meta
@@ -7,13 +10,13 @@ from pulumi_kubernetes.rbac import v1 as rbac
 from spotwake_components.controller.pod import SERVICE_ACCOUNT
 
 _RBAC = "rbac.authorization.k8s.io"
-_AMONG_THE_WORKERS = [
+_WORKER_NAMESPACE_RULES = [
     ("batch", "jobs", ["list", "delete"]),
     ("", "pods", ["list", "delete"]),
     ("", "events", ["list"]),
     ("keda.sh", "scaledjobs", ["list", "patch"]),
 ]
-_AMONG_THE_NODES = [("coordination.k8s.io", "leases", ["list"])]
+_NODE_LEASE_RULES = [("coordination.k8s.io", "leases", ["list"])]
 
 
 def grant_controller_rights(
@@ -23,12 +26,12 @@ def grant_controller_rights(
     options: pulumi.ResourceOptions,
 ) -> list[pulumi.Resource]:
     subject = rbac.SubjectArgs(kind="ServiceAccount", name=SERVICE_ACCOUNT, namespace=own_namespace)
-    # Stacks on one cluster share the nodes' namespace.
+    # The name includes the stack's namespace, since stacks on one cluster share kube-node-lease.
     role_name = f"{own_namespace}-{SERVICE_ACCOUNT}"
     bindings: list[pulumi.Resource] = []
     for purpose, namespace, rules in (
-        ("workers", workers_namespace, _AMONG_THE_WORKERS),
-        ("nodes", "kube-node-lease", _AMONG_THE_NODES),
+        ("workers", workers_namespace, _WORKER_NAMESPACE_RULES),
+        ("nodes", "kube-node-lease", _NODE_LEASE_RULES),
     ):
         metadata = meta.ObjectMetaArgs(name=role_name, namespace=namespace)
         role = rbac.Role(
@@ -48,10 +51,10 @@ def grant_controller_rights(
             opts=options.merge(pulumi.ResourceOptions(depends_on=[role])),
         )
         bindings.append(binding)
-    # To see whether a start had to wait for its node, and whether a node has a GPU to give.
+    # The controller reads nodes to see whether a start waited for one, and whether it offers a GPU.
     metadata = meta.ObjectMetaArgs(name=role_name)
     read = rbac.PolicyRuleArgs(api_groups=[""], resources=["nodes"], verbs=["get", "list"])
-    everywhere = rbac.ClusterRole(name, metadata=metadata, rules=[read], opts=options)
+    cluster_role = rbac.ClusterRole(name, metadata=metadata, rules=[read], opts=options)
     return [
         *bindings,
         rbac.ClusterRoleBinding(
@@ -59,6 +62,6 @@ def grant_controller_rights(
             metadata=metadata,
             role_ref=rbac.RoleRefArgs(api_group=_RBAC, kind="ClusterRole", name=role_name),
             subjects=[subject],
-            opts=options.merge(pulumi.ResourceOptions(depends_on=[everywhere])),
+            opts=options.merge(pulumi.ResourceOptions(depends_on=[cluster_role])),
         ),
     ]

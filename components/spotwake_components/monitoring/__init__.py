@@ -1,1 +1,1 @@
-"""Audit logs, and emails about money and about messages that no worker takes."""
+"""These modules declare audit logs, a budget, and an alert on dead-lettered messages."""

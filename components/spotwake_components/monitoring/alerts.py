@@ -1,4 +1,4 @@
-"""An email when a queue holds a message that no worker will take."""
+"""This module declares an alert that sends an email when a message is dead-lettered."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +10,14 @@ from spotwake_components.queues.service_bus import ServiceBus
 
 @dataclass(frozen=True, kw_only=True)
 class DeadLetterAlertArgs:
-    """The namespace to watch, and whom to tell."""
+    """These arguments name the Service Bus namespace to watch, and the addresses to email."""
 
     bus: ServiceBus
     emails: Sequence[str]
 
 
 class DeadLetterAlert(pulumi.ComponentResource):
-    """An alert on the count of dead letters, with its action group."""
+    """`DeadLetterAlert` is a metric alert on the count of dead letters, with its action group."""
 
     def __init__(
         self, name: str, args: DeadLetterAlertArgs, opts: pulumi.ResourceOptions | None = None

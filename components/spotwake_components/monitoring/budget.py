@@ -1,4 +1,4 @@
-"""A monthly budget for everything that the stack pays for."""
+"""This module declares a monthly budget for everything that the stack pays for."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,15 +13,15 @@ from spotwake_components.settings import STACK_TAG, BudgetSettings
 
 @dataclass(frozen=True, kw_only=True)
 class BudgetArgs:
-    """The amount, and whom to tell."""
+    """`BudgetArgs` gives the monthly amount, and the addresses to email."""
 
     home: Home
-    """Its tags must include `spotwake-stack`."""
+    """The home's tags must include `spotwake-stack`, by which the budget filters costs."""
     settings: BudgetSettings
 
 
 class Budget(pulumi.ComponentResource):
-    """A monthly budget over the resources that carry the stack's tag."""
+    """`Budget` is a monthly budget over the resources that carry the stack's tag."""
 
     def __init__(
         self, name: str, args: BudgetArgs, opts: pulumi.ResourceOptions | None = None
@@ -33,7 +33,7 @@ class Budget(pulumi.ComponentResource):
         consumption.Budget(
             name,
             budget_name=budget_name,
-            # By tag across the subscription: AKS keeps the GPU nodes in a group of its own.
+            # The scope is the subscription, since AKS keeps the GPU nodes in a group of its own.
             scope=home.id.apply(subscription_of),
             filter=consumption.BudgetFilterArgs(
                 tags=consumption.BudgetComparisonExpressionArgs(

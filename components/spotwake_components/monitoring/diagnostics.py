@@ -1,4 +1,4 @@
-"""Audit logs of the cluster, Service Bus and Blob, in Log Analytics."""
+"""This module sends the audit logs of the cluster, Service Bus and Blob to Log Analytics."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,10 @@ _BLOB = ["StorageRead", "StorageWrite", "StorageDelete"]
 
 @dataclass(frozen=True, kw_only=True)
 class DiagnosticsArgs:
-    """The workspace, and what logs to it. An existing cluster's logs stay its owner's."""
+    """`DiagnosticsArgs` names the Log Analytics workspace, and the resources that log to it.
+
+    An existing cluster's logs are left to its owner.
+    """
 
     settings: LogAnalyticsSettings
     cluster: Aks
@@ -28,7 +31,7 @@ class DiagnosticsArgs:
 
 
 class Diagnostics(pulumi.ComponentResource):
-    """A diagnostic setting for each, and a workspace unless one is given."""
+    """`Diagnostics` adds a diagnostic setting to each resource, and a workspace if needed."""
 
     def __init__(
         self, name: str, args: DiagnosticsArgs, opts: pulumi.ResourceOptions | None = None
@@ -58,9 +61,10 @@ class Diagnostics(pulumi.ComponentResource):
                     for category in categories
                 ],
             )
-            # Azure returns the id in another case. The name changes whenever the source does.
-            left_alone = ["resourceUri", *unset_in(wanted)]
-            options = pulumi.ResourceOptions(parent=self, ignore_changes=left_alone)
+            # Azure returns the id in a different letter case. Ignoring it is safe, since the
+            # setting's Pulumi name changes whenever its source does.
+            ignored_properties = ["resourceUri", *unset_in(wanted)]
+            options = pulumi.ResourceOptions(parent=self, ignore_changes=ignored_properties)
             monitor.DiagnosticSetting(f"{name}-{source}-{bus.home.place}", wanted, options)
         self.register_outputs({"workspaceId": workspace})
 
@@ -76,6 +80,6 @@ class Diagnostics(pulumi.ComponentResource):
             sku=operationalinsights.WorkspaceSkuArgs(name="PerGB2018"),
             retention_in_days=settings.retention_in_days,
         )
-        left_alone = unset_in(wanted, ours=["workspaceName"])
-        options = pulumi.ResourceOptions(parent=self, ignore_changes=left_alone)
+        ignored_properties = unset_in(wanted, ours=["workspaceName"])
+        options = pulumi.ResourceOptions(parent=self, ignore_changes=ignored_properties)
         return operationalinsights.Workspace(home.named(name), wanted, options).id

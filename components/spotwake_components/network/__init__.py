@@ -1,1 +1,1 @@
-"""The virtual network, and the private endpoints in it."""
+"""These modules declare the virtual network, and the private endpoints in it."""

@@ -1,4 +1,4 @@
-"""Addresses in the network for Blob and Service Bus, and the DNS that leads to them."""
+"""This module declares private endpoints for Blob and Service Bus, with their DNS zones."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ _ZONES = {
 
 @dataclass(frozen=True, kw_only=True)
 class PrivateEndpointsArgs:
-    """The network, and the ids of the storage account and the Service Bus namespace."""
+    """These arguments name the network, the storage account and the Service Bus namespace."""
 
     network: Network
     account_id: pulumi.Input[str]
@@ -22,7 +22,10 @@ class PrivateEndpointsArgs:
 
 
 class PrivateEndpoints(pulumi.ComponentResource):
-    """One endpoint for each of the two. Their usual host names then resolve to these."""
+    """`PrivateEndpoints` gives the storage account and Service Bus an endpoint each.
+
+    Inside the network, their usual host names then resolve to those endpoints.
+    """
 
     def __init__(
         self, name: str, args: PrivateEndpointsArgs, opts: pulumi.ResourceOptions | None = None
@@ -94,7 +97,8 @@ class PrivateEndpoints(pulumi.ComponentResource):
             tags=network.home.tags,
             virtual_network=privatedns.SubResourceArgs(id=network.id),
             registration_enabled=False,
-            # Otherwise others' accounts that have private endpoints elsewhere stop resolving.
+            # Without this fallback to public DNS, other accounts whose private endpoints are in
+            # other networks would stop resolving.
             resolution_policy="NxDomainRedirect",
             opts=pulumi.ResourceOptions(parent=self, replace_on_changes=["virtualNetwork"]),
         )

@@ -1,4 +1,4 @@
-"""The subnet in which nodes and private endpoints lie."""
+"""This module creates or looks up the subnet for the nodes and the private endpoints."""
 
 from dataclasses import dataclass
 from ipaddress import IPv4Network
@@ -18,7 +18,7 @@ _OTHERS_MAY_SET = ["addressSpace", "enableDdosProtection", "enableVmProtection"]
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkArgs:
-    """A range for a new network, or an existing subnet."""
+    """`NetworkArgs` gives an address range for a new network, or names an existing subnet."""
 
     home: Home
     settings: NetworkSettings
@@ -26,7 +26,7 @@ class NetworkArgs:
 
 
 class Network(pulumi.ComponentResource):
-    """A virtual network with one subnet, or someone else's subnet, which is never altered."""
+    """`Network` creates a virtual network with one subnet, or uses an existing subnet as it is."""
 
     id: pulumi.Input[str]
     subnet_id: pulumi.Input[str]
@@ -56,7 +56,7 @@ class Network(pulumi.ComponentResource):
             tags=home.tags,
             opts=pulumi.ResourceOptions(parent=self, ignore_changes=["securityRules"]),
         )
-        # The subnet is declared apart, so that others' subnets and peerings stay.
+        # The subnet is a separate resource, so that subnets and peerings that others add are kept.
         wanted = network.VirtualNetworkInitArgs(
             resource_group_name=home.resource_group,
             location=home.location,

@@ -1,1 +1,1 @@
-"""The GPU pools, the pods that run on each of their nodes, and what fits on their nodes."""
+"""These modules declare the GPU pools and their DaemonSets, and size the runs on their nodes."""

@@ -1,4 +1,4 @@
-"""A DaemonSet for nodes that come, go and park."""
+"""This module declares a DaemonSet for nodes that are often added, deleted or deallocated."""
 
 import pulumi
 from pulumi_kubernetes.apps import v1 as apps
@@ -21,7 +21,7 @@ def daemon_set(
         metadata=meta.ObjectMetaArgs(
             name=name,
             namespace=namespace,
-            # A parked node's pod neither becomes ready nor ends, so nothing waits for one.
+            # A pod on a deallocated node neither becomes ready nor ends, so Pulumi must not wait.
             annotations={
                 "pulumi.com/skipAwait": "true",
                 "pulumi.com/deletionPropagationPolicy": "background",

@@ -1,4 +1,4 @@
-"""The pod that makes a node advertise `nvidia.com/gpu`."""
+"""This module builds the device plugin's pod, which makes a node advertise `nvidia.com/gpu`."""
 
 from collections.abc import Mapping
 from importlib import resources

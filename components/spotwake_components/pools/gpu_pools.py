@@ -1,4 +1,4 @@
-"""GPU pools that scale from zero. They come with their device plugin, and cannot lack it."""
+"""This module declares GPU pools that scale from zero, always with their device plugin."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,8 @@ from spotwake_components.settings import ImageSettings, PoolSettings, Settings, 
 from spotwake_components.settings.models import each_zone
 from spotwake_components.targets import Target
 
-# Azure cannot change these, and the provider would try to, in place, for all but vmSize.
+# Azure cannot change these properties. Except for vmSize, the provider would still try to update
+# them in place, so they are marked as replacing the pool.
 _FIXED_AT_CREATION = [
     "vmSize",
     "scaleSetPriority",
@@ -39,20 +40,20 @@ _FIXED_AT_CREATION = [
 
 @dataclass(frozen=True, kw_only=True)
 class GpuPoolsArgs:
-    """The pools, and the order in which queues prefer them."""
+    """`GpuPoolsArgs` gives the pools, and the order in which queues prefer them."""
 
     home: Home
     cluster: Aks
     namespace: str
-    """The workers' namespace. The plugin's is this, a hyphen and the component's name."""
+    """This is the workers' namespace. The plugin's adds a hyphen and the component's name."""
     pools: Mapping[str, PoolSettings]
     preferences: Sequence[Sequence[str]] = ()
-    """For each queue's lane, its pools, best first."""
+    """Each entry lists the pools of one lane of a queue, best first."""
     privileged_plugin: bool = False
     target: Target = field(default_factory=Target)
     images: ImageSettings = field(default_factory=ImageSettings)
     relay_notices: bool = False
-    """For workers that may not reach the metadata address."""
+    """If true, a relay passes eviction notices to workers barred from the metadata service."""
 
     @classmethod
     def of(cls, settings: Settings, target: Target, home: Home, cluster: Aks) -> Self:
@@ -72,7 +73,7 @@ class GpuPoolsArgs:
 
 
 class GpuPools(pulumi.ComponentResource):
-    """The stack's GPU pools, and the device plugin that runs on all of them."""
+    """`GpuPools` declares the stack's GPU pools, and the device plugin that runs on them."""
 
     def __init__(
         self, name: str, args: GpuPoolsArgs, opts: pulumi.ResourceOptions | None = None
@@ -91,11 +92,11 @@ class GpuPools(pulumi.ComponentResource):
             [order for pools in args.preferences for order in self._orders(pools)],
             sum(pool.max_nodes for pool in args.pools.values() if pool.parks_nodes),
         )
-        # The plugin comes first so that it goes last: its pods on parked nodes end only when those
-        # nodes are deleted, and would hold up `destroy` for ever.
+        # The plugin is created before the pools, so that it is deleted after them. Its pods on
+        # deallocated nodes end only when those nodes are deleted, and would block `destroy`.
         before = [*autoscaler, *self._plugins(name, args)]
         self.notices_url: pulumi.Input[str] | None = None
-        """Where workers ask for eviction notices, if not at the metadata address."""
+        """Workers poll this URL for eviction notices, or the metadata service if it is None."""
         if args.relay_notices and args.target.metadata_url:
             self.notices_url = notice_relay(
                 f"{name}-notices",
@@ -117,7 +118,11 @@ class GpuPools(pulumi.ComponentResource):
         return {self.aks_names[part]: pool for part, pool in parts.items()}
 
     def _orders(self, keys: Sequence[str]) -> list[list[str]]:
-        """One pool's zones need no order, which an existing cluster might be unable to keep."""
+        """Return the orders in which the autoscaler should try a lane's pools, by their AKS names.
+
+        The zones of a single pool get no order among themselves. They need none, and an existing
+        cluster might be unable to keep one.
+        """
         names = list(self.in_aks(keys))
         return [names] if len(keys) > 1 else [[name] for name in names]
 
@@ -129,7 +134,8 @@ class GpuPools(pulumi.ComponentResource):
                 name=self.namespace_name,
                 labels={"pod-security.kubernetes.io/enforce": "privileged"},
             ),
-            # Pools that go with their cluster are still there, and so are their nodes' pods.
+            # Pools that are deleted with their cluster outlast this namespace, and so do the pods
+            # on their nodes. The namespace is therefore left to go with the cluster too.
             opts=options.merge(pulumi.ResourceOptions(deleted_with=args.cluster.created)),
         )
         self.namespace = namespace.metadata.name
@@ -177,7 +183,8 @@ class GpuPools(pulumi.ComponentResource):
             # AKS reserves memory for each pod that a node could hold.
             max_pods=50,
             enable_encryption_at_host=args.cluster.encryption_at_host or None,
-            # AKS may turn it on by itself, and no network policy can admit a node's resolver.
+            # AKS may turn LocalDNS on by itself, and no network policy can allow traffic to a
+            # resolver on the node.
             local_dns_profile=(
                 containerservice.LocalDNSProfileArgs(mode="Disabled")
                 if args.relay_notices

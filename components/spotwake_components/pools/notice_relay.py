@@ -1,4 +1,4 @@
-"""The pods that pass eviction notices on to workers that may not reach the metadata address."""
+"""This module declares the relay, a DaemonSet that passes eviction notices to isolated workers."""
 
 from collections.abc import Mapping
 from importlib import resources
@@ -66,7 +66,7 @@ def notice_relay(
         ),
         opts=options,
     )
-    # By address, so that a notice does not depend on the cluster's DNS.
+    # The URL has the Service's IP address, so that a notice does not depend on the cluster's DNS.
     return pulumi.Output.concat(
         "http://", service.spec.cluster_ip, f":{_PORT}/$({pod_environment.NODE})"
     )

@@ -1,4 +1,4 @@
-"""Labels, taints and priorities: which pods go to which pools, and which pool grows first."""
+"""This module decides which pods go to which pools, and which pool the autoscaler grows first."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ _SPOT = "kubernetes.azure.com/scalesetpriority"
 
 
 def shared_pool_name(pool: str, namespace: str) -> str:
-    """A name within AKS's 12 characters that differs between stacks on one cluster."""
+    """Return a pool name that fits AKS's 12 characters, and differs between a cluster's stacks."""
     return pool[:8] + hashlib.sha256(f"{namespace}/{pool}".encode()).hexdigest()[:4]
 
 
@@ -42,9 +42,10 @@ def tolerations(pools: Iterable[PoolSettings]) -> list[core.TolerationArgs]:
 
 
 def affinity(names: Sequence[str], *, ranked: bool = False) -> core.AffinityArgs:
-    """Confine a pod to these pools.
+    """Return a node affinity that confines a pod to these pools.
 
-    Ranking picks among running nodes, and does not steer a scale-up.
+    With `ranked`, the scheduler prefers running nodes of earlier pools. That does not affect which
+    pool the autoscaler grows.
     """
 
     def among(pools: Sequence[str]) -> core.NodeSelectorTermArgs:
@@ -68,7 +69,7 @@ def affinity(names: Sequence[str], *, ranked: bool = False) -> core.AffinityArgs
 
 
 def overall_order(preferences: Iterable[Sequence[str]]) -> list[str]:
-    """One order of pools that agrees with every queue's. Raises CycleError if there is none."""
+    """Return one order of pools that agrees with every queue's, or raise `CycleError`."""
     order = TopologicalSorter[str]()
     for pools in preferences:
         order.add(pools[0])
@@ -78,7 +79,10 @@ def overall_order(preferences: Iterable[Sequence[str]]) -> list[str]:
 
 
 def expander_priorities(preferences: Iterable[Sequence[str]]) -> str:
-    """The priority expander's map: the highest number wins, and patterns match scale sets."""
+    """Return the autoscaler's priority expander configuration, as YAML.
+
+    It maps priorities to patterns of scale set names, and the highest priority wins.
+    """
     ranked = enumerate(reversed(overall_order(preferences)), start=2)
     priorities = {10 * rank: [f"^aks-{name}-[0-9]+-vmss$"] for rank, name in ranked}
     # A scale set that no pattern matches would be passed over.

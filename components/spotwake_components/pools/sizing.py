@@ -1,4 +1,4 @@
-"""How much of a node a run gets, and how many runs fit."""
+"""This module works out how much of a node a run gets, and how many runs fit in a pool."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from spotwake_components.settings.models import each_zone
 
 @dataclass(frozen=True)
 class JobSize:
-    """The GPUs, CPU and memory that one run gets."""
+    """A `JobSize` holds the GPUs, CPU and memory that one run gets on a node."""
 
     gpus: int
     millicores: int
@@ -19,7 +19,7 @@ class JobSize:
 
 
 def usable(size: VmSize) -> JobSize:
-    """What is left for runs after the kernel, AKS's reservations and its DaemonSets."""
+    """Return what a node has left for runs after the kernel, AKS's reservations and DaemonSets."""
     cores = size.vcpus - (1 if size.vcpus <= 16 else 2)
     return JobSize(size.gpus, cores * 1000, (size.memory_gib * 9 // 10 - 2) * 1024)
 
@@ -56,25 +56,33 @@ def disk_mib(queue: QueueSettings, pools: Sequence[PoolSettings]) -> int:
 
 
 def pools_of(queue: QueueSettings, pools: Mapping[str, PoolSettings]) -> list[PoolSettings]:
-    """Of both lanes, which get one size: results on the CPU differ with the number of threads."""
+    """Return the pools of both of a queue's lanes.
+
+    Jobs get the same size in both lanes, since results on the CPU depend on the number of threads.
+    """
     return [pools[key] for order in queue.orders for key in order]
 
 
 def jobs_at_once(queue: QueueSettings, pools: Mapping[str, PoolSettings], lane: Lane) -> int:
-    """A spread pool counts once, so that all of its runs fit into any one zone."""
+    """Return how many Jobs KEDA may run at once in a lane.
+
+    A pool that is spread over zones counts once, so that all of its runs fit into any one zone.
+    """
     own = list(_of_lane(queue, pools, lane).values())
-    # Counting a Regular pool too would make it overflow capacity, not a way out of a shortage.
+    # Regular pools count only in a lane without Spot pools. Otherwise they would take overflow,
+    # when they are meant as a fallback for a shortage of Spot VMs.
     counted = [pool for pool in own if pool.is_spot] or own
-    room = _room(job_size(queue, pools_of(queue, pools)), counted)
-    at_once = queue.max_parallel or room
-    return at_once if lane == "main" else min(at_once, room)  # deadlines are planned with this
+    capacity = _capacity(job_size(queue, pools_of(queue, pools)), counted)
+    at_once = queue.max_parallel or capacity
+    # Deadlines are planned with the on-demand figure, so it must not exceed what fits.
+    return at_once if lane == "main" else min(at_once, capacity)
 
 
 def most_workers(queue: QueueSettings, pools: Mapping[str, PoolSettings], lane: Lane) -> int:
-    """How many of the lane's Jobs can ever have a node at the same time."""
+    """Return how many of the lane's Jobs can ever have a node at the same time."""
     everywhere = each_zone(_of_lane(queue, pools, lane)).values()
-    room = _room(job_size(queue, pools_of(queue, pools)), everywhere)
-    return min(jobs_at_once(queue, pools, lane), room)
+    capacity = _capacity(job_size(queue, pools_of(queue, pools)), everywhere)
+    return min(jobs_at_once(queue, pools, lane), capacity)
 
 
 def _of_lane(
@@ -83,7 +91,7 @@ def _of_lane(
     return {key: pools[key] for key in (queue.pools if lane == "main" else queue.on_demand_pools)}
 
 
-def _room(job: JobSize, pools: Iterable[PoolSettings]) -> int:
+def _capacity(job: JobSize, pools: Iterable[PoolSettings]) -> int:
     return sum(pool.max_nodes * _jobs_per_node(job, usable(pool.size)) for pool in pools)
 
 

@@ -1,1 +1,1 @@
-"""Service Bus, and the queues of training requests in it."""
+"""These modules declare the Service Bus namespace, and the request queues in it."""

@@ -1,4 +1,4 @@
-"""A queue of training requests."""
+"""This module declares a Service Bus queue of training requests."""
 
 from dataclasses import dataclass
 
@@ -15,14 +15,14 @@ _MAX_DELIVERIES = 2000
 
 @dataclass(frozen=True, kw_only=True)
 class RequestQueueArgs:
-    """The queue's namespace, and how long a worker's lock lasts."""
+    """These arguments give the queue's namespace, and how long a worker's lock lasts."""
 
     bus: ServiceBus
     lock_seconds: int = 60
 
 
 class RequestQueue(pulumi.ComponentResource):
-    """A Service Bus queue. The component's name is also the queue's."""
+    """`RequestQueue` is a Service Bus queue that has the same name as the component."""
 
     def __init__(
         self, name: str, args: RequestQueueArgs, opts: pulumi.ResourceOptions | None = None

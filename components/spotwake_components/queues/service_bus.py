@@ -1,4 +1,4 @@
-"""The Service Bus namespace that holds the stack's queues."""
+"""This module declares the Service Bus namespace that holds the stack's queues."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -15,12 +15,12 @@ from spotwake_components.targets import Target
 
 @dataclass(frozen=True, kw_only=True)
 class ServiceBusArgs:
-    """Where the namespace goes, and whether it is closed to the internet."""
+    """`ServiceBusArgs` says where the namespace goes, and if it is closed to the internet."""
 
     home: Home
     target: Target = field(default_factory=Target)
     private: bool | None = None
-    """With None, public access is left as it is."""
+    """True closes the namespace to the internet, False opens it, and None leaves it as it is."""
 
     @classmethod
     def of(cls, settings: Settings, target: Target, home: Home) -> Self:
@@ -28,7 +28,7 @@ class ServiceBusArgs:
 
 
 class ServiceBus(pulumi.ComponentResource):
-    """A Service Bus namespace, and the addresses at which clients and KEDA reach it."""
+    """`ServiceBus` is a namespace, with the addresses at which clients and KEDA reach it."""
 
     def __init__(
         self, name: str, args: ServiceBusArgs, opts: pulumi.ResourceOptions | None = None
@@ -51,16 +51,16 @@ class ServiceBus(pulumi.ComponentResource):
             minimum_tls_version="1.2",
             public_network_access="Disabled" if args.private else "Enabled",
         )
-        left_alone = ["sku", *unset_in(wanted, ours=["namespaceName"])]
+        ignored = ["sku", *unset_in(wanted, ours=["namespaceName"])]
         if args.private is None:
-            left_alone.append("publicNetworkAccess")
-        # Azure cannot change the tier to or from Premium, so that is another namespace.
-        # The name must be unique in the world, which Pulumi's random suffix sees to.
+            ignored.append("publicNetworkAccess")
+        # Azure cannot change the tier to or from Premium, so a Premium namespace has another name.
+        # Pulumi's random suffix makes the name globally unique, as Azure requires.
         self.resource_name = args.home.named(f"{name}-premium" if args.private else name)
         namespace = servicebus.Namespace(
             self.resource_name,
             wanted,
-            pulumi.ResourceOptions(parent=self, ignore_changes=left_alone),
+            pulumi.ResourceOptions(parent=self, ignore_changes=ignored),
         )
         self.is_premium = bool(args.private)
         self._logical_name = name
@@ -72,7 +72,7 @@ class ServiceBus(pulumi.ComponentResource):
         self.register_outputs({"endpoint": namespace.service_bus_endpoint})
 
     def grant_inspect(self, principal: Principal) -> pulumi.Resource:
-        """Let someone see how many messages and dead letters there are, but none of them."""
+        """Let a principal count messages and dead letters, but not read them."""
         return grant(f"{self._logical_name}-inspect", Role.READER, principal, self.id, self)
 
     def grant_count(self, principal: Principal) -> pulumi.Resource:

@@ -1,4 +1,4 @@
-"""The stack's settings: their models, and how they are read and checked."""
+"""These modules define the stack's settings, and read and check them."""
 
 from spotwake_components.settings.base import PersonSettings, ResourceReference
 from spotwake_components.settings.hardening import (

@@ -1,4 +1,4 @@
-"""What all groups of settings share, and the two that name things outside the stack."""
+"""This module has the base class of settings, and the settings for people and resources."""
 
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from spotwake_components.settings.field_types import one_of
 
 
 class SettingsGroup(BaseModel):
-    """A group of settings, with keys as the stack file spells them."""
+    """A `SettingsGroup` is a group of settings, whose keys are spelled as in the stack file."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -23,20 +23,20 @@ class SettingsGroup(BaseModel):
 
 
 class PersonSettings(SettingsGroup):
-    """A user, group or service principal in Entra ID."""
+    """These settings name a user, group or service principal in Entra ID."""
 
     id: field_types.Guid
     """The Entra object id."""
     principal_type: Annotated[str, one_of("User", "Group", "ServicePrincipal")]
     """`User`, `Group` or `ServicePrincipal`."""
     user_principal_name: field_types.Text | None = None
-    """For an operator who is a user: on a cluster with Entra, Kubernetes knows them by this."""
+    """The sign-in name of an operator who is a user. A cluster with Entra needs it."""
 
 
 class ResourceReference(SettingsGroup):
-    """An Azure resource that already exists."""
+    """These settings name an Azure resource that already exists."""
 
     name: field_types.Name
-    """Its name."""
+    """The resource's name."""
     resource_group: field_types.Name
-    """Its resource group, in the stack's subscription."""
+    """The resource group that holds it, in the stack's subscription."""

@@ -1,4 +1,4 @@
-"""Mistakes that only show when settings are taken together."""
+"""This module finds the mistakes that show only when several settings are taken together."""
 
 import re
 from collections import Counter
@@ -33,7 +33,7 @@ def refuse(mistakes: Iterable[str], subject: str = "The stack's settings have") 
 
 @contextmanager
 def looking_up(setting: str, what: str) -> Iterator[None]:
-    """Name the setting, and spare the traceback, if Azure cannot show what it refers to."""
+    """Turn a failed look-up in Azure into an error that names the setting, without a traceback."""
     try:
         yield
     except Exception as error:  # Pulumi raises a bare Exception for a failed invoke
@@ -51,7 +51,7 @@ def pool_mistakes(name: str, pool: PoolSettings) -> Iterator[str]:
         yield mistake(
             f"{key}.osDiskType",
             pool.os_disk_type,
-            "a deallocated node needs a disk that lasts; use Managed, or Delete for both "
+            "a deallocated node needs a persistent disk; use Managed, or Delete for both "
             "scaleDownMode and evictionPolicy",
         )
     if pool.zones and pool.spread_zones:
@@ -115,12 +115,12 @@ def queue_mistakes(
                 hint = suggestion(pool_name, known)
                 yield mistake(f"{key}.{setting}", pool_name, f"no such pool; {hint}")
             elif (pool := pools.get(pool_name)) and not _size_remedy(pool):
-                yield from _misfits(key, queue, pool_name, pool)
+                yield from _fit_mistakes(key, queue, pool_name, pool)
                 if queue.on_demand_pools and pool.is_spot != (setting == "pools"):
                     yield mistake(f"{key}.{setting}", pool_name, _WRONG_KIND[setting])
 
 
-def _misfits(key: str, queue: QueueSettings, name: str, pool: PoolSettings) -> Iterator[str]:
+def _fit_mistakes(key: str, queue: QueueSettings, name: str, pool: PoolSettings) -> Iterator[str]:
     node, job = usable(pool.size), job_size(queue, [pool])
     where = f"a node of {name} ({pool.vm_size})"
     remedy = "ask for less, or use a larger size"

@@ -1,4 +1,4 @@
-"""Kinds of setting: each takes what people really type, and gives what Azure wants."""
+"""This module defines the types of settings. Each normalizes what people type for Azure."""
 
 import re
 from collections.abc import Callable
@@ -66,7 +66,7 @@ def _listed(split: Callable[[str], list[str]]) -> BeforeValidator:
 
 
 OneOrMany = _listed(lambda text: text.replace(",", " ").split())
-"""A single entry, or several with commas between, stands for a list."""
+"""This validator accepts a single entry, or entries separated by commas, in place of a list."""
 
 
 def _vm_size(text: str) -> str:
@@ -133,7 +133,7 @@ def _cidr(text: str) -> str:
 def _public(cidr: str) -> str:
     if any(IPv4Network(cidr).subnet_of(IPv4Network(private)) for private in _PRIVATE_RANGES):
         raise ValueError(
-            "the API server sees only public addresses; give the one that this network leaves by"
+            "the API server sees only public addresses; give this network's outbound address"
         )
     return cidr
 

@@ -1,4 +1,4 @@
-"""The settings that a production stack adds. Pulumi.prod.yaml shows them together."""
+"""This module defines the settings that a production stack adds, as in Pulumi.prod.yaml."""
 
 from typing import Annotated
 
@@ -12,27 +12,30 @@ _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 
 
 class MaintenanceWindowSettings(SettingsGroup):
-    """When AKS may reimage and upgrade nodes."""
+    """These settings say when AKS may reimage and upgrade nodes."""
 
     day_of_week: Annotated[str, one_of(*_DAYS)] = "Sunday"
     """The day on which the window opens."""
     start_time: field_types.TimeOfDay = "00:00"
-    """In quotes, as hours and minutes."""
+    """The time at which the window opens, in quotes, as hours and minutes."""
     utc_offset: field_types.UtcOffset = "+00:00"
     """The time zone of `startTime`, in quotes."""
     duration_hours: int = Field(default=4, ge=4, le=24)
-    """How long it stays open."""
+    """The hours for which the window stays open."""
     interval_weeks: int = Field(default=1, ge=1, le=4)
     """The weeks from one window to the next."""
 
 
 class ClusterSettings(SettingsGroup):
-    """The cluster that the stack creates. What has no default here is left as Azure has it."""
+    """These settings configure the cluster that the stack creates.
+
+    A setting that has no default here is left as Azure has it.
+    """
 
     azure_rbac: bool = False
     """Sign-in by Entra alone, with Azure RBAC and no local accounts. Azure cannot undo this."""
     admins: Annotated[list[PersonSettings], OneOrMany] = []
-    """With `azureRbac`, all who run `pulumi up`. By default, whoever first deployed the stack."""
+    """With `azureRbac`, everyone who runs `pulumi up`. By default, the stack's first deployer."""
     authorized_ip_ranges: field_types.PublicRanges | None = None
     """Up to 200 public ranges from which the API server can be reached. `[]` opens it again."""
     private_cluster: bool = False
@@ -50,51 +53,55 @@ class ClusterSettings(SettingsGroup):
 
 
 class NetworkSettings(SettingsGroup):
-    """A new virtual network, or a subnet of an existing one."""
+    """These settings describe a new virtual network, or name a subnet of an existing one."""
 
     address_space: field_types.Cidr | None = None
-    """For a new network. Its first half is the subnet, and the second is yours to use."""
+    """The range of a new network. Its first half is the subnet, and the second is yours to use."""
     subnet_id: field_types.SubnetId | None = None
     """In place of `addressSpace`: an existing subnet, in the stack's subscription and region."""
     pod_cidr: field_types.Cidr = "10.244.0.0/16"
-    """The pods' addresses. Nothing that they must reach may use them."""
+    """The range for pods' addresses. It must not include any address that pods need to reach."""
     service_cidr: field_types.Cidr = "10.245.0.0/16"
-    """The addresses of Kubernetes' services, likewise."""
+    """The range for Kubernetes' services. It must not include any address that pods must reach."""
     dns_resource_group_id: field_types.ResourceGroupId | None = None
-    """Where your `privatelink` DNS zones are. Without it, they are created and linked."""
+    """The resource group of your `privatelink` DNS zones. Without it, the stack creates the zones
+    and links them.
+    """
 
 
 class ImageSettings(SettingsGroup):
-    """Every image but the queues' own."""
+    """These settings name every container image except the queues' own."""
 
     device_plugin: field_types.Image = "nvcr.io/nvidia/k8s-device-plugin:v0.18.0"
     """NVIDIA's device plugin."""
     shell: field_types.Image = "mcr.microsoft.com/azurelinux/busybox:1.36"
-    """Has `chroot`, for the step that turns MIG off."""
+    """An image with `chroot`, for the step that turns MIG off."""
     python: field_types.Image = "mcr.microsoft.com/azurelinux/base/python:3.12"
-    """Has `python3`, 3.11 or later, and pip. It runs the controller and the notice relay."""
+    """An image with `python3` 3.11 or later and pip, for the controller and the notice relay."""
 
 
 class KeyVaultSettings(ResourceReference):
-    """An existing vault that uses Azure RBAC, and the secrets in it that runs may ask for."""
+    """These settings name an existing vault with Azure RBAC, and the secrets that runs may use."""
 
     secrets: dict[field_types.SecretName, field_types.VaultSecretName] = Field(min_length=1)
     """Maps the name that a request asks for to the secret's name in the vault."""
 
 
 class LogAnalyticsSettings(SettingsGroup):
-    """An existing workspace, or how long a new one keeps logs."""
+    """These settings name an existing workspace, or say how long a new one keeps logs."""
 
     workspace_id: field_types.WorkspaceId | None = None
     """An existing workspace's resource id. Without it, one is created."""
     retention_in_days: int = Field(default=30, ge=30, le=730)
-    """For a workspace that the stack creates."""
+    """The days for which a workspace that the stack creates keeps logs."""
 
 
 class ResultsSettings(SettingsGroup):
-    """The storage account. What is not set is left as Azure has it."""
+    """These settings configure the storage account. What is not set is left as Azure has it."""
 
     redundancy: Annotated[str, one_of("LRS", "ZRS", "GRS", "GZRS")] | None = None
-    """`LRS` at first, `ZRS`, `GRS` or `GZRS`. Adding or dropping the Z needs Azure's migration."""
+    """`LRS` (a new account's default), `ZRS`, `GRS` or `GZRS`. A change to or from zone redundancy
+    needs a migration by Azure.
+    """
     soft_delete_days: int | None = Field(default=None, ge=0, le=365)
     """Days for which deleted blobs, old checkpoints too, are kept and billed. 0 turns it off."""

@@ -1,6 +1,6 @@
-"""Contradictions among the settings of a hardened stack.
+"""This module finds contradictions among the settings of a hardened stack.
 
-Each check takes the settings as they were given, and the groups as far as they could be read.
+Each check takes the raw settings as `given`, and the groups of them that could be parsed.
 """
 
 import re
@@ -31,10 +31,10 @@ def cluster_mistakes(
         remedy = "nothing could reach it; set `network`, or use authorizedIpRanges"
         yield mistake("cluster.privateCluster", True, remedy)
     if cluster.kubernetes_version and cluster.upgrade_channel in ("stable", "rapid"):
-        remedy = "it would leave kubernetesVersion behind; use patch, or remove the version"
+        remedy = "it would upgrade past kubernetesVersion; use patch, or remove the version"
         yield mistake("cluster.upgradeChannel", cluster.upgrade_channel, remedy)
     if cluster.admins and not cluster.azure_rbac:
-        yield "cluster.admins: only a cluster with Entra has them; set cluster.azureRbac to true"
+        yield "cluster.admins: admins need Entra sign-in; set cluster.azureRbac to true"
     if not cluster.azure_rbac:
         return
     if "resourceGroup" in given and "admins" not in keys_of(given, "cluster"):
@@ -58,7 +58,7 @@ def network_mistakes(given: Given, network: NetworkSettings, nodes: int) -> Iter
         for key in sorted(keys & {"addressSpace", "podCidr", "serviceCidr"}):
             yield f"network.{key}: an existing cluster has its network; give only its subnetId"
         if not is_on(given, "privateEndpoints"):
-            yield "network: with existingCluster it serves only privateEndpoints; set that too"
+            yield "network: with existingCluster it is only for privateEndpoints; set that too"
         return
     if "privateEndpoints" not in given:
         # Taking the line out would delete the endpoints, and leave the account closed to everyone.
@@ -84,9 +84,9 @@ def other_mistakes(given: Given) -> Iterator[str]:
     if is_on(given, "privateEndpoints") and "network" not in given:
         yield mistake("privateEndpoints", True, "they need a network; set `network` too")
     if "dnsResourceGroupId" in keys_of(given, "network") and not is_on(given, "privateEndpoints"):
-        yield "network.dnsResourceGroupId: it serves only privateEndpoints; set that too"
+        yield "network.dnsResourceGroupId: it is only for privateEndpoints; set that too"
     if {"workspaceId", "retentionInDays"} <= keys_of(given, "logAnalytics"):
-        yield "logAnalytics.retentionInDays: an existing workspace has its own; remove it"
+        yield "logAnalytics.retentionInDays: an existing workspace sets its own; remove it"
     in_the_vault = keys_of(given["keyVault"], "secrets") if keys_of(given, "keyVault") else set()
     for name in sorted(in_the_vault & keys_of(given, "secrets")):
         yield f"keyVault.secrets.{name}: it is in `secrets` too; remove one of the two"

@@ -1,4 +1,4 @@
-"""The stack's settings. docs/settings.md is generated from these models."""
+"""This module defines the stack's settings. docs/settings.md is generated from these models."""
 
 from collections.abc import Mapping
 from typing import Annotated, Self
@@ -24,7 +24,7 @@ _MOST_NODES = 1000
 
 
 class Hardware(SettingsGroup):
-    """What a VM size has, for a size that spotwake does not list."""
+    """These settings describe the hardware of a VM size that spotwake does not list."""
 
     vcpus: int = Field(ge=2)
     """Virtual CPUs."""
@@ -37,7 +37,7 @@ class Hardware(SettingsGroup):
 
 
 class PoolSettings(SettingsGroup):
-    """One pool of GPU nodes."""
+    """These settings describe one pool of GPU nodes."""
 
     vm_size: field_types.VmSizeName
     """A listed size, or any other NVIDIA size together with `hardware`. Replaces the pool."""
@@ -50,17 +50,23 @@ class PoolSettings(SettingsGroup):
     scale_down_mode: Annotated[str, one_of("Deallocate", "Delete")] = "Deallocate"
     """`Deallocate` parks an idle node with its disk and images. `Delete` removes it."""
     eviction_policy: Annotated[str, one_of("Delete", "Deallocate")] = "Delete"
-    """Spot only: `Delete`, or `Deallocate`, which holds quota. Replaces the pool."""
+    """Spot only: `Delete` an evicted VM, or `Deallocate` it, which keeps using quota. Replaces the
+    pool.
+    """
     max_price: field_types.MaxPrice = -1
     """Spot only: US dollars an hour, or -1 never to be evicted for price. Replaces the pool."""
     price_per_hour: float | None = Field(default=None, ge=0)
-    """US dollars for a node, for reports and `max_cost`. By default Azure's retail price."""
+    """A node's price in US dollars an hour, for reports and `max_cost`. By default, Azure's retail
+    price.
+    """
     on_demand_per_hour: float | None = Field(default=None, ge=0)
     """What the node would cost on demand, for reports. By default Azure's retail price."""
     zones: Annotated[list[field_types.Zone], OneOrMany] = []
     """Availability zones. Replaces the pool."""
     spread_zones: Annotated[list[field_types.Zone], OneOrMany] = []
-    """In place of `zones`: a pool in each, with `maxNodes` and one spare. Replaces the pool."""
+    """In place of `zones`: creates a pool in each of these zones, each with `maxNodes` nodes and
+    one spare. Replaces the pool.
+    """
     labels: dict[field_types.LabelKey, field_types.LabelValue] = {"workload": "gpu"}
     """Node labels."""
     taints: Annotated[list[field_types.Taint], OneOrMany] = ["sku=gpu:NoSchedule"]
@@ -70,7 +76,9 @@ class PoolSettings(SettingsGroup):
     os_disk_type: Annotated[str, one_of("Managed", "Ephemeral")] = "Managed"
     """`Managed`, or `Ephemeral` with `scaleDownMode: Delete`. Replaces the pool."""
     os_disk_size_gb: int = Field(default=128, ge=30, le=2048)
-    """For the image and files. Larger is faster; billed while parked. Replaces the pool."""
+    """The size of the disk for the image and runs' files. A larger disk is faster, and is billed
+    while its node is parked. Replaces the pool.
+    """
 
     @property
     def is_spot(self) -> bool:
@@ -81,7 +89,7 @@ class PoolSettings(SettingsGroup):
         return "Deallocate" in (self.scale_down_mode, self.eviction_policy)
 
     def by_zone(self, name: str) -> dict[str, Self]:
-        """Return the pools that this one stands for, by name."""
+        """Return the AKS pools for this one, by name: one for each of `spreadZones`, or itself."""
         # The spare lets a replacement boot while an evicted node still counts.
         spread = {"spread_zones": [], "max_nodes": min(self.max_nodes + 1, _MOST_NODES)}
         return {
@@ -97,7 +105,7 @@ class PoolSettings(SettingsGroup):
 
 
 class QueueSettings(SettingsGroup):
-    """One queue, and what each of its runs gets."""
+    """These settings describe one queue, and what each of its runs gets."""
 
     pools: Annotated[list[field_types.Text], OneOrMany] = Field(min_length=1)
     """The pools that may serve the queue, best first."""
@@ -114,36 +122,40 @@ class QueueSettings(SettingsGroup):
     disk: field_types.Memory | None = None
     """Disk for each run's files. By default, its GPUs' share of what the OS disk has left."""
     max_parallel: int | None = Field(default=None, ge=1)
-    """Nodes at once for runs in `pools`. By default, what its Spot pools hold, or else all."""
+    """The most workers that run at once in `pools`, one for each node of a run. By default, as many
+    as fit in the Spot pools there, or in all of them if none is Spot.
+    """
     lock_seconds: int = Field(default=60, ge=10, le=300)
     """How long a dead worker keeps its message. A change interrupts runs, which then resume."""
 
     @property
     def orders(self) -> list[list[str]]:
-        """Each lane's pools."""
+        """Return the pools of each of the queue's lanes, best first."""
         return list(filter(None, [self.pools, self.on_demand_pools]))
 
 
 class SystemPoolSettings(SettingsGroup):
-    """The nodes that run the cluster's own pods."""
+    """These settings describe the system pool, whose nodes run the cluster's own pods."""
 
     vm_size: field_types.VmSizeName = "Standard_D4s_v5"
-    """AKS asks for at least 4 vCPUs, and no B-series size."""
+    """The system nodes' size. AKS asks for at least 4 vCPUs, and no B-series size."""
     nodes: int = Field(default=2, ge=1, le=10)
-    """AKS asks for two. The autoscaler may add one more."""
+    """The number of system nodes. AKS asks for two, and the autoscaler may add one more."""
 
 
 class BudgetSettings(SettingsGroup):
-    """A monthly budget, and whom to tell about it."""
+    """These settings give a monthly budget, and the addresses to email about it."""
 
     monthly: float = Field(gt=0)
-    """In the billing currency. A budget only warns: it stops nothing."""
+    """The monthly amount, in the billing currency. A budget only warns: it stops nothing."""
     emails: Annotated[list[field_types.Email], OneOrMany] = Field(min_length=1, max_length=50)
-    """Told at 80% and 100% of it, and when the forecast passes it."""
+    """The addresses that are emailed at 80% and 100% of the budget, and when the forecast passes
+    it.
+    """
 
 
 class Settings(SettingsGroup):
-    """All of a stack's `spotwake:` settings."""
+    """`Settings` holds all of a stack's `spotwake:` settings."""
 
     target: Annotated[str, one_of("azure", "localstack", "sandbox")]
     """`azure`, `localstack` or `sandbox`."""
@@ -154,7 +166,9 @@ class Settings(SettingsGroup):
     queues: dict[field_types.DnsName, QueueSettings] = Field(min_length=1)
     """The queues, by name. Renaming or removing one fails its waiting and running runs."""
     namespace: field_types.DnsName
-    """For the workers; it also tells stacks apart. By default `spotwake-` and the stack's name."""
+    """The workers' Kubernetes namespace, which also tells stacks apart. By default, `spotwake-` and
+    the stack's name.
+    """
     existing_cluster: ResourceReference | None = None
     """An AKS cluster to add to. Without it, one is created."""
     operators: Annotated[list[PersonSettings], OneOrMany] = []
@@ -172,9 +186,11 @@ class Settings(SettingsGroup):
     idle_minutes: int = Field(default=5, ge=1, le=1440)
     """How long an idle node is kept running. Not with `existingCluster`."""
     provision_minutes: int = Field(default=30, ge=1, le=120)
-    """A VM that has not joined by then is deleted. GPU VMs often need over 10."""
+    """A VM that has not joined the cluster within this time is deleted. GPU VMs often need over 10
+    minutes.
+    """
     system_pool: SystemPoolSettings = SystemPoolSettings()
-    """Used when the cluster is created; later changes have no effect."""
+    """The pool for the cluster's own pods. Changes have no effect once the cluster exists."""
     retain_results: bool = False
     """Keep the storage account on `destroy`. Run `pulumi up` after changing it."""
     retention_days: field_types.RetentionDays | None = None
@@ -184,21 +200,25 @@ class Settings(SettingsGroup):
     budget: BudgetSettings | None = None
     """A monthly budget over all that carries this stack's tag, GPU nodes included."""
     dead_letter_emails: Annotated[list[field_types.Email], OneOrMany] = []
-    """Told when a queue holds a dead-lettered message."""
+    """The addresses that are emailed when a queue holds a dead-lettered message."""
     tags: dict[field_types.TagKey, field_types.TagValue] = Field(default={}, max_length=30)
-    """Put on every Azure resource that takes tags, beside `spotwake-stack`."""
+    """Tags for every Azure resource that takes tags, beside `spotwake-stack`."""
     resource_group: field_types.Name | None = None
     """An existing group to deploy into. Replaces everything, **stored results included**."""
     name_prefix: field_types.NamePrefix | None = None
-    """Begins the names of Azure resources. Replaces everything, **stored results included**."""
+    """A prefix for Azure resources' names. Replaces everything, **stored results included**."""
     cluster: ClusterSettings = ClusterSettings()
     """Sign-in, access and upgrades. Not with `existingCluster`."""
     network: NetworkSettings | None = None
     """A virtual network for the nodes and private endpoints. Replaces the stack's own cluster."""
     private_endpoints: bool | None = None
-    """Close Blob and Service Bus to all but `network`. Replaces the queues; `false` reopens."""
+    """Make Blob Storage and Service Bus reachable only from `network`. Replaces the queues. Setting
+    it to `false` opens them again.
+    """
     isolate_pods: bool = False
-    """Close workers to other pods, and the node's identity to workers. Replaces the cluster."""
+    """Block other pods from reaching workers, and workers from reaching the node's identity.
+    Replaces the cluster.
+    """
     images: ImageSettings = ImageSettings()
     """The images of spotwake's own pods, to point at a mirror."""
     package_index: field_types.IndexUrl | None = None

@@ -1,4 +1,7 @@
-"""What a stack needs of its subscription. `spotwake preflight` pipes `pulumi config` into this."""
+"""This program prints what a stack needs of its subscription, as JSON.
+
+`spotwake preflight` pipes the output of `pulumi config` into it.
+"""
 
 import json
 import sys
@@ -54,7 +57,10 @@ def needs(listed: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def _most_vms(pool: PoolSettings) -> int:
-    """The zones of a spread pool share its runs, but a parked node holds quota in each."""
+    """Return how many of a pool's VMs can count against the quota at once.
+
+    The zones of a spread pool share its runs, but deallocated nodes use quota in every zone.
+    """
     counts = [each.max_nodes for each in pool.by_zone("").values()]
     return sum(counts) if pool.parks_nodes else max(counts)
 

@@ -1,4 +1,4 @@
-"""Checks of the webhook's address, whose messages never show it."""
+"""This module checks the webhook's URL. The URL is a secret, so no message shows it."""
 
 import re
 from contextlib import suppress

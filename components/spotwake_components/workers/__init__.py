@@ -1,1 +1,1 @@
-"""What Kubernetes needs to start a worker for each request."""
+"""These modules declare what Kubernetes needs to start a worker for each request."""

@@ -1,4 +1,4 @@
-"""A pod's code as a zip file that Python can run, so that nobody has to build an image."""
+"""This module zips a pod's code for Python to run, so that nobody has to build an image."""
 
 import io
 import zipfile
@@ -6,8 +6,8 @@ import zlib
 from importlib.util import find_spec
 from pathlib import Path
 
-# Each package, and the folder of the bundle that it goes into. The root is on the command's path
-# too. tenacity travels along because an image with the other libraries need reach no package index.
+# This maps each package to its folder in the bundle. The bundle's root is also on the user's
+# command's path. tenacity is included so that an image with the other libraries needs no index.
 _SHARED = {"spotwake": "", "tenacity": "libraries/"}
 
 
@@ -45,6 +45,6 @@ def _bundle(program: str, main: str) -> bytes:
 
 
 def _deflated(data: bytes) -> bytes:
-    """With no search for repeats, since that is where builds of zlib give different bytes."""
+    """Compress with Huffman coding only, since builds of zlib differ in how they match repeats."""
     compressor = zlib.compressobj(wbits=-15, memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
     return compressor.compress(data) + compressor.flush()

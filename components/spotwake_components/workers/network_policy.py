@@ -1,4 +1,4 @@
-"""What may reach a worker's pod, and what it may reach."""
+"""This module declares the network policy that isolates the workers' pods."""
 
 import pulumi
 from pulumi_kubernetes.meta import v1 as meta
@@ -6,17 +6,19 @@ from pulumi_kubernetes.networking import v1 as networking
 
 from spotwake.labels import NAME_LABEL, WORKER
 
-# It hands a VM its extensions' settings. Pods resolve names through the cluster's own DNS.
+# Azure's host agent at this address hands a VM its extensions' settings. Pods do not need it for
+# DNS, since they resolve names through the cluster's own.
 _AZURE_HOST_AGENT = "168.63.129.16"
 
 
 def isolate(
     name: str, namespace: pulumi.Input[str], metadata_address: str, options: pulumi.ResourceOptions
 ) -> None:
-    """Let only workers in, and everything out but the two addresses that trust a VM's requests.
+    """Allow ingress only from other workers, and egress to all but two of Azure's addresses.
 
-    A pod has no run until it takes a message, and NCCL and gloo listen on any port. So the rule
-    can be no narrower.
+    Those two, the metadata service and the host agent, trust any request from a VM. The ingress
+    rule cannot be narrower, since a pod has no run until it takes a message, and NCCL and gloo
+    listen on any port.
     """
     # Without a namespace selector, this means the pods of the policy's own namespace.
     workers = networking.NetworkPolicyPeerArgs(

@@ -1,4 +1,4 @@
-"""The pod in which the worker runs."""
+"""This module builds the pod in which the worker runs."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,7 @@ _MOUNTS = {
     "bundle": "/opt/spotwake",
     "secrets": "/etc/spotwake/secrets",
     "kubernetes": "/etc/spotwake/kubernetes",
-    # One mount for /tmp, the home folder and the run's folders: no rename can cross two.
+    # /tmp, the home folder and the run's folders share a mount, since a rename cannot cross mounts.
     "scratch": "/tmp",
     "shm": "/dev/shm",
 }
@@ -147,8 +147,8 @@ def _container(
         "TMPDIR": _MOUNTS["scratch"],
         # PyTorch asks for the user's name, and the image may have no account with this id.
         "USER": "spotwake",
-        # A share for each GPU, since there is usually a rank for each. If it were not set, it would
-        # follow the node, and CPU results differ between thread counts.
+        # The cores are divided among the GPUs, since there is usually a rank for each. Left unset,
+        # the count would depend on the node, and CPU results differ between thread counts.
         "OMP_NUM_THREADS": str(max(1, size.millicores // 1000 // size.gpus)),
     }
     limits = {"nvidia.com/gpu": str(size.gpus), "memory": _bytes(size.memory_mib)}

@@ -1,4 +1,7 @@
-"""What a worker may do in Kubernetes. A run's own code can do the same, so it is very little."""
+"""This module grants workers their Kubernetes rights.
+
+The rights are few, because a run's own code gets them too.
+"""
 
 import pulumi
 from pulumi_kubernetes.admissionregistration import v1 as admission

@@ -1,4 +1,4 @@
-"""The KEDA ScaledJob that starts one worker for each request in a queue."""
+"""This module declares the KEDA ScaledJob that starts a worker for each message in a queue."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +21,7 @@ from spotwake_components.workers.workspace import TRIGGER_AUTHENTICATION, Worksp
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingJobsArgs:
-    """The queue to watch, and all that its workers use."""
+    """`TrainingJobsArgs` names the queue to watch, and everything that its workers use."""
 
     settings: QueueSettings
     queue: RequestQueue
@@ -32,7 +32,7 @@ class TrainingJobsArgs:
 
 
 class TrainingJobs(pulumi.ComponentResource):
-    """A queue's ScaledJob, and with `onDemandPools` a second queue and ScaledJob for those.
+    """`TrainingJobs` is a queue's ScaledJob. `onDemandPools` adds a second queue and ScaledJob.
 
     Its `depends_on` should name the grants that KEDA and the worker need.
     """
@@ -42,8 +42,8 @@ class TrainingJobs(pulumi.ComponentResource):
     ) -> None:
         super().__init__("spotwake:index:TrainingJobs", name, None, opts)
         cross_checks.refuse(cross_checks.queue_mistakes(name, args.settings, args.pools.settings))
-        # Spelled out here, since not every engine passes a component's dependencies on.
-        # They also order `destroy`: KEDA's finalizers need the ScaledJob to go first.
+        # The dependencies are repeated on each child, since not every Pulumi engine passes them on.
+        # They also order `destroy`: KEDA's finalizers need the ScaledJob to be deleted first.
         needs = pulumi.ResourceOptions.merge(
             pulumi.ResourceOptions(depends_on=opts.depends_on if opts else None),
             pulumi.ResourceOptions(depends_on=[args.workspace, args.pools]),
@@ -82,7 +82,7 @@ class TrainingJobs(pulumi.ComponentResource):
             name,
             api_version="keda.sh/v1alpha1",
             kind="ScaledJob",
-            # A fixed name: it owns the Jobs, so replacing it would end every run.
+            # The name is fixed: the ScaledJob owns the Jobs, so replacing it would end every run.
             metadata=meta.ObjectMetaArgs(
                 name=queue.name,
                 namespace=args.workspace.namespace,

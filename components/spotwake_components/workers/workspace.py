@@ -1,4 +1,4 @@
-"""The namespace in which workers run, with all that the queues' Jobs share."""
+"""This module declares the workers' namespace, and everything that the queues' Jobs share."""
 
 import base64
 import hashlib
@@ -33,7 +33,7 @@ BUNDLE_FILE = "worker.zip"
 
 @dataclass(frozen=True, kw_only=True)
 class WorkspaceArgs:
-    """The namespace's name and cluster, and the secrets that runs may ask for."""
+    """`WorkspaceArgs` names the namespace, its cluster, and the secrets that runs may ask for."""
 
     home: Home
     cluster: Aks
@@ -42,7 +42,7 @@ class WorkspaceArgs:
     key_vault: KeyVaultSettings | None = None
     package_index: str | None = None
     closed_address: str | None = None
-    """The metadata service's. With it, a network policy isolates the workers."""
+    """If set, a network policy isolates workers and blocks this address, the metadata service's."""
 
     @classmethod
     def of(cls, settings: Settings, home: Home, cluster: Aks) -> Self:
@@ -59,10 +59,10 @@ class WorkspaceArgs:
 
 
 class Workspace(pulumi.ComponentResource):
-    """The workers' namespace, with the identities `worker` and `scaler` to grant roles to.
+    """`Workspace` is the workers' namespace, with the identities `worker` and `scaler`.
 
-    Its `depends_on` should name the pools. KEDA's definitions may lag behind a new cluster, and the
-    minutes that a pool takes give them time.
+    The caller grants roles to those two. Its `depends_on` should name the pools: KEDA's custom
+    resource definitions may lag behind a new cluster, and creating a pool gives them some minutes.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Workspace(pulumi.ComponentResource):
         scaler = self._identity(f"{name}-scaler", args, keda.NAMESPACE, keda.OPERATOR)
         self.worker, self.scaler = worker.principal, scaler.principal
         self.environment = pip_settings(args.package_index)
-        """Variables for every worker."""
+        """Every worker gets these environment variables."""
         if args.key_vault:
             urls = grant_secrets(name, args.key_vault, self.worker, self)
             self.environment[pod_environment.VAULT_SECRETS] = json.dumps(urls, sort_keys=True)
@@ -86,7 +86,7 @@ class Workspace(pulumi.ComponentResource):
         # On an existing cluster the operator serves others too, and is its owner's to restart.
         if cluster := args.cluster.created:
             with_the_cluster = after_keda.merge(pulumi.ResourceOptions(deleted_with=cluster))
-            keda.give_keda_its_identity(f"{name}-keda", scaler.client_id, with_the_cluster)
+            keda.set_operator_identity(f"{name}-keda", scaler.client_id, with_the_cluster)
 
         security = {
             f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")
@@ -108,7 +108,7 @@ class Workspace(pulumi.ComponentResource):
         if args.closed_address:
             isolate(name, self.namespace, args.closed_address, options)
         grant_worker_rights(name, args.namespace, SERVICE_ACCOUNT, namespace, options)
-        # Always there and updated in place, since unfinished Jobs mount it by name.
+        # The Secret always exists and is updated in place, since unfinished Jobs mount it by name.
         core.Secret(
             name,
             metadata=meta.ObjectMetaArgs(name=SECRETS, namespace=self.namespace),
@@ -145,7 +145,8 @@ class Workspace(pulumi.ComponentResource):
         bundle = worker_bundle()
         return core.ConfigMap(
             name,
-            # Pulumi names each one at random, so going back to earlier code meets no old copy.
+            # Pulumi gives each bundle a random name, so that going back to earlier code does not
+            # collide with the retained copy.
             metadata=meta.ObjectMetaArgs(
                 namespace=self.namespace,
                 labels={
@@ -156,7 +157,8 @@ class Workspace(pulumi.ComponentResource):
             immutable=True,
             binary_data={BUNDLE_FILE: _base64(bundle)},
             # An unfinished Job needs its old bundle for any replacement pod. KEDA would count a
-            # Job that cannot start as running, and wait for ever. They go with the namespace.
+            # Job that cannot start as running, and wait for ever. So old bundles are retained
+            # until the namespace is deleted.
             opts=options.merge(
                 pulumi.ResourceOptions(retain_on_delete=True, replace_on_changes=["binaryData"])
             ),
