@@ -69,6 +69,7 @@ ON_THE_SANDBOX = {
     "preview": commands.preview,
     "list": commands.listing,
     "cancel": commands.cancelling,
+    "cancel-each": commands.cancelling_each_record,
     "throughput": start.many_runs,
 }
 ALONE = {

@@ -1,4 +1,4 @@
-"""The commands that people wait for."""
+"""These benchmarks time the commands that people wait for."""
 
 import subprocess
 import sys
@@ -7,13 +7,17 @@ from pathlib import Path
 
 from benchmarks.measuring import Figures, Rig, in_turn, timed
 from spotwake import Request, Run
-from spotwake.parallel import in_parallel
-from spotwake.storage.blobs import open_container
+from spotwake.model import record, transitions
+from spotwake.model.summary import summary_of
+from spotwake.parallel import many_at_once
+from spotwake.storage import paths
+from spotwake.storage.blobs import Blobs, open_container
 from spotwake.storage.records import cancellations
 from spotwake.storage.records.runs import Runs
 from support.rig import QUEUE, copy_project
 from support.waiting import until
 
+_SWEEP_RUNS = 2000
 _FLOOR = """\
 import pulumi_kubernetes
 from pulumi_azure_native import resources
@@ -49,9 +53,12 @@ def preview(rig: Rig) -> Figures:
 
 def listing(rig: Rig) -> Figures:
     rig.deploy()
-    measures = {}
+    measures, request = {}, Request(name="a finished run", command="true", queue=QUEUE)
     for count in (1000, 10_000):
-        command = partial(rig.spotwake, "list", "--connection", _platform_with(rig, count))
+        runs = [Run(id=f"run-{n}", request=request, state="succeeded") for n in range(count)]
+        file, blobs = _new_container(rig, str(count))
+        many_at_once(Runs(blobs).open, runs)
+        command = partial(rig.spotwake, "list", "--connection", file)
         assert len(command("--all").stdout.splitlines()) == count + 1
         measures[f"all {count}"] = partial(timed, partial(command, "--all"))
         measures[f"default {count}"] = partial(timed, command)
@@ -64,9 +71,9 @@ def listing(rig: Rig) -> Figures:
 
 
 def cancelling(rig: Rig) -> Figures:
-    """A sweep of 2,000 on a queue for which Azure has no Spot capacity until it is cancelled."""
+    """Cancel a sweep of 2,000 runs, which all wait because Azure has no Spot capacity."""
     rig.deploy(nodes=2).conditions(spot_shortage=True)
-    grid = [Request(command="true", env={"SEED": str(seed)}) for seed in range(2000)]
+    grid = [Request(command="true", env={"SEED": str(seed)}) for seed in range(_SWEEP_RUNS)]
     submit_seconds = timed(partial(rig.client.submit_sweep, grid, "grid"))
     lists = {"all": ("list", "--all"), "sweep": ("list", "grid", "--all")}
     measures = {
@@ -89,20 +96,50 @@ def cancelling(rig: Rig) -> Figures:
     }
 
 
-def _platform_with(rig: Rig, count: int) -> Path:
-    """A connection file for another container, which holds that many finished runs."""
+def cancelling_each_record(rig: Rig) -> Figures:
+    """Time the alternative to `cancellations.json`: a conditional write of every record.
+
+    The alternative gets every advantage. It reads and writes each record once, 32 at a time, and
+    leaves the index of unfinished runs for the controller to repair. Its time includes no start
+    of a process, and no controller competes with it.
+    """
+    rig.deploy()
+    request = Request(command="true", queue=QUEUE)
+    runs = [Run(id=f"grid-{n:04}", sweep="grid", request=request) for n in range(_SWEEP_RUNS)]
+    file, blobs = _new_container(rig, "grid")
+    list_all = partial(rig.spotwake, "list", "--all", "--connection", file)
+
+    def store(run: Run) -> None:
+        blobs.write(paths.record(run.id), record.encode(run), summary_of(run).as_metadata())
+
+    def cancel(name: str) -> None:
+        data, etag = blobs.read_with_etag(name)
+        run = record.decode(data, paths.run_of_record(name))
+        transitions.cancel(run, blobs.clock.now())
+        assert blobs.replace(name, record.encode(run), etag, summary_of(run).as_metadata())
+
+    many_at_once(store, runs)
+    list_seconds = in_turn({"all": partial(timed, list_all)}, rounds=3)["all"]
+    cancel_seconds = timed(lambda: many_at_once(cancel, blobs.names(paths.RECORDS)))
+    assert list_all().stdout.count("cancelled") == _SWEEP_RUNS
+    return {
+        "cancel_each_vs_list": cancel_seconds / list_seconds,
+        "cancel_each_2000_seconds": cancel_seconds,
+        "list_all_2000_seconds": list_seconds,
+    }
+
+
+def _new_container(rig: Rig, suffix: str) -> tuple[Path, Blobs]:
+    """Create an empty container, and return a connection file that points at it, and its blobs."""
     container = rig.resources("containers")[0]
-    rig.site.call("PUT", scope := f"{container['id']}{count}", {})
+    rig.site.call("PUT", scope := f"{container['id']}{suffix}", {})
     for role in rig.resources("roleassignments"):
         if role["scope"] == container["id"]:
             rig.site.call(
                 "PUT", role["id"].replace(container["id"], scope), role | {"scope": scope}
             )
-    url = f"{rig.connection.container_url}{count}"
+    url = f"{rig.connection.container_url}{suffix}"
     connection = rig.connection.model_copy(update={"container_url": url})
-    request = Request(name="a finished run", command="true", queue=QUEUE)
-    runs = (Run(id=f"run-{n}", request=request, state="succeeded") for n in range(count))
-    in_parallel(Runs(open_container(url, rig.credential())).open, runs)
-    file: Path = rig.project / f"{count}.json"
+    file: Path = rig.project / f"{suffix}.json"
     file.write_text(connection.model_dump_json())
-    return file
+    return file, open_container(url, rig.credential())
