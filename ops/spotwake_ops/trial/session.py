@@ -25,8 +25,8 @@ from spotwake_ops.trial.verdict import judge
 def try_here(request: Request, evict_after: float | None, results: Path | None) -> int:
     """Run the request, tell how it went, and return the exit code."""
     request = fitted(request)
+    command_checks.check(request.command)
     files = files_for(request)
-    command_checks.check(request.command, files.code)
     run_id = f"{now().astimezone():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     with results_folder(results, run_id) as results, working_folder(files) as folder:
         container = folder / "container"

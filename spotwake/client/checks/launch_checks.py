@@ -1,4 +1,8 @@
-"""Commands whose nodes would not train together. The worker tells torchrun all that it needs."""
+"""Refuse torchrun options with which a run's nodes would hang, or would each train alone.
+
+torchrun reports none of these at once. The worker gives it the number of nodes, their ranks and
+their address in `PET_*` variables, and a flag in the command silently overrides those.
+"""
 
 import logging
 import re
@@ -38,20 +42,22 @@ def check(requests: Sequence[Request], gpus: int) -> None:
 
 
 def _check(request: Request, gpus: int) -> str | None:
-    """Raise for a mistake, and return what only deserves a warning."""
+    """Raise SpotwakeError for a mistake, and return the text of a warning if there is one."""
     launches, nodes = list(_launches(request)), request.nodes
     if nodes == 1:
-        _refuse_if_all([_mistake_alone(options, len(launches)) for options in launches])
+        _refuse_if_all([_mistake_on_one_node(options, len(launches)) for options in launches])
         if gpus > 1 and launches and not any("nproc-per-node" in each for each in launches):
             return (
                 f"torchrun starts one process, and the run has {gpus} GPUs. Give it "
                 f"`--nproc-per-node {gpus}` for a rank on each."
             )
         return None
-    joining = [each for each in launches if not (_is_standalone(each) and _asked(each) == {1})]
+    joining = [
+        each for each in launches if not (_is_standalone(each) and _node_counts(each) == {1})
+    ]
     for options in joining:
         _refuse_a_dynamic_rendezvous(options, nodes)
-    _refuse_if_all([_mistake(options, nodes, len(joining)) for options in joining])
+    _refuse_if_all([_mistake_on_several_nodes(options, nodes, len(joining)) for options in joining])
     is_unclear = not launches and _MAY_JOIN_THE_NODES.search(str(request.command))
     if joining or is_unclear or not request.command:
         return None
@@ -63,15 +69,18 @@ def _check(request: Request, gpus: int) -> str | None:
 
 
 def _refuse_if_all(mistakes: Sequence[str | None]) -> None:
-    """Beside a launch that is right, another may prepare, evaluate, or be for one node only."""
+    """Raise if every torchrun in the command is mistaken.
+
+    If one is right, the others may prepare data, evaluate, or be meant for one node only.
+    """
     if mistakes and all(mistakes):
         raise SpotwakeError(f"command: {mistakes[0]}")
 
 
 def _refuse_a_dynamic_rendezvous(options: Mapping[str, str], nodes: int) -> None:
-    """It would hang or fail whatever other launches the command has."""
+    """Refuse `--standalone` and c10d, which hang or fail whatever else the command launches."""
     known = _known(options)
-    if _asked(options) == {1}:
+    if _node_counts(options) == {1}:
         return
     if _is_standalone(options):
         if "nnodes" in known or "nnodes" not in options:
@@ -88,17 +97,17 @@ def _refuse_a_dynamic_rendezvous(options: Mapping[str, str], nodes: int) -> None
         )
 
 
-def _mistake_alone(options: Mapping[str, str], launches: int) -> str | None:
+def _mistake_on_one_node(options: Mapping[str, str], launches: int) -> str | None:
     has_peers = launches > 1 or options.keys() & {"master-addr", "rdzv-endpoint"}
-    if (least := min(_asked(options), default=1)) <= 1 or has_peers:
+    if (least := min(_node_counts(options), default=1)) <= 1 or has_peers:
         return None
     remedy = f"Write `nodes: {least}` in the request instead."
     return f"{_shown(options, 'nnodes')} would wait for nodes that the run does not have. {remedy}"
 
 
-def _mistake(options: Mapping[str, str], nodes: int, launches: int) -> str | None:
+def _mistake_on_several_nodes(options: Mapping[str, str], nodes: int, launches: int) -> str | None:
     known = _known(options)
-    if _asked(options) - {nodes}:
+    if _node_counts(options) - {nodes}:
         return f"{_shown(known, 'nnodes')} contradicts `nodes: {nodes}`. {_REMEDY}"
     if "node-rank" in known and launches == 1:
         return f"{_shown(known, 'node-rank')} would give all {nodes} nodes the same rank. {_REMEDY}"
@@ -110,7 +119,7 @@ def _mistake(options: Mapping[str, str], nodes: int, launches: int) -> str | Non
 
 
 def _known(options: Mapping[str, str]) -> dict[str, str]:
-    """What the shell has yet to fill in cannot be judged."""
+    """Return the options whose values need no shell expansion, since only those can be judged."""
     return {name: value for name, value in options.items() if not re.search(r"[$`]", value)}
 
 
@@ -118,7 +127,7 @@ def _shown(options: Mapping[str, str], name: str) -> str:
     return f"`--{name} {shortened(options[name])}`"
 
 
-def _asked(options: Mapping[str, str]) -> set[int]:
+def _node_counts(options: Mapping[str, str]) -> set[int]:
     counts = _known(options).get("nnodes", "").split(":")
     return {int(count) for count in counts if re.fullmatch(r"\d{1,9}", count)}
 
@@ -162,7 +171,7 @@ def _words(line: str) -> list[str]:
 
 
 def _options(words: Iterator[str]) -> dict[str, str]:
-    """Read up to the script, whose own options are not torchrun's."""
+    """Parse torchrun's options, up to the script's name. Those after it belong to the script."""
     options: dict[str, str] = {}
     for word in words:
         if not word.startswith("-"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from spotwake.client.checks.command_checks import unfolded
+from spotwake.client.checks.command_checks import join_folded_lines
 from spotwake.model.request import MAX_REQUEST_BYTES
 
 _REMEDIES = {
@@ -123,9 +123,9 @@ class _TextLoader(yaml.BaseLoader):
         # An empty line is how such a value separates commands on purpose.
         is_folded = node.style in (None, ">") and len(lines) > 1 and all(map(str.strip, lines))
         if is_folded and not lines[0].startswith("&") and "<<" not in node.value:
-            joined = unfolded(lines, first) if "\n" not in node.value.strip() else None
+            joined = join_folded_lines(lines, first) if "\n" not in node.value.strip() else None
             has_only_options = all(line.strip().startswith("-") for line in lines[1:])
             if joined and any(line.rstrip().endswith("\\") for line in lines):
                 node.value = joined
             elif not joined and has_only_options:
-                node.value = unfolded(lines, first)
+                node.value = join_folded_lines(lines, first)

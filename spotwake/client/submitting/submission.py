@@ -57,12 +57,11 @@ def plan(connection: Connection, requests: Sequence[Request]) -> Plan:
     placement.check_the_deadline(connection, first, name)
     placement.check_the_nodes(connection, first, name)
     launch_checks.check(requests, connection.queues[name].gpus)
-    files = files_for(first)
     for request in requests:
-        command_checks.check(request.command, files.code)
+        command_checks.check(request.command)
     return Plan(
         [request.model_copy(update={"queue": name}) for request in requests],
-        files,
+        files_for(first),
         _prices(connection, name, bool(first.deadline)) if first.max_cost else {},
     )
 

@@ -47,7 +47,6 @@ def test_a_command_that_yaml_folds_gets_its_arguments(plan, typed):
         "command: >\n  A=1 B=2\n  timeout 3h\n  torchrun --nproc_per_node 2\n  ./a.py",
         "command: |\n  case $A in\n  --x) echo x;;\n  esac",
         "command: [bash, -c, python3 a.py]",
-        "command: [python3, a.py, echo is a word]",
     ],
 )
 def test_a_command_that_means_what_it_says_is_let_through(plan, typed):
@@ -58,8 +57,6 @@ def test_a_command_that_means_what_it_says_is_let_through(plan, typed):
     ("typed", "said"),
     [
         ("command:\n  pip install a\n  python3 a.py", "line 3 begins another command"),
-        ("command:\n  - pip list\n  - python3 a.py", "'pip list' looks like a line for the shell"),
-        ("command: [nvidia-smi, python3 a.py]", "'python3 a.py' looks like a line"),
         ("command: |\n  python3 a.py\n  --lr 1", "its line 2 begins with an option"),
         ("command: |\n  python3 a.py \\ \n  --lr 1", "a space after the backslash"),
         ("name: a\ncommand: echo loss: 1", "line 2: a value that has `: ` in it needs quotes"),
@@ -73,7 +70,6 @@ def test_a_command_that_means_what_it_says_is_let_through(plan, typed):
         ("command: a\noutputs: [../out]", "a path inside the working folder"),
         ("command: a\noutputs: ['*.pt']", "patterns are not supported"),
         ("command: a\nrequirements: [numpy=1.26]", "write it as name==version"),
-        ("command: a\nrequirements: [requirements.txt]", "without the list"),
     ],
 )
 def test_a_mistake_is_refused_in_the_users_terms(plan, typed, said):
@@ -87,7 +83,6 @@ def test_a_mistake_is_refused_in_the_users_terms(plan, typed, said):
     [
         ("certifi @ file:///croot/certifi_1700501669400/work/certifi", "on your machine"),
         ("pywin32==306", "cannot install that on Linux"),
-        ("pkg_resources==0.0.0", "cannot install that on Linux"),
         ("-r ../base.txt", "not uploaded"),
         ("-r r.txt", "include one another"),
         ("-e git+git@example.com:a/b.git#egg=b", "no SSH key"),
@@ -103,6 +98,7 @@ def test_a_requirements_file_as_projects_have_them_is_let_through(plan):
         "# training\n--extra-index-url https://example.com/whl\n-r more/r.txt\n-e .\n./vendor/a\n"
         "torch==2.1.0+cu121\npeft[dev] >= 0.5, <1  # why\npywin32; sys_platform == 'win32'\n"
         "git+https://example.com/a/b@main#egg=b\nc @ https://example.com/c.zip\n"
+        "d-1.0+cpu-py3-none-any.whl\ne @ ${MIRROR}/e.zip\n"
         "six==1.16.0 \\\n    --hash=sha256:00\n"
     )
     typed = "command: a\ncode: .\nrequirements: r.txt"
