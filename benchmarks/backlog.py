@@ -1,4 +1,4 @@
-"""What a round of the controller's costs, by the number of finished and of waiting runs."""
+"""Measure what one round of the controller costs, by the number of finished and waiting runs."""
 
 import time
 from pathlib import Path
@@ -20,7 +20,7 @@ _SLOTS, _ROUNDS = 4, 9
 
 
 def round_cost(_: Path) -> Figures:
-    """On the in-memory container, so the seconds are the controller's own, without the SDK's."""
+    """Measure rounds on the in-memory container, so that the seconds leave out the SDK's time."""
     figures: Figures = {}
     for finished, waiting in ((0, 200), (0, 2000), (10_000, 2000)):
         for name, value in _measure(finished, waiting).items():

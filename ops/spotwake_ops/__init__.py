@@ -1,1 +1,1 @@
-"""The `spotwake` command."""
+"""This package is the `spotwake` command."""

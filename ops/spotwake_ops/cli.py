@@ -1,4 +1,7 @@
-"""The `spotwake` command. The Azure SDKs are imported inside commands, so `--help` is quick."""
+"""Assemble the `spotwake` command, and turn its errors into exit codes.
+
+The Azure SDKs are imported inside the commands, so that `--help` is quick.
+"""
 
 import gc
 import io
@@ -22,10 +25,10 @@ app.add_typer(cleaning.app)
 app.add_typer(platform.app)
 
 
-class _Warnings(logging.Handler):
-    """Shows the client's warnings, which can have users' file names in them.
+class _WarningHandler(logging.Handler):
+    """This handler prints the client's warnings, with users' control characters escaped.
 
-    A StreamHandler would keep the first `sys.stderr`, and so write through a live view.
+    A StreamHandler would keep the first `sys.stderr`, and so would write over a live view.
     """
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -40,7 +43,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # The SDKs log each failure that they also raise, and those are explained below.
     logging.getLogger("azure").setLevel(logging.CRITICAL)
-    logging.getLogger("spotwake").handlers = [_Warnings()]
+    logging.getLogger("spotwake").handlers = [_WarningHandler()]
     try:
         app()
     except SpotwakeError as error:

@@ -1,4 +1,4 @@
-"""Finding the platform: from a connection file, or from a Pulumi stack's output."""
+"""Find the platform, from a connection file or from a Pulumi stack's output."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Submitting and following runs from Python."""
+"""This package submits and follows runs from Python."""
 
 from spotwake.client.client import Client
 

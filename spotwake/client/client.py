@@ -1,4 +1,4 @@
-"""`Client`, through which Python programs and the `spotwake` command use a platform."""
+"""Python programs and the `spotwake` command use a platform through `Client`."""
 
 import builtins
 import time
@@ -49,7 +49,10 @@ _NO_ACCESS_SECONDS = 60
 
 
 class Client:
-    """One platform. Every failure that the caller can mend is a `SpotwakeError`."""
+    """A Client submits, follows and steers the runs of one platform.
+
+    Every failure that the caller can mend is raised as a `SpotwakeError`.
+    """
 
     def __init__(self, connection: Connection, credential: TokenCredential | None = None) -> None:
         self.connection = connection
@@ -63,7 +66,8 @@ class Client:
     ) -> Run:
         """Queue a run. Repeating the call with the same id and request is safe.
 
-        `progress` is given what is being uploaded, the bytes that are done, and all of them.
+        `progress` is called with the name of what is being uploaded, the bytes sent so far, and the
+        total bytes.
         """
         return self.submit_sweep([request], run_id, progress=progress)[0]
 
@@ -94,7 +98,7 @@ class Client:
         if run.deadline or phases.is_waiting(run, at):
             # The recorded phase is still true, and a view must not end for lack of the detail.
             with suppress(AzureError):
-                phase = self._in_detail(run, phase, at)
+                phase = self._detailed_phase(run, phase, at)
         return replace(phase, since=phase.since - clock.ahead_of_ours)
 
     def watch(self, run_id: str, timeout: float | None = None) -> Iterator[Run]:
@@ -108,12 +112,12 @@ class Client:
     def status_all(self, ids: Sequence[str]) -> builtins.list[Run]:
         """Return the runs that these ids name. A sweep's id names all of its runs."""
         with explained("read the runs"):
-            return sweeps.Selection(ids).look(self._blobs)
+            return sweeps.Selection(ids).read(self._blobs)
 
     def watch_all(
         self, ids: Sequence[str], timeout: float | None = None
     ) -> Iterator[builtins.list[Run]]:
-        """Do as `watch` does, for several runs or sweeps."""
+        """Yield these runs, or these sweeps' runs, as `watch` yields one run."""
         return following.watch_all(self._blobs, ids, timeout)
 
     def logs(
@@ -127,8 +131,9 @@ class Client:
     ) -> Iterator[bytes]:
         """Yield every attempt's output, in order; with `follow`, until the run has finished.
 
-        Of a run of several nodes, each line begins with its node, unless `node` picks one.
-        `attempt` picks one attempt, and `tail` begins with each node's last lines so far.
+        If the run has several nodes, each line begins with its node's number, unless `node` picks
+        one node. `attempt` picks one attempt, and `tail` begins with that many of each node's last
+        lines.
         """
         return following.logs(self._blobs, run_id, follow, node, attempt, tail)
 
@@ -152,7 +157,7 @@ class Client:
     def cancel_all(self, ids: Sequence[str]) -> builtins.list[Run]:
         """Cancel those of these runs, or of these sweeps' runs, that have not finished."""
         with explained("cancel all of the runs (it is safe to try again)"):
-            return sweeps.Selection(ids).cancel(self._patient())
+            return sweeps.Selection(ids).cancel(self._retrying_blobs())
 
     def retry(self, run_id: str) -> Run:
         """Queue a failed or cancelled run again, to go on from its last checkpoint."""
@@ -173,12 +178,13 @@ class Client:
         return [run for batch in submission.in_batches(ended) for run in self._reopen(batch)]
 
     def delete(self, ids: str | Sequence[str], *, dry_run: bool = False) -> Deletion:
-        """Delete for good those of these runs, or sweeps' runs, that have finished.
+        """Permanently delete these runs, or these sweeps' runs, as far as they have finished.
 
-        One that another run still needs is kept. `dry_run` only tells which would go.
+        A run that another run still needs is kept. With `dry_run`, nothing is deleted, and the
+        result says what would be.
         """
         with explained("delete all of the runs (it is safe to try again)"):
-            return deleting.delete(self._patient(), _listed(ids), dry_run)
+            return deleting.delete(self._retrying_blobs(), _listed(ids), dry_run)
 
     def fetch(
         self,
@@ -190,9 +196,11 @@ class Client:
         only: Sequence[str] = (),
         progress: Progress | None = None,
     ) -> builtins.list[Path]:
-        """Download a run's outputs into `folder`: one attempt's, or the later over the earlier.
+        """Download a run's outputs into `folder`, and return the files' paths.
 
-        `checkpoint` takes its newest checkpoint instead. `only` has patterns as in `.gitignore`.
+        A later attempt's file replaces an earlier one's, unless `attempt` picks one attempt.
+        `checkpoint` downloads the newest checkpoint instead. `only` takes patterns as in
+        `.gitignore`.
         """
         run, blobs = self.status(run_id), self._blobs.with_retry(TRANSFER_RETRY)
         shown = progress and partial(progress, run_id)
@@ -218,19 +226,25 @@ class Client:
         return replace(report(runs, self.connection), stored=stored)
 
     def read(self, listed: Sequence[Summary]) -> builtins.list[Run]:
-        """Return the runs of a `list`. An unreadable one is left out, with a warning."""
+        """Return the full runs for the summaries that `list` gave.
+
+        A run whose record cannot be read is left out, with a warning.
+        """
         with explained("read the runs"):
             return list(filter(None, sweeps.read_all(self._runs, [each.id for each in listed])))
 
     def pause(self, queue: str | None = None) -> builtins.list[str]:
-        """Start no more workers for this queue, or for any. Those that are running go on."""
+        """Start no more workers for this queue, or for any queue. Running workers go on."""
         return self._set_paused(queue, True)
 
     def resume(self, queue: str | None = None) -> builtins.list[str]:
         return self._set_paused(queue, False)
 
     def evict(self, run_id: str, *, notice: bool = True, node: int | None = None) -> str:
-        """Have Azure evict or delete a node of the run, by default its last. Return its name."""
+        """Have Azure evict or delete one of the run's nodes, and return that node's name.
+
+        The default is the node with the highest number.
+        """
         evicted = self.evict_nodes(run_id, "last" if node is None else [node], notice=notice)
         return evicted.popitem()[1]
 
@@ -260,8 +274,11 @@ class Client:
                 submission.send(self.connection, self.credential, queue, messages)
             return in_parallel(reopen, runs)
 
-    def _patient(self) -> Blobs:
-        """For work that should outlast an outage, unless storage is out of reach from the start."""
+    def _retrying_blobs(self) -> Blobs:
+        """Return a view of storage whose requests are retried through an outage.
+
+        If storage is out of reach from the start, this raises at once instead.
+        """
         self._blobs.exists(paths.CONTROLLER)  # the reply also sets the clock
         return self._blobs.with_retry(TRANSFER_RETRY)
 
@@ -274,7 +291,7 @@ class Client:
                 self._cluster.set_paused(name, paused)
         return names
 
-    def _in_detail(self, run: Run, phase: Phase, at: datetime) -> Phase:
+    def _detailed_phase(self, run: Run, phase: Phase, at: datetime) -> Phase:
         if not (run.request and (queue := run.request.queue)):
             return phase
         report, is_waiting = current_report(self._blobs), phases.is_waiting(run, at)

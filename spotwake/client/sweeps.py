@@ -1,4 +1,7 @@
-"""Several runs at once. A sweep's runs have its id, a hyphen and a number."""
+"""Read and cancel several runs at once.
+
+The id of a run in a sweep is the sweep's id, a hyphen and a number.
+"""
 
 import logging
 import re
@@ -20,49 +23,54 @@ from spotwake.storage.records.runs import Runs, UnknownRunError
 log = logging.getLogger(__name__)
 
 _MOST_ONE_BY_ONE = 50
-# The first release's records do not name their sweep, but an id that it made up is unmistakable.
-_MADE_UP = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+# The first release's records do not name their sweep, but an id that it generated is unmistakable.
+_GENERATED_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
 
 class Selection:
-    """The runs that some ids name. Each look reads only the records that have changed."""
+    """A Selection holds the runs that some ids of runs or sweeps name."""
 
     def __init__(self, ids: Iterable[str]) -> None:
         self._ids = list(dict.fromkeys(ids))
-        self._read: dict[str, tuple[str, Run | None]] = {}
+        self._cached: dict[str, tuple[str, Run | None]] = {}
 
-    def look(self, blobs: Blobs) -> list[Run]:
+    def read(self, blobs: Blobs) -> list[Run]:
+        """Return the runs. A later call downloads only the records that have changed."""
         runs = Runs(blobs)
         listed = many_at_once(partial(_candidates, blobs), self._ids)
         etags = {run_id: etag for found in listed for run_id, etag in found.items()}
-        changed = [each for each in etags if self._read.get(each, [None])[0] != etags[each]]
+        changed = [each for each in etags if self._cached.get(each, [None])[0] != etags[each]]
         for run_id, run in zip(changed, read_all(runs, changed) if changed else [], strict=True):
-            self._read[run_id] = (etags[run_id], run)
+            self._cached[run_id] = (etags[run_id], run)
         named: dict[str, Run] = {}
         for given, found in zip(self._ids, listed, strict=True):
-            readable = filter(None, (self._read[each][1] for each in found))
+            readable = filter(None, (self._cached[each][1] for each in found))
             own = [run for run in readable if is_named(run.id, run.sweep, given)]
-            # Reading a run that is not there explains that.
+            # If the id names nothing, `runs.read` raises the error that says so.
             named |= {run.id: run for run in own or [runs.read(given)]}
         return list(named.values())
 
     def cancel(self, blobs: Blobs) -> list[Run]:
-        """Those without a message go first, or each slot that came free would go to the next."""
+        """Cancel the unfinished runs, and return all of the runs.
+
+        Held runs are cancelled first. Otherwise the controller would give each slot that came free
+        to the next of them.
+        """
 
         def one(run: Run) -> Run:
             # A record is read after its ETag was listed, so the write is safe with that ETag.
-            seen = (run, self._read[run.id][0]) if run.id in self._read else None
+            seen = (run, self._cached[run.id][0]) if run.id in self._cached else None
             return Runs(blobs, Cancellations()).update(
                 run.id, lambda run: transitions.cancel(run, blobs.clock.now()), seen
             )
 
-        chosen = self.look(blobs)
+        chosen = self.read(blobs)
         held = list(filter(tickets.is_held, chosen))
         together = [run for run in held if run.sweep]
         report = current_report(blobs) if len(together) > _MOST_ONE_BY_ONE else None
         if report and report.records_cancellations:
             at = blobs.clock.now()
-            # No earlier than the run's own time, which another clock may have given it.
+            # The time must not precede the run's own times, which came from another clock.
             news = {
                 run.id: Cancellation(round=run.round, at=max(at, run.changed, run.submitted))
                 for run in together
@@ -77,7 +85,10 @@ class Selection:
 
 
 def read_all(runs: Runs, ids: Iterable[str]) -> list[Run | None]:
-    """One run that cannot be read must not keep the others from being shown or cancelled."""
+    """Read the runs in parallel, giving None for one that is deleted or unreadable.
+
+    One bad record must not keep the other runs from being shown or cancelled.
+    """
 
     runs = Runs(runs.blobs, cancellations.read(runs.blobs))
 
@@ -100,7 +111,11 @@ def exists(blobs: Blobs, sweep: str) -> bool:
 
 
 def _candidates(blobs: Blobs, given: str) -> dict[str, str]:
-    """Return the ETag of that run's record, or else of each that may be of that sweep."""
+    """Return the ETags, by id, of the records that `given` may name.
+
+    That is the record with this very id if there is one, and otherwise each whose id is `given`
+    with a number.
+    """
     listed = blobs.listing(paths.record(given).removesuffix(".json"))
     etags = {paths.run_of_record(blob.name): blob.etag for blob in listed}
     if given in etags:
@@ -109,9 +124,12 @@ def _candidates(blobs: Blobs, given: str) -> dict[str, str]:
 
 
 def is_named(run_id: str, sweep: str | None, given: str) -> bool:
-    """Runs that were submitted one by one as night-1 and night-2 are no sweep."""
+    """Return whether `given` is the id of this run or of its sweep.
+
+    Runs that were submitted one by one as night-1 and night-2 are not a sweep.
+    """
     return given in (run_id, sweep) or bool(
-        _MADE_UP.fullmatch(given) and is_numbered(run_id, given)
+        _GENERATED_ID.fullmatch(given) and is_numbered(run_id, given)
     )
 
 

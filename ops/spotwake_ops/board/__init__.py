@@ -1,1 +1,1 @@
-"""`spotwake tensorboard`: the real TensorBoard, on metrics that are held in memory."""
+"""These modules serve the real TensorBoard from metrics in memory, for `spotwake tensorboard`."""

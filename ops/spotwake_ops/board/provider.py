@@ -1,6 +1,6 @@
-"""Runs' metrics as TensorBoard asks for them.
+"""Give TensorBoard the runs' metrics through its DataProvider interface.
 
-Event files would not do: TensorBoard cannot take back a value that it has read from one.
+Event files would not do, because TensorBoard cannot take back a value that it has read from one.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from spotwake.client.results.metric_history import Curve
 
 
 class CurvesProvider(provider.DataProvider):
-    """Serves whatever was last put into `curves`, with each run under its label."""
+    """This provider serves whatever was last put into `curves`, with each run under its label."""
 
     def __init__(self, labels: dict[str, str], title: str) -> None:
         self._labels, self._title = labels, title
@@ -44,7 +44,7 @@ class CurvesProvider(provider.DataProvider):
     def read_scalars(
         self, ctx: Any = None, *, downsample: int, run_tag_filter: Any = None, **_: Any
     ) -> Any:
-        return self._each(run_tag_filter, lambda curve: list(_thinned(curve, downsample)))
+        return self._each(run_tag_filter, lambda curve: list(_downsampled(curve, downsample)))
 
     def read_last_scalars(self, ctx: Any = None, *, run_tag_filter: Any = None, **_: Any) -> Any:
         return self._each(run_tag_filter, lambda curve: _datum(curve, next(reversed(curve))))
@@ -59,8 +59,8 @@ class CurvesProvider(provider.DataProvider):
         return found
 
 
-def _thinned(curve: Curve, most: int) -> Iterator[Any]:
-    """Yield evenly spaced values, the first and the last among them."""
+def _downsampled(curve: Curve, most: int) -> Iterator[Any]:
+    """Yield at most `most` evenly spaced values, including the first and the last."""
     steps, count = list(curve), min(len(curve), most)
     for index in range(count):
         yield _datum(curve, steps[index * (len(steps) - 1) // max(1, count - 1)])

@@ -1,4 +1,4 @@
-"""TensorBoard's own web application, in this process and on loopback."""
+"""Serve TensorBoard's own web application from this process, on loopback."""
 
 import io
 import logging
@@ -29,7 +29,7 @@ _RELOADING = b"""localStorage._tb_global_settings ??= '{"autoReload": true}';"""
 
 @contextmanager
 def serving(data: CurvesProvider, port: int) -> Iterator[str]:
-    """Serve while the block lasts, and give the address. Port 0 is any that is free."""
+    """Serve TensorBoard while the block lasts, and yield its address. Port 0 is any free port."""
     try:
         listener = socket.create_server((_HOST, port))
     except OSError as error:
@@ -37,7 +37,7 @@ def serving(data: CurvesProvider, port: int) -> Iterator[str]:
         raise SpotwakeError(
             f"Cannot listen on port {port}: {cause}. Name another, or leave --port out."
         ) from None
-    # They log each request, and each plugin that the page asks for in vain.
+    # These loggers report each request, and each plugin that the page asks for in vain.
     for name in ("werkzeug", "tensorboard"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with listener:
@@ -50,19 +50,19 @@ def serving(data: CurvesProvider, port: int) -> Iterator[str]:
 
 
 def _application(data: CurvesProvider) -> Any:
-    # Only these, so that no plugin that happens to be installed is run.
+    # Only these plugins are loaded, so that no other one runs because it happens to be installed.
     board = program.TensorBoard([CorePluginLoader(), MetricsPlugin, ScalarsPlugin], _assets)
     board.configure(logdir="spotwake", samples_per_plugin={"scalars": _DRAWN_VALUES})
     inner = application.TensorBoardWSGIApp(board.flags, board.plugin_loaders, data, _assets)
 
-    def for_this_machine(environ: Any, start_response: Any) -> Any:
-        """A web page could have its own host's name resolve to loopback, and read the metrics."""
+    def with_host_check(environ: Any, start_response: Any) -> Any:
+        """Refuse other host names, with which a web page could read metrics by DNS rebinding."""
         host = Request(environ).host
         if host in _OWN_NAMES or host.rpartition(":")[0] in _OWN_NAMES:
             return inner(environ, start_response)
         return Response("Open this page as 127.0.0.1 or localhost.", 403)(environ, start_response)
 
-    return for_this_machine
+    return with_host_check
 
 
 def _assets() -> io.BytesIO:

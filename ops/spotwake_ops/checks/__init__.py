@@ -1,1 +1,1 @@
-"""The commands that examine a platform or prove that it works."""
+"""These modules examine a platform, or prove that it works."""

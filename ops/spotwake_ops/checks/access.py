@@ -1,4 +1,4 @@
-"""Whether the deployer has the rights that `pulumi up` needs, and will get into the cluster."""
+"""Check that the deployer has the rights that `pulumi up` needs, and can get into the cluster."""
 
 import shutil
 from collections import defaultdict
@@ -15,7 +15,9 @@ from spotwake_ops.checks.findings import Finding
 
 Json = dict[str, Any]
 
-_FOR_EXAMPLES = [IPv4Network(f"{start}.0/24") for start in ("192.0.2", "198.51.100", "203.0.113")]
+_DOCUMENTATION_RANGES = [
+    IPv4Network(f"{start}.0/24") for start in ("192.0.2", "198.51.100", "203.0.113")
+]
 
 
 def permissions(
@@ -26,10 +28,10 @@ def permissions(
         is_whole = scope.lower().startswith("/subscriptions/")
         by_scope[scope if is_whole else subscription + scope].append(action)
     for scope, actions in by_scope.items():
-        yield _at(arm, scope, actions)
+        yield _permissions_at(arm, scope, actions)
 
 
-def _at(arm: ResourceManager, scope: str, actions: list[str]) -> Finding:
+def _permissions_at(arm: ResourceManager, scope: str, actions: list[str]) -> Finding:
     path = f"{scope}/providers/Microsoft.Authorization/permissions"
     try:
         held = list(arm.items(path, "2022-04-01"))
@@ -49,7 +51,7 @@ def _at(arm: ResourceManager, scope: str, actions: list[str]) -> Finding:
 
 
 def _allows(role: Json, action: str) -> bool:
-    """A role's exceptions limit that role alone."""
+    """Return whether the role permits the action. Its `notActions` limit only that one role."""
 
     def lists(key: str) -> bool:
         return any(fnmatchcase(action.lower(), each.lower()) for each in role.get(key) or [])
@@ -57,8 +59,8 @@ def _allows(role: Json, action: str) -> bool:
     return lists("actions") and not lists("notActions")
 
 
-def ways_in(needs: Json, deployer: str) -> Iterator[Finding]:
-    """What would stop `up` only once the cluster has been built, and what is left to do by hand."""
+def late_obstacles(needs: Json, deployer: str) -> Iterator[Finding]:
+    """Yield what would stop `up` only once the cluster is built, and what is left to do by hand."""
     if needs["kubelogin"] and not shutil.which("kubelogin"):
         evidence, remedy = "a cluster with Entra needs it", "Run `az aks install-cli`."
         yield Finding("problem", "kubelogin", "not installed", evidence, remedy)
@@ -66,7 +68,9 @@ def ways_in(needs: Json, deployer: str) -> Iterator[Finding]:
         evidence = "you are not among cluster.admins, so the cluster would refuse your `up`"
         yield Finding("problem", "not-an-admin", deployer, evidence, "Add yourself, or a group.")
     ranges = needs["authorized_ranges"]
-    examples = [each for each in ranges if any(map(IPv4Network(each).subnet_of, _FOR_EXAMPLES))]
+    examples = [
+        each for each in ranges if any(map(IPv4Network(each).subnet_of, _DOCUMENTATION_RANGES))
+    ]
     if examples:
         remedy = "Set cluster.authorizedIpRanges to the public addresses that you connect from."
         yield Finding("problem", "api-server", examples[0], "this is only an example", remedy)

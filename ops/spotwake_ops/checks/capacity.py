@@ -1,11 +1,11 @@
-"""Whether the subscription offers a stack's providers, sizes and quota."""
+"""Check that the subscription offers the providers, VM sizes and quota that a stack needs."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
-from spotwake_ops.checks import spot_outlook
+from spotwake_ops.checks import spot_availability
 from spotwake_ops.checks.findings import Finding
 
 Json = dict[str, Any]
@@ -31,7 +31,7 @@ def check(arm: ResourceManager, subscription: str, needs: Json) -> Iterator[Find
     if needs["redundancy"] and "microsoft.storage" in registered:
         yield _redundancy(arm, subscription, needs["redundancy"], needs["location"])
     if "microsoft.compute" not in registered:
-        return  # until it is, Azure lists no quota
+        return  # Azure lists no quota until that provider is registered
     if needs["encryption_at_host"]:
         yield _encryption_feature(arm, subscription)
 
@@ -52,7 +52,7 @@ def check(arm: ResourceManager, subscription: str, needs: Json) -> Iterator[Find
     by_name = {_folded(usage["name"]["value"]): usage for usage in usages}
     for name, vcpus in wanted.items():
         yield _quota(name, vcpus, by_name.get(_folded(name), {}), region)
-    yield from spot_outlook.check(arm, subscription, region, needs["pools"])
+    yield from spot_availability.check(arm, subscription, region, needs["pools"])
 
 
 def _redundancy(arm: ResourceManager, subscription: str, redundancy: str, region: str) -> Finding:

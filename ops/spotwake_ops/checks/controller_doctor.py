@@ -1,4 +1,4 @@
-"""Whether the controller runs, what it has paused, and workers that have gone silent."""
+"""Check that the controller runs, and report the queues that it has paused and silent workers."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -34,7 +34,7 @@ def examine_controller(
     waiting = f", and {len(held)} held runs wait for it, {held[0]} first" if held else ""
     if not (report := read_report(blobs)):
         remedy = (
-            f"{meanwhile} A new one needs up to ten minutes for its roles. Check that the "
+            f"{meanwhile} A new controller needs up to ten minutes for its roles. Check that the "
             f"program declares a Controller, and see {logs}."
         )
         said = f"it has never reported{waiting}"
@@ -49,7 +49,7 @@ def examine_controller(
         else:
             yield Finding("ok", "controller-ready", _SUBJECT, "watching the Jobs and the runs")
         for queue, hold in report.auto_pauses.items():
-            remedy = "Mend the cause. It goes on after a changed `pulumi up`, or `spotwake resume`."
+            remedy = "Mend the cause. A `pulumi up` with a change, or `spotwake resume`, lifts it."
             yield Finding("problem", "workers-cannot-start", queue, hold.text, remedy)
 
 

@@ -1,4 +1,4 @@
-"""Why runs do not start: the queues, KEDA, the workers and the autoscaler."""
+"""Find out why runs do not start, by examining the queues, KEDA, the workers and the autoscaler."""
 
 import re
 from collections.abc import Iterator

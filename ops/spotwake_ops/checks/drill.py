@@ -1,4 +1,4 @@
-"""Proof that a run survives an eviction: it must end with the same weights as one left alone."""
+"""Prove that a run survives an eviction, by comparing its final weights with a control run's."""
 
 import json
 import tempfile
@@ -20,12 +20,12 @@ _LAUNCHER = ["-m", "torch.distributed.run"]
 
 @dataclass(frozen=True)
 class DrillResult:
-    """What a drill found, as `--json` prints it."""
+    """A DrillResult holds what a drill found, as `--json` prints it."""
 
     identical: bool
     steps_redone: int
     nodes: list[str]
-    """The one that was evicted, and what stood in its place in each other attempt."""
+    """These are the evicted node and the nodes that had its rank in the other attempts."""
     kept_nodes: list[str]
     steps: int
     resumed_at_step: int
@@ -35,7 +35,7 @@ class DrillResult:
 
 @dataclass(frozen=True)
 class Drill:
-    """Runs the built-in workload twice, once with an eviction, and compares the two."""
+    """A Drill trains the built-in workload twice, once with an eviction, and compares the runs."""
 
     client: Client
     evict: Callable[[Holder | Member], None]
@@ -58,7 +58,7 @@ class Drill:
         *_, control = self._follow(request, "control run")
         if len(control.attempts) > 1:
             raise SpotwakeError(
-                f"The control run {control.id} was itself interrupted, so it is no control. "
+                f"The control run {control.id} was itself interrupted, so it proves nothing. "
                 "Run the drill again."
             )
         return DrillResult(
@@ -81,9 +81,9 @@ class Drill:
         for run in self._follow(request, "evicted run"):
             if not interrupted and run.state == "running" and _has_trained(run.attempts[-1]):
                 interrupted = run.attempts[-1]
-                doomed = _last_node(interrupted)
-                self.say(f"Evicting {doomed.node}, at step {interrupted.last_step}")
-                self.evict(doomed)
+                target = _last_node(interrupted)
+                self.say(f"Evicting {target.node}, at step {interrupted.last_step}")
+                self.evict(target)
         if not interrupted:
             raise SpotwakeError(
                 f"The run {run.id} finished before it could be evicted. Give more --seconds."
@@ -119,10 +119,10 @@ def check_recovery(run: Run, interrupted: Attempt) -> int:
             f"The run {run.id} had finished training before the eviction took effect, so this "
             "proves nothing. Give more --seconds."
         )
-    doomed = _last_node(evicted).node
-    if doomed in (last.node, *(member.node for member in last.members)):
+    target = _last_node(evicted).node
+    if target in (last.node, *(member.node for member in last.members)):
         raise SpotwakeError(
-            f"The run {run.id} finished on {doomed}, the node that was to be evicted. "
+            f"The run {run.id} finished on {target}, the node that was to be evicted. "
             "The drill needs a pool with evictionPolicy Delete."
         )
     if not last.first_step:

@@ -1,4 +1,4 @@
-"""What `preflight` and `doctor` report."""
+"""Define and print the findings of `preflight` and `doctor`."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -12,11 +12,11 @@ from spotwake_ops.output.views import printable
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that a check has seen, with the remedy if it is a problem."""
+    """A Finding is one thing that a check has seen, with the remedy if it is a problem."""
 
     level: Literal["ok", "note", "problem"]
     name: str
-    """For programs; docs/troubleshooting.md lists them."""
+    """Programs can rely on the name. docs/troubleshooting.md lists the names."""
     subject: str
     evidence: str
     remedy: str | None = None

@@ -1,4 +1,4 @@
-"""Submitting the built-in run that proves a GPU, with what each VM size must show."""
+"""Submit the built-in run that proves a GPU, and tell it what each VM size must achieve."""
 
 import json
 import tempfile

@@ -1,4 +1,4 @@
-"""Why a node offers no GPU, or gets no eviction notice."""
+"""Find out why a node offers no GPU, or gets no eviction notice."""
 
 import shlex
 from collections.abc import Iterator
@@ -53,13 +53,13 @@ def examine_node(
         return problem("mig-without-instances", "MIG stayed on through two restarts", replace)
 
     age = now() - objects.ready_since(node)
-    standing = f"is {plugin['status']['phase']}" if plugin else "is not there yet"
+    state = f"is {plugin['status']['phase']}" if plugin else "is not there yet"
     return Finding(
         "note" if age < _SETTLING else "problem",
-        "plugin-advertises-nothing" if standing == "is Running" else "plugin-starting",
+        "plugin-advertises-nothing" if state == "is Running" else "plugin-starting",
         name,
-        f"the plugin's pod {standing}, and {age.total_seconds():.0f} s after the node became ready "
-        f"it offers no GPU{_last_words(plugin) if plugin else ''}",
+        f"the plugin's pod {state}, and {age.total_seconds():.0f} s after the node became ready "
+        f"it offers no GPU{_last_error(plugin) if plugin else ''}",
         f"Normal for five minutes. After that, try `privilegedPlugin: true`, or else: {replace}",
     )
 
@@ -70,17 +70,17 @@ def examine_relay(node: Json, relays: list[Json]) -> Iterator[Finding]:
     if relay and objects.is_ready(relay):
         return
     failure = objects.pull_failure(relay) if relay else None
-    standing = f"is not ready{_last_words(relay)}" if relay else "is not there"
+    state = f"is not ready{_last_error(relay)}" if relay else "is not there"
     yield Finding(
         "problem" if failure or now() - objects.ready_since(node) >= _SETTLING else "note",
         "no-notice-relay",
         name,
-        failure or f"the relay's pod {standing}",
+        failure or f"the relay's pod {state}",
         "Until it runs, workers here hear of an eviction only by SIGTERM. Check `images.python`.",
     )
 
 
-def _last_words(plugin: Json) -> str:
+def _last_error(plugin: Json) -> str:
     """Quote the plugin's last error.
 
     A pod whose container keeps crashing still counts as Running.
@@ -115,7 +115,7 @@ def _offers_gpus_of(node: str, spec: Json) -> bool:
 
 
 def _obstacle(node: Json, daemon_sets: list[Json]) -> str | None:
-    """What keeps every one of the plugin's DaemonSets off the node."""
+    """Return what keeps every one of the plugin's DaemonSets off the node, if anything does."""
     pods = [each["spec"]["template"]["spec"] for each in daemon_sets]
     unmet = [_unmet_selector(pod, node["metadata"]["labels"]) for pod in pods]
     selecting = [pod for pod, selector in zip(pods, unmet, strict=True) if not selector]

@@ -1,4 +1,4 @@
-"""Before anything exists: whether the subscription can give a stack what it asks for."""
+"""Check, before anything is deployed, that the subscription can give a stack what it asks for."""
 
 import json
 import os
@@ -41,7 +41,7 @@ def check_stack(stack: str | None) -> Iterator[Finding]:
         path = f"/subscriptions/{subscription}"
         if needs["has_subscription"]:
             yield from access.permissions(arm, path, needs["permissions"])
-        yield from access.ways_in(needs, object_id_of(credential))
+        yield from access.late_obstacles(needs, object_id_of(credential))
         try:
             yield from capacity.check(arm, path, needs)
         except HttpResponseError as error:

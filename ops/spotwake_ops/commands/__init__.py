@@ -1,1 +1,1 @@
-"""The subcommands, with their arguments."""
+"""These modules declare the subcommands and their arguments."""

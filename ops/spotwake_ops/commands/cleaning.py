@@ -1,4 +1,4 @@
-"""The command that deletes runs."""
+"""`spotwake delete` removes finished runs."""
 
 from dataclasses import asdict, replace
 from typing import Annotated
@@ -31,7 +31,7 @@ def delete(
     done = client.delete(ids, dry_run=not yes)
     if done.runs and not yes:
         _ask(done.runs)
-        # Only those that were shown, and not others of the sweep that have finished since.
+        # Delete only the runs that were shown, and no others of the sweep that have finished since.
         asked, done = done, client.delete(done.runs)
         done = replace(done, kept=asked.kept | done.kept)
     if as_json:

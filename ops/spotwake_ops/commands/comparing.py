@@ -1,4 +1,4 @@
-"""The commands that compare runs: their costs, and their curves."""
+"""`spotwake report` and `spotwake tensorboard` compare runs by their costs and their curves."""
 
 import signal
 import sys
@@ -54,7 +54,7 @@ def report(
         raise SpotwakeError("--metric and --timeline say what to draw. Add --plot FILE.")
     if metric and timeline:
         raise SpotwakeError("Give either --metric or --timeline, and not both.")
-    start = report_view.moment(since or "30d")
+    start = report_view.parse_since(since or "30d")
     client = open_client(stack, connection)
     found = client.report(ids or None, since=start)
     if plot:
@@ -85,7 +85,7 @@ def _plot_by_step(client: "Client", found: "Report", asked: list[str], file: Pat
 def tensorboard(
     ids: RunIds,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, show_default=False, help="Default: any that is free.")
+        int, typer.Option(min=0, max=65535, show_default=False, help="Default: any free port.")
     ] = 0,
     stack: Stack = None,
     connection: ConnectionFile = None,
@@ -100,12 +100,12 @@ def tensorboard(
     client = open_client(stack, connection)
     data = provider.CurvesProvider(labels(client.status_all(ids)), " ".join(ids))
     with server.serving(data, port) as address:
-        looks = client.watch_metrics(ids)
-        data.curves = next(looks)
+        updates = client.watch_metrics(ids)
+        data.curves = next(updates)
         if not any(data.curves.values()):
             say("No metric has been reported so far.")
         say("TensorBoard serves this machine only. Ctrl-C ends it, and no run.")
         print(address, flush=True)
-        for data.curves in looks:
+        for data.curves in updates:
             pass
         threading.Event().wait()

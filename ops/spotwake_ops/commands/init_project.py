@@ -1,4 +1,4 @@
-"""`spotwake init`: a Pulumi project made of the repository's own program and stack files."""
+"""`spotwake init` writes a Pulumi project from the repository's own program and stack files."""
 
 import sys
 from importlib import resources

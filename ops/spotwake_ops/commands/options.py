@@ -1,4 +1,4 @@
-"""The arguments that several commands share."""
+"""Declare the arguments that several commands share."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,7 +32,7 @@ ConnectionFile = Annotated[
     typer.Option("--connection", help="A file in place of --stack. Default: $SPOTWAKE_CONNECTION."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Queue = Annotated[str | None, typer.Option(help="Needed if there are several.")]
+Queue = Annotated[str | None, typer.Option(help="Needed if the platform has several queues.")]
 
 
 def open_client(stack: str | None, connection: Path | None) -> "Client":
@@ -45,7 +45,10 @@ def open_client(stack: str | None, connection: Path | None) -> "Client":
 def one_or_all(
     ids: list[str], for_one: Callable[[str], One], for_all: Callable[[list[str]], All]
 ) -> One | All:
-    """A single id that no run has may be a sweep's."""
+    """Call `for_one` if a single id names a run, and otherwise call `for_all` with the ids.
+
+    A single id that no run has may be a sweep's.
+    """
     from spotwake.storage.records.runs import UnknownRunError
 
     if len(ids) == 1:

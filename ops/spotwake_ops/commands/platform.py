@@ -1,4 +1,4 @@
-"""The commands for whoever runs the platform."""
+"""These commands are for whoever operates the platform."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-AnyQueue = Annotated[str | None, typer.Option(help="Default: all of them.")]
+AnyQueue = Annotated[str | None, typer.Option(help="Default: every queue.")]
 Timeout = Annotated[float, typer.Option(min=1, help="Seconds to wait for each run.")]
 
 
@@ -81,7 +81,9 @@ def evict(
     ] = False,
     numbers: Annotated[
         list[int] | None,
-        typer.Option("--node", min=0, metavar="K", help="Can be repeated. Default: the last."),
+        typer.Option(
+            "--node", min=0, metavar="K", help="Evict this node; repeatable. Default: the last."
+        ),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every node of the run.")] = False,
     stack: Stack = None,
@@ -103,8 +105,8 @@ def evict(
 
 @app.command()
 def drill(
-    seconds: Annotated[float, typer.Option(min=1, max=86400, help="Training time a run.")] = 180,
-    nodes: Annotated[int, typer.Option(min=1, help="For each run. One of them is evicted.")] = 1,
+    seconds: Annotated[float, typer.Option(min=1, max=86400, help="How long a run trains.")] = 180,
+    nodes: Annotated[int, typer.Option(min=1, help="Nodes for each run. One is evicted.")] = 1,
     queue: Queue = None,
     timeout: Timeout = 3600,
     stack: Stack = None,

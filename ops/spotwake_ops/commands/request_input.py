@@ -1,4 +1,4 @@
-"""The request that `submit` is given, and what `--dry-run` shows of it."""
+"""Read the request that `submit` or `run` is given, and show it for `--dry-run`."""
 
 import sys
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ def show_plan(plan: Plan, as_json: bool) -> None:
         print_json(shown)
     else:
         print(printable(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)), end="")
-    say(f"Nothing was sent. This would queue {len(plan.requests)}; file sizes are in bytes.")
+    say(f"Nothing was sent. Runs to queue: {len(plan.requests)}. File sizes are in bytes.")
 
 
 def _sizes(files: Mapping[str, Path]) -> dict[str, int]:

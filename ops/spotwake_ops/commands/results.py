@@ -1,4 +1,4 @@
-"""The commands that get what runs have left: logs and files."""
+"""`spotwake logs` and `spotwake fetch` get what runs have written."""
 
 import sys
 from pathlib import Path
@@ -28,10 +28,11 @@ def logs(
         int | None, typer.Option(min=0, metavar="N", help="Begin with the last N lines.")
     ] = None,
     attempt: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only this one's.")
+        int | None, typer.Option(min=1, metavar="N", help="Print only this attempt's output.")
     ] = None,
     node: Annotated[
-        int | None, typer.Option(min=0, metavar="K", help="Only this node's, unchanged.")
+        int | None,
+        typer.Option(min=0, metavar="K", help="Print only this node's output, unchanged."),
     ] = None,
     stack: Stack = None,
     connection: ConnectionFile = None,
@@ -63,7 +64,9 @@ def fetch(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     attempt: Annotated[
         int | None,
-        typer.Option(min=1, help="Only this one's. Default: the later over the earlier."),
+        typer.Option(
+            min=1, help="Fetch only this attempt's outputs. Default: all, and later files win."
+        ),
     ] = None,
     checkpoint: Annotated[
         bool, typer.Option("--checkpoint", help="The newest checkpoint, and not the outputs.")
@@ -76,7 +79,7 @@ def fetch(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Download a run's outputs into a folder. Of several runs, each gets a folder in it."""
+    """Download a run's outputs into a folder. With several runs, each gets a subfolder."""
     from spotwake_ops.output import progress
     from spotwake_ops.output.views import printable
 

@@ -1,4 +1,4 @@
-"""The commands that show and steer runs."""
+"""These commands show, wait for, cancel and retry runs."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -34,7 +34,7 @@ def status(
 @app.command()
 def wait(
     ids: RunIds,
-    timeout: Annotated[float | None, typer.Option(min=0, help="Seconds. Default: no end.")] = None,
+    timeout: Annotated[float | None, typer.Option(min=0, help="In seconds. Default: none.")] = None,
     stack: Stack = None,
     connection: ConnectionFile = None,
     as_json: AsJson = False,
@@ -66,9 +66,7 @@ def list_runs(
     everything: Annotated[bool, typer.Option("--all", help="Not just the newest 20.")] = False,
     sort: Annotated[
         str | None,
-        typer.Option(
-            metavar="METRIC", help="By its newest value, lowest first, with what differs."
-        ),
+        typer.Option(metavar="METRIC", help="Sort by this metric's newest value, lowest first."),
     ] = None,
     descending: Annotated[bool, typer.Option("--descending", help="Highest first.")] = False,
     stack: Stack = None,

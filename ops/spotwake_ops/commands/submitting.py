@@ -1,4 +1,4 @@
-"""The command that queues runs."""
+"""`spotwake submit` queues a run or a sweep."""
 
 import textwrap
 from functools import cache
@@ -52,7 +52,7 @@ def submit(
     from spotwake_ops.commands import request_input
     from spotwake_ops.output import comparison, live, progress, views
 
-    # Only when it is needed, so that a mistake in the file is found with no platform.
+    # Connect only when needed, so that a mistake in the file is found with no platform.
     connect = cache(lambda: open_client(stack, connection))
     changes, default = changes or [], Path("run.yaml")
     if start_from is not None:
@@ -75,10 +75,10 @@ def submit(
     else:
         print("\n".join(ids), flush=True)
     if whole:
-        say(f"These are the sweep {whole}, which `wait`, `list` and `cancel` take as one.")
+        say(f"These runs are the sweep {whole}, which `wait`, `list` and `cancel` take as one.")
     if follow and len(ids) == 1:
         run = live.follow(client, ids[0], None)
-        # The live view has taken the end of the log with it, and that has the error.
+        # The end of the log has the error, and it was erased along with the live view.
         if run.state == "failed" and (tail := (run.reason or "").partition("\n")[2]):
             say(views.printable(textwrap.indent("\n".join(tail.splitlines()[-10:]), "    ")))
         live.exit_unless_succeeded([run])

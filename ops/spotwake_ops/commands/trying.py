@@ -1,4 +1,4 @@
-"""The command that runs a request on this machine."""
+"""`spotwake run` tries a request on this machine."""
 
 import sys
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""How results and messages are shown."""
+"""These modules show results and messages."""

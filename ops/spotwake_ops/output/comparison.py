@@ -1,4 +1,4 @@
-"""Several runs side by side: what differs between their requests, and how far each has got."""
+"""Show several runs side by side: what differs between their requests, and how far each has got."""
 
 import math
 from collections import Counter
@@ -13,7 +13,11 @@ _MOST_VARIABLES = 6
 
 
 def table(runs: Sequence[Run], metric: str = "loss", among: Sequence[Run] = ()) -> str:
-    """The columns show what differs `among` these runs, which are by default the rows."""
+    """Return a table with a row for each run.
+
+    It has a column for each variable that differs between the runs in `among`, which default to the
+    runs that are shown.
+    """
     variables = differing(among or runs)
     rows = [["ID", "STATE", "STEP", metric, *(variables or ["NAME"])]]
     for run in runs:
@@ -37,7 +41,7 @@ def counts(runs: Sequence[Run]) -> str:
 
 
 def by_metric(runs: Sequence[Run], metric: str, descending: bool) -> list[Run]:
-    """Runs whose value is missing or NaN come last, in either direction."""
+    """Sort the runs by a metric. Those whose value is missing or NaN come last in either order."""
     if runs and all(_value(run, metric) is None for run in runs):
         known = sorted({name for run in runs for name in run.metrics})
         hint = suggestion(metric, known)

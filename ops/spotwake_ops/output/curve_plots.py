@@ -1,4 +1,4 @@
-"""Runs' metrics by step, as a picture."""
+"""Plot runs' metrics by step."""
 
 import math
 import textwrap
@@ -20,7 +20,7 @@ _STYLES = ("-", "--", ":", "-.", (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)))
 
 
 def chosen_metrics(curves: Curves, asked: Sequence[str]) -> list[str]:
-    """Check the names that were asked for. Without any, choose the losses."""
+    """Return the metrics to plot: those that were asked for, or by default the losses."""
     known = sorted({name for each in curves.values() for name in each})
     if len(asked := list(dict.fromkeys(asked))) > _MOST_PANELS:
         raise SpotwakeError(f"A plot has room for {_MOST_PANELS} metrics. Give fewer --metric.")
@@ -51,8 +51,9 @@ def plot(curves: Curves, labels: Mapping[str, str], metrics: Sequence[str], file
     rows = math.ceil(sum(text.count("\n") + 1 for text in texts) / columns)
     height = (4.5 if across == 1 else 3.4 * down) + 0.22 * rows
     figure = Figure(figsize=(11, height), layout="constrained")
-    looks: list[dict[str, Any]] = [
-        {"color": f"C{turn % 10}", "linestyle": _STYLES[turn // 10]} for turn in range(len(labels))
+    styles: list[dict[str, Any]] = [
+        {"color": f"C{index % 10}", "linestyle": _STYLES[index // 10]}
+        for index in range(len(labels))
     ]
     has_gaps = False
     for number, metric in enumerate(metrics, 1):
@@ -61,9 +62,9 @@ def plot(curves: Curves, labels: Mapping[str, str], metrics: Sequence[str], file
         panel.set_xlabel("step")
         panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         panel.grid(alpha=0.3)
-        for run, look in zip(labels, looks, strict=True):
-            has_gaps |= _draw(panel, curves[run].get(metric, {}), look)
-    handles = [Line2D([], [], **look) for look in looks]
+        for run, style in zip(labels, styles, strict=True):
+            has_gaps |= _draw(panel, curves[run].get(metric, {}), style)
+    handles = [Line2D([], [], **style) for style in styles]
     if has_gaps:
         handles.append(Line2D([], [], color="black", marker="x", linestyle=""))
         texts.append("NaN or infinite")
@@ -73,20 +74,23 @@ def plot(curves: Curves, labels: Mapping[str, str], metrics: Sequence[str], file
     plots.save(figure, file)
 
 
-def _draw(panel: Any, curve: Mapping[int, float], look: dict[str, Any]) -> bool:
-    """Mark values that are not finite along the top edge. Return whether there are any."""
-    steps = _outline(curve)
+def _draw(panel: Any, curve: Mapping[int, float], style: dict[str, Any]) -> bool:
+    """Draw one curve, and return whether it has values that are not finite.
+
+    Those values are marked along the panel's top edge.
+    """
+    steps = _steps_to_draw(curve)
     values = [curve[step] if math.isfinite(curve[step]) else math.nan for step in steps]
     marker = "o" if len(steps) <= _MARKED_VALUES else ""
-    panel.plot(steps, values, marker=marker, markersize=3, linewidth=1.2, **look)
+    panel.plot(steps, values, marker=marker, markersize=3, linewidth=1.2, **style)
     if gaps := [step for step in steps if not math.isfinite(curve[step])]:
         edge = {"transform": panel.get_xaxis_transform(), "clip_on": False}
-        panel.plot(gaps, [1] * len(gaps), "x", color=look["color"], **edge)
+        panel.plot(gaps, [1] * len(gaps), "x", color=style["color"], **edge)
     return bool(gaps)
 
 
-def _outline(curve: Mapping[int, float]) -> list[int]:
-    """Return the steps that show at a picture's width, so that no spike is thinned away."""
+def _steps_to_draw(curve: Mapping[int, float]) -> list[int]:
+    """Downsample the steps to a picture's width, keeping each bucket's extremes so spikes show."""
     steps = list(curve)
     size, kept = max(1, len(steps) // _BUCKETS), {*steps[:1], *steps[-1:]}
     for start in range(0, len(steps), size):

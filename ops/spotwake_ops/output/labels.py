@@ -1,4 +1,4 @@
-"""What a run is called beside its curve."""
+"""Make the labels that name runs beside their curves."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,11 @@ from spotwake_ops.output.views import printable
 
 
 def labels(runs: Sequence[Run]) -> dict[str, str]:
-    """By id: the id with the `env` values that differ between the runs, or else with the name."""
+    """Return each run's label by its id.
+
+    A label is the id followed by the `env` values that differ between the runs, or else by the
+    run's name.
+    """
     variables, found = differing(runs), {}
     for run in runs:
         env, name = (run.request.env, run.request.name) if run.request else ({}, None)

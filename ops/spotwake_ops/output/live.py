@@ -1,4 +1,4 @@
-"""Following runs: a view that changes on a terminal, and a line for each change in a pipe."""
+"""Follow runs with a live view on a terminal, or with a line for each change in a pipe."""
 
 import sys
 import time
@@ -18,7 +18,7 @@ from spotwake_ops.output.console import FAILED, INTERRUPTED, TIMED_OUT, say
 
 _REPEAT_SECONDS = 30
 _LOG_LINES = 5
-# Most of these may be redraws of one progress bar.
+# Most of the lines that are read may be redraws of one progress bar.
 _LOG_LINES_READ = 200
 _SHOWN_FIRST = ("running", "failed", "queued", "succeeded", "cancelled")
 
@@ -56,7 +56,7 @@ def follow_all(client: Client, ids: Sequence[str], timeout: float | None) -> lis
                     console.print(Text(views.printable(f"{run.id} failed: {why}")))
             counts = comparison.counts(runs)
             if console.is_terminal:
-                rows = comparison.table(_that_fit(runs, console.height - 3), among=runs)
+                rows = comparison.table(_runs_that_fit(runs, console.height - 3), among=runs)
                 current.update(_cropped([*rows.splitlines(), counts], console))
             elif counts != shown:
                 console.print(Text(shown := counts))
@@ -83,13 +83,13 @@ def _view(on_ctrl_c: str) -> Iterator[Live]:
         raise typer.Exit(INTERRUPTED) from None
 
 
-def _that_fit(runs: Sequence[Run], room: int) -> list[Run]:
+def _runs_that_fit(runs: Sequence[Run], room: int) -> list[Run]:
     chosen = {run.id for run in sorted(runs, key=lambda run: _SHOWN_FIRST.index(run.state))[:room]}
     return [run for run in runs if run.id in chosen]
 
 
 def _cropped(lines: Sequence[str], console: Console) -> Text:
-    """A line that wraps would not be wholly erased by the next update."""
+    """Crop lines to the terminal's width, since the next update would not erase one that wraps."""
     texts = [Text(line.expandtabs()) for line in lines]
     for text in texts:
         text.truncate(console.width - 1, overflow="ellipsis")
@@ -102,7 +102,7 @@ def _end_of_the_log(client: Client, run: Run) -> list[str]:
     log = b""
     with suppress(SpotwakeError):  # the view is worth more than these lines
         log = b"".join(client.logs(run.id, node=0, attempt=len(run.attempts), tail=_LOG_LINES_READ))
-    # As a terminal would leave it: without colours, and with only the last redraw of each line.
+    # Drop the colours, and keep only the last redraw of each line, as a terminal would.
     drawn = (line.rstrip("\r") for line in log.decode(errors="replace").split("\n"))
     lines = [Text.from_ansi(line.rpartition("\r")[2]).plain for line in drawn]
     return [f"  {views.printable(line)}" for line in lines if line.strip()][-_LOG_LINES:]

@@ -1,4 +1,4 @@
-"""A report's timeline as a picture, and what all pictures have in common."""
+"""Plot a report's timeline, and save any plot to a file."""
 
 import warnings
 from datetime import datetime, timedelta

@@ -1,4 +1,4 @@
-"""How far a transfer has got: a bar on a terminal, and a line now and then in a pipe."""
+"""Show how far a transfer has got, with a bar on a terminal or an occasional line in a pipe."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""A report as text and as JSON."""
+"""Format a report as text or as JSON."""
 
 from dataclasses import asdict
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ from spotwake_ops.output.views import columns, printable
 _LARGEST_RUNS = 3
 
 
-def moment(text: str) -> datetime:
+def parse_since(text: str) -> datetime:
     try:
         if "-" in text:
             return datetime.fromisoformat(text).astimezone()
@@ -62,7 +62,7 @@ def as_text(report: Report) -> str:
             if "on-demand" in report.by_capacity
         ),
         *(gathering if report.gathering.seconds else []),
-        ("on demand", _dollars(on_demand), "for the useful time and one start a run"),
+        ("on demand", _dollars(on_demand), "for the useful time and one start per run"),
         ("saved", _dollars(saved), f"{saved / on_demand:.0%}" if saved and on_demand else ""),
     ]
     rows += _stored(report)

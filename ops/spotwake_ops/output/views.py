@@ -1,4 +1,4 @@
-"""Runs as text and as JSON."""
+"""Format runs as text or as JSON."""
 
 import os
 import re
@@ -90,7 +90,7 @@ def in_full(run: Run, phase: Phase) -> str:
 
 
 def _nodes(attempt: Attempt) -> str:
-    """In the order of their ranks, with what the names share written once, as for a shell."""
+    """Name the attempt's nodes in the order of their ranks, abbreviated with a shell's braces."""
     if not (names := [member.node for member in attempt.members]):
         return attempt.node
     shared = os.path.commonprefix([name[:-1] for name in names])  # noqa: RUF071 - of characters

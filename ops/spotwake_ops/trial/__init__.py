@@ -1,1 +1,1 @@
-"""`spotwake run`: a request under the real worker, on this machine and with no platform."""
+"""These modules are `spotwake run`, which runs a request under the real worker on this machine."""

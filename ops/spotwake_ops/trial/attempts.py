@@ -1,4 +1,4 @@
-"""Running the worker for one attempt, and passing Ctrl-C on to it."""
+"""Run the worker for one attempt, and pass Ctrl-C on to it."""
 
 import signal
 import subprocess
@@ -10,18 +10,18 @@ from pathlib import Path
 from spotwake.errors import SpotwakeError
 from spotwake_ops.output.console import say
 
-# A program of its own, since it adopts and ends every process below it.
+# The worker gets a process of its own, since it adopts and ends every process below it.
 _WORKER = [sys.executable, "-P", "-m", "spotwake_trainer.worker.local"]
 
 
 def run_an_attempt(
     container: Path, run_id: str, environment: Mapping[str, str], evict_after: float | None
 ) -> bool:
-    """Return, once none of the attempt's processes is left, whether the user interrupted it."""
+    """Run one attempt until none of its processes is left. Return whether it was interrupted."""
     command = [*_WORKER, str(container), run_id, str(evict_after or 0)]
     with (
         _noting_signals() as signals,
-        # In its own session, the terminal's Ctrl-C does not reach it.
+        # The worker has its own session, so that the terminal's Ctrl-C does not reach it.
         subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, bufsize=0, start_new_session=True
         ) as worker,

@@ -1,4 +1,4 @@
-"""What of a request can be had on this machine, and what cannot."""
+"""Adapt a request to this machine, and refuse what only a platform can provide."""
 
 import logging
 import os
@@ -14,14 +14,14 @@ from spotwake.model.request import Request, is_local
 
 log = logging.getLogger("spotwake.trial")
 
-_OF_A_PLATFORM = {
+_PLATFORM_ONLY_KEYS = {
     *("queue", "hold_nodes", "retries", "max_unsaved_evictions", "max_cost"),
     *("deadline", "expected_runtime", "priority", "after"),
 }
 
 
 def fitted(request: Request) -> Request:
-    """Return the request as it is run here. Refuse one that would mean something else."""
+    """Return the request as it is run here. Refuse a request whose meaning would change here."""
     if request.nodes > 1:
         raise SpotwakeError(
             f"nodes: this machine is one node, and the request asks for {request.nodes}. Add "
@@ -35,7 +35,7 @@ def fitted(request: Request) -> Request:
     if request.code and not is_local(request.code):
         raise SpotwakeError("code: only a folder can be run here. Name one with `--set code=PATH`.")
     for name, source in request.inputs.items():
-        if lacking := _why_out_of_reach(source):
+        if lacking := _why_unavailable(source):
             raise SpotwakeError(
                 f"inputs.{name}: {lacking}. Name a copy or a sample on this machine with "
                 f"`--set inputs.{name}=PATH`."
@@ -49,14 +49,14 @@ def fitted(request: Request) -> Request:
     launch_checks.check([request], gpus=1)
     _check_the_python(request)
     given = request.model_dump(exclude_defaults=True)
-    if ignored := sorted(_OF_A_PLATFORM & given.keys()):
+    if ignored := sorted(_PLATFORM_ONLY_KEYS & given.keys()):
         log.warning("Ignored on this machine: %s.", ", ".join(ignored))
     defaults = {name: getattr(Request(command="true"), name) for name in ignored}
     # Whoever tries a script wants its error at once, and not three times.
     return request.model_copy(update=defaults | {"retries": 0})
 
 
-def _why_out_of_reach(source: str) -> str | None:
+def _why_unavailable(source: str) -> str | None:
     if is_local(source):
         return None
     url = urlsplit(source)
@@ -70,7 +70,7 @@ def _why_out_of_reach(source: str) -> str | None:
 
 
 def _check_the_python(request: Request) -> None:
-    """spotwake's own Python stands for the image's."""
+    """Check spotwake's own Python, which takes the place of the image's Python in a trial."""
     if request.requirements and not find_spec("pip"):
         raise SpotwakeError(
             f"requirements: {sys.executable} has no pip to install them with. Give it one, as "

@@ -1,4 +1,4 @@
-"""Where a trial works, and where its results go. Neither touches a file of the user's."""
+"""Create a trial's working folder and its results folder, without touching the user's files."""
 
 import os
 import shutil
@@ -17,7 +17,10 @@ _GIB = 1024**3
 
 @contextmanager
 def working_folder(files: LocalFiles) -> Iterator[Path]:
-    """A folder that is deleted afterwards. It is not in /tmp, which is often small or in memory."""
+    """Yield a folder that is deleted afterwards.
+
+    The folder is in the user's cache and not in /tmp, which is often small or in memory.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "spotwake").resolve()
     remedy = "Set XDG_CACHE_HOME to a folder on another disk"
     try:
@@ -27,7 +30,7 @@ def working_folder(files: LocalFiles) -> Iterator[Path]:
         raise SpotwakeError(f"Cannot write to {cache}: {error.strerror}. {remedy}.") from None
     with folder:
         groups = [files.code, *files.inputs.values()]
-        # Once in the container, and once on the node.
+        # Each file is copied twice: into the local container, and onto the pod's disk.
         needed = 2 * sum(path.stat().st_size for group in groups for path in group.values())
         if needed > (free := shutil.disk_usage(cache).free):
             raise SpotwakeError(
@@ -41,13 +44,16 @@ def working_folder(files: LocalFiles) -> Iterator[Path]:
 
 @contextmanager
 def results_folder(chosen: Path | None, run_id: str) -> Iterator[Path]:
-    """An empty folder, made before the training that it is for, and removed if it stays empty."""
+    """Yield an empty folder for the results, and remove it again if it was new and stays empty.
+
+    The folder is made before the training, so that a bad path is found before any work is done.
+    """
     folder = chosen or _RESULTS / run_id
     try:
         is_new, is_the_first = not folder.exists(), not (chosen or _RESULTS.exists())
         folder.mkdir(parents=True, exist_ok=True)
         if is_the_first:
-            # Or `code: .` would take these results along into the next run.
+            # Otherwise `code: .` would take these results along into the next run.
             (_RESULTS / ".gitignore").write_text("*\n")
         if any(folder.iterdir()):
             raise SpotwakeError(f"--results: {folder} is not empty. Name a new or empty folder.")

@@ -1,4 +1,4 @@
-"""What a pod gives the worker, made of a folder and of this machine's own settings."""
+"""Imitate a pod's disk and variables for the worker, from a folder and this machine's settings."""
 
 import os
 import re
@@ -12,8 +12,9 @@ from tempfile import TemporaryDirectory
 from spotwake import pod_environment
 from spotwake.model.connection import Connection
 
-# These describe the machine, as an image's do. Any other would hide that the request lacks it.
-_OF_THE_MACHINE = re.compile(
+# Only variables that describe the machine are inherited, as an image's would be. Inheriting any
+# other variable would hide that the request's `env` lacks it.
+_MACHINE_VARIABLES = re.compile(
     r"(LD|CUDA|NVIDIA|NCCL|ROCR|HIP|CONDA|PYENV|PIP|LC|SSL_CERT)_\w+|(?i:\w+_proxy)|\w+_CA_BUNDLE|"
     r"(OMP|MKL)_NUM_THREADS|PYTHON(HOME|PATH|NOUSERSITE)|LANG|TZ|CC|CXX|CPATH|LIBRARY_PATH"
 )
@@ -43,13 +44,13 @@ def new_pod(folder: Path, secrets: Collection[str]) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if _OF_THE_MACHINE.fullmatch(name) or name in secrets
+        if _MACHINE_VARIABLES.fullmatch(name) or name in secrets
     }
     return {
-        **_kept_from_the_home(),
+        **_user_python_variables(),
         **inherited,
-        "PATH": _ahead_of("PATH", Path(sys.executable).parent),
-        "PYTHONPATH": _ahead_of("PYTHONPATH", _bundle(folder / "bundle")),
+        "PATH": _prepended_to("PATH", Path(sys.executable).parent),
+        "PYTHONPATH": _prepended_to("PYTHONPATH", _bundle(folder / "bundle")),
         "HOME": str(scratch),
         "TMPDIR": str(scratch),
         "USER": "spotwake",
@@ -67,7 +68,7 @@ def new_pod(folder: Path, secrets: Collection[str]) -> dict[str, str]:
     }
 
 
-def _ahead_of(name: str, first: Path) -> str:
+def _prepended_to(name: str, first: Path) -> str:
     return os.pathsep.join(filter(None, [str(first), os.environ.get(name)]))
 
 
@@ -86,8 +87,12 @@ def _bundle(folder: Path) -> Path:
     return folder
 
 
-def _kept_from_the_home() -> dict[str, str]:
-    """The command has another home, and must still find `pip install --user` and pip's index."""
+def _user_python_variables() -> dict[str, str]:
+    """Return the variables that point at the user's own packages and pip settings.
+
+    The command has another $HOME, and must still find what `pip install --user` installed, and
+    pip's index.
+    """
     settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     files = (settings / "pip/pip.conf", Path.home() / ".pip/pip.conf")
     kept = {"PYTHONUSERBASE": site.getuserbase()}

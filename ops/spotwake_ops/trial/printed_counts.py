@@ -1,4 +1,4 @@
-"""Where two attempts were in their training, by the steps or epochs that they printed."""
+"""Work out where two attempts were in their training, from the steps or epochs they printed."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ _LINE_CHARACTERS = 300
 
 @dataclass(frozen=True)
 class Count:
-    """One counter, such as the epoch in a script's line for each, in both attempts."""
+    """A Count holds the values that one counter, such as the epoch, took in two attempts."""
 
     unit: str
     before: list[int]
@@ -24,7 +24,8 @@ class Count:
 
     @property
     def went_on(self) -> bool:
-        # Beyond the second value, as the first can differ by chance if the script prints by time.
+        # The second attempt must reach the first one's second value. If the script prints by
+        # time, the very first values of the two attempts can differ by chance.
         return self.after[0] > self.before[0] and self.after[0] >= self.before[:2][-1]
 
     @property
@@ -44,7 +45,8 @@ def telling_count(first_log: str, second_log: str) -> Count | None:
     """Return the finest counter that shows what became of the training, if any does."""
     before, after = _counters(first_log), _counters(second_log)
     shared = sorted((key for key in before if key in after), key=lambda key: len(before[key]))
-    # Of each unit, the one that is printed most: a line for each best epoch comes by chance.
+    # For each unit, keep the counter that is printed most often. A rarer one, such as a line for
+    # each best epoch, appears by chance.
     counts = {key[0]: Count(key[0], before[key], after[key]) for key in shared}.values()
     # A step that begins again in each epoch says nothing against an epoch that goes on.
     telling = [each for each in counts if each.went_on] or [c for c in counts if c.began_again]

@@ -1,4 +1,4 @@
-"""A trial from its request to its exit code."""
+"""Run a trial, from its request to its exit code."""
 
 import secrets
 from pathlib import Path
@@ -42,7 +42,7 @@ def try_here(request: Request, evict_after: float | None, results: Path | None) 
             say("Starting again with an empty disk, as on the next node.")
             interrupted = attempt(None)
         run = runs.read(run_id)
-        # Before any message, which fails if the terminal has gone.
+        # The results are kept before any message is printed, which fails if the terminal has gone.
         has_results = _keep_the_results(blobs, run, results)
         _tell_how_it_ended(run, interrupted)
         if has_results:

@@ -1,4 +1,4 @@
-"""Whether a run that was evicted has resumed. It has only if something shows that it has."""
+"""Judge whether a run resumed after its eviction, which needs positive evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _WAYS_TO_SAVE = (
 
 @dataclass(frozen=True)
 class Verdict:
-    """A finding in a few words, and then its evidence and its remedy."""
+    """A Verdict is a finding in a few words, with a detail that gives its evidence and remedy."""
 
     finding: str
     detail: str
@@ -28,7 +28,7 @@ class Verdict:
 
 
 def judge(run: Run, logs: Sequence[str]) -> Verdict:
-    """`logs` has one for each attempt."""
+    """Return the verdict on a finished trial. `logs` has one log for each attempt."""
     first = run.attempts[0]
     if len(run.attempts) == 1:
         return Verdict("Nothing was proved", _why_not_evicted(first))
@@ -48,7 +48,7 @@ def judge(run: Run, logs: Sequence[str]) -> Verdict:
             "Its save was restored, and the command failed before it showed any progress. Unless "
             "it also fails without --evict-after, mend how it loads its save.",
         )
-    # The worker's own count needs no reading between the lines.
+    # Where the worker has counted the steps itself, the output need not be interpreted.
     if first.first_step is not None:
         return _by_the_helper(run, first.first_step, second.first_step)
     if second.ignored_the_checkpoint:

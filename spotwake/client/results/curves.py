@@ -1,4 +1,4 @@
-"""Reading runs' metrics, once or as they grow."""
+"""Read the metrics of runs, once or as they grow."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -15,33 +15,33 @@ from spotwake.storage.records.runs import Runs
 from spotwake.storage.streams.metrics import parts_by_attempt, read_batches
 
 Curves = dict[str, dict[str, Curve]]
-"""By a run's id, and then by a metric's name."""
+"""Curves are keyed by a run's id, and then by a metric's name."""
 
 _PAUSE_SECONDS = 4
 
 
 def of_run(blobs: Blobs, run_id: str) -> dict[str, dict[int, float]]:
     with explained(f"read the metrics of {run_id}"):
-        return dict(_Reader().look(blobs, Runs(blobs).read(run_id)))
+        return dict(_Reader().refresh(blobs, Runs(blobs).read(run_id)))
 
 
 def watch(blobs: Blobs, ids: Sequence[str]) -> Iterator[Curves]:
     readers: dict[str, _Reader] = {}
-    patient = blobs.with_retry(Retry())
+    retrying = blobs.with_retry(Retry())
 
-    def look(run: Run) -> tuple[str, dict[str, Curve]]:
-        return run.id, readers.setdefault(run.id, _Reader()).look(patient, run)
+    def refresh(run: Run) -> tuple[str, dict[str, Curve]]:
+        return run.id, readers.setdefault(run.id, _Reader()).refresh(retrying, run)
 
     for runs in following.watch_all(blobs, [ids] if isinstance(ids, str) else ids, None):
         with explained("read the metrics"):
-            found = dict(in_parallel(look, runs))
+            found = dict(in_parallel(refresh, runs))
         yield found
         if not all(run.finished for run in runs):
             time.sleep(_PAUSE_SECONDS)
 
 
 class _Reader:
-    """One run's metrics. Each look downloads only what is new."""
+    """A _Reader keeps one run's metrics, and each `refresh` downloads only what is new."""
 
     def __init__(self) -> None:
         self._history, self._attempt = History(), 0
@@ -49,7 +49,7 @@ class _Reader:
         self._sizes: dict[str, int] = {}
         self._seen: Run | None = None
 
-    def look(self, blobs: Blobs, run: Run) -> dict[str, Curve]:
+    def refresh(self, blobs: Blobs, run: Run) -> dict[str, Curve]:
         # The metrics are stored before the record is final, and none come while it waits.
         if run.attempts and (run.state == "running" or run != self._seen):
             self._read(blobs, run)
@@ -59,7 +59,8 @@ class _Reader:
     def _read(self, blobs: Blobs, run: Run) -> None:
         parts = parts_by_attempt(blobs, run.id)
         earlier = (part for number in parts if number < self._attempt for part in parts[number])
-        # A worker that was taken for dead can still add to its attempt, and must not win.
+        # A worker that was presumed dead can still append to its attempt. Its values must not
+        # replace a later attempt's, so the history is then read again in order.
         if any(self._sizes.get(part.name, 0) < part.size for part in earlier):
             self._history, self._attempt, self._offsets = History(), 0, {}
         for attempt in run.attempts[max(0, self._attempt - 1) :]:
@@ -74,7 +75,7 @@ class _Reader:
 
 
 def _from_the_record(run: Run, attempt: Attempt) -> Batch:
-    """Earlier releases kept only some losses, in the record."""
+    """Return an attempt's losses from the record, where the first release kept a few of them."""
     first = attempt.first_step or 0
     own = [each for each in run.losses if each.attempt == attempt.number and each.step > first]
     losses = Values(

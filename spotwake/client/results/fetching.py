@@ -1,4 +1,4 @@
-"""Downloading a run's outputs, or its checkpoint."""
+"""Download a run's outputs or its checkpoint."""
 
 import filecmp
 import logging
@@ -30,7 +30,7 @@ def fetch(
     only: Sequence[str],
     progress: snapshots.Progress | None = None,
 ) -> list[Path]:
-    """Put the files into the folder. If that fails, nothing changes."""
+    """Download the files into the folder. If the download fails, the folder stays as it was."""
     if checkpoint and attempt is not None:
         raise SpotwakeError("Only the newest checkpoint can be fetched, so name no attempt.")
     choose: Callable[[Run], outputs.Merged] = (
@@ -66,7 +66,7 @@ def _checkpoint(blobs: Blobs, run: Run) -> outputs.Merged:
     merged = outputs.of_a_checkpoint(blobs, run.require_a_checkpoint())
     if merged.set_aside:
         log.warning(
-            "Both `outputs` and the checkpoint folder have %s. The latter's is under %s.",
+            "Both `outputs` and the checkpoint folder have %s. The second is under %s.",
             some_of(merged.set_aside),
             outputs.CHECKPOINT_ASIDE,
         )
@@ -126,8 +126,8 @@ def _download(
         )
     if by_node := [name for name in merged.by_node if name in taken]:
         log.warning(
-            "Several nodes wrote files of one name. The lowest node's has it, and the others are "
-            "%s.",
+            "Several nodes wrote files with the same name. The lowest node's file keeps the name, "
+            "and the others are %s.",
             some_of(by_node),
         )
     if replaced:

@@ -1,4 +1,4 @@
-"""Picking some of a snapshot's files, by patterns as in `.gitignore`."""
+"""Select some of a snapshot's files, by patterns as in `.gitignore`."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,10 @@ _NO_FILE = -1
 
 
 def selected(manifest: Manifest, patterns: Sequence[str]) -> Manifest:
-    """Links become the files that they name, since those may not be among the chosen."""
+    """Return a manifest of only the files that match the patterns.
+
+    A link becomes a copy of its target, since the target may not be among the selected files.
+    """
     files = placing.files_that_count(manifest)
     names, chosen = [file.name for file in files.values()], set[str]()
     for pattern in patterns:
@@ -33,7 +36,7 @@ def selected(manifest: Manifest, patterns: Sequence[str]) -> Manifest:
 
 
 def _matching(pattern: str, names: Sequence[str]) -> set[str]:
-    # A name such as model[1].pt is first of all that file's.
+    # A name such as model[1].pt means that very file, before it is tried as a pattern.
     if (pattern := pattern.removeprefix("./")) in names:
         return {pattern}
     try:

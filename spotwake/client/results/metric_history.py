@@ -1,4 +1,4 @@
-"""Joining the metrics of a run's attempts, so that a step which was trained again counts once."""
+"""Join the metrics of a run's attempts, so that a step which was trained again counts once."""
 
 import math
 from collections import defaultdict
@@ -8,14 +8,14 @@ from spotwake.model.metrics import Batch
 
 
 class Curve(dict[int, float]):
-    """One metric's values by step, in ascending order."""
+    """A Curve maps steps, in ascending order, to one metric's values."""
 
     times: dict[int, float]
-    """By step: when the value was written, in seconds since 1970."""
+    """`times` maps each step to when its value was written, in seconds since 1970."""
 
 
 class _Series:
-    """One metric's time and value by step, the newest last."""
+    """A _Series maps steps to one metric's time and value, in the order of their writing."""
 
     def __init__(self) -> None:
         self.points: dict[int, tuple[float, float]] = {}
@@ -31,7 +31,7 @@ class _Series:
         return [step for step in since if self.points[step][0] < end]
 
     def curve(self) -> Curve:
-        """A curve is never changed, so another thread can read it."""
+        """Return the series as a Curve, which never changes, so that another thread can read it."""
         if self._curve is None:
             steps = sorted(self.points)
             self._curve = Curve((step, self.points[step][1]) for step in steps)
@@ -40,7 +40,7 @@ class _Series:
 
 
 class History:
-    """Takes a run's batches in the order of their attempts."""
+    """A History merges a run's batches, which must be added in the order of their attempts."""
 
     def __init__(self) -> None:
         self._reported = defaultdict[str, _Series](_Series)

@@ -1,4 +1,4 @@
-"""Where runs' time and money went."""
+"""Add up where the time and the money of runs went."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,31 +13,31 @@ from spotwake.storage.sizes import Stored
 
 @dataclass(frozen=True)
 class Usage:
-    """Time on nodes, and its cost."""
+    """A Usage is an amount of time on nodes, with its cost."""
 
     seconds: float
-    """Added up over the nodes."""
+    """The seconds are added up over the nodes."""
     cost: float | None
 
 
 @dataclass(frozen=True)
 class Report:
-    """The time and cost of some runs."""
+    """A Report holds the time, the cost and the stored size of some runs."""
 
     runs: list[Run]
     wall_seconds: float
     seconds: dict[Kind, float]
-    """These add up to the wall time."""
+    """The seconds of all kinds add up to the wall time."""
     cost: float | None
-    """US dollars for the time that runs held nodes. None if a price is unknown."""
+    """The cost is in US dollars, for the time that the runs held nodes, or None without a price."""
     on_demand_cost: float | None
-    """What the useful time and one start for each run would have cost on demand."""
+    """This is what the useful time, and one start for each run, would have cost on demand."""
     by_capacity: dict[str, Usage] = field(default_factory=dict)
-    """For `spot` and `on-demand`, where they were used."""
+    """The keys are `spot` and `on-demand`. A kind of node that was not used has no entry."""
     gathering: Usage = Usage(0, 0)
-    """The part of the cost for nodes that waited for the rest of their group."""
+    """This part of the cost is for nodes that waited for the rest of their group."""
     stored: Stored = field(default_factory=Stored)
-    """What the runs that were named take up, or else all that the platform has stored."""
+    """The size is that of the named runs or, if none was named, of all that the platform stores."""
 
     @property
     def saved(self) -> float | None:
@@ -70,16 +70,16 @@ def report(runs: Sequence[Run], connection: Connection) -> Report:
             cost = _cost(connection, wait.machine, wait.seconds, as_it_ran=True)
             waits.append(Usage(wait.seconds, cost))
             paid[_capacity(wait.lane, wait.machine)].append(waits[-1])
-    by_capacity = {kind: _together(used) for kind, used in sorted(paid.items(), reverse=True)}
+    by_capacity = {kind: _summed(used) for kind, used in sorted(paid.items(), reverse=True)}
     cost = _total([each.cost for each in by_capacity.values()])
-    return Report(list(runs), wall, seconds, cost, _total(on_demand), by_capacity, _together(waits))
+    return Report(list(runs), wall, seconds, cost, _total(on_demand), by_capacity, _summed(waits))
 
 
 def _capacity(lane: Lane, machine: Machine | None) -> str:
     return "on-demand" if is_on_demand(lane, machine) else "spot"
 
 
-def _together(used: list[Usage]) -> Usage:
+def _summed(used: list[Usage]) -> Usage:
     return Usage(sum(each.seconds for each in used), _total([each.cost for each in used]))
 
 

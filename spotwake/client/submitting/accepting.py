@@ -1,4 +1,4 @@
-"""At submission: storing all that new runs need, and reserving their ids."""
+"""Store everything that new runs need, and reserve their ids."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -27,16 +27,19 @@ _GONE = (MissingBlobError, DamagedSnapshotError, UnknownRunError)
 def accept(
     runs: Runs, new: Sequence[Run], files: LocalFiles, progress: Progress | None
 ) -> list[Run]:
-    """Fill in runs that differ only in name, env or command. Return those yet to be queued."""
+    """Upload the runs' files and store their requests. Return the runs that are not queued yet.
+
+    The runs may differ only in name, env and command, and are completed in place.
+    """
     request, sweep = new[0].request, new[0].sweep
     assert request
-    # Fails quickly if storage is out of reach, and its reply tells the time by Azure's clock.
+    # This read fails quickly if storage is out of reach, and its reply sets the clock.
     earlier = runs.as_accepted(new[0].id)
     if sweep and runs.has_record(sweep):
         raise SpotwakeError(f"The id {sweep} belongs to a run. Choose another for the sweep.")
-    patient = Runs(runs.blobs.with_retry(TRANSFER_RETRY))
+    retrying = Runs(runs.blobs.with_retry(TRANSFER_RETRY))
     # A repeated `submit` keeps what the first one took from other runs, whatever became of them.
-    chain = None if earlier else chaining.Chain(patient, request)
+    chain = None if earlier else chaining.Chain(retrying, request)
     for run in new:
         run.submitted = runs.blobs.clock.now()
     placement.place(
@@ -46,7 +49,7 @@ def accept(
         chain.fill_in(new[0])
     elif earlier:
         chaining.share(earlier, new[:1])
-    upload = partial(upload_files, patient.blobs, request, files, progress)
+    upload = partial(upload_files, retrying.blobs, request, files, progress)
     stored = upload()
     for run in new:
         assert run.request
@@ -58,13 +61,16 @@ def accept(
         chaining.share(reserved[0][0], new[1:])
         reserved += many_at_once(partial(_reserve, runs, created), new[1:])
         unqueued = [run for run, has_record in reserved if not has_record]
-        _protect(patient.blobs, unqueued, upload)
+        _protect(retrying.blobs, unqueued, upload)
     except SpotwakeError:
-        # Those of an earlier `submit` stay, since their messages may be on their way.
+        # The runs of an earlier `submit` stay, since their messages may be on their way.
         many_at_once(runs.blobs.delete, map(paths.accepted, created))
         raise
     if created and len(unqueued) < len(new):
-        log.warning("Of this sweep, only %s had no run, and will train.", some_of(sorted(created)))
+        log.warning(
+            "The rest of this sweep exists already, so only %s will be added.",
+            some_of(sorted(created)),
+        )
     return unqueued
 
 
@@ -78,7 +84,11 @@ def _reserve(runs: Runs, created: list[str], ours: Run) -> tuple[Run, bool]:
 
 
 def _protect(blobs: Blobs, accepted: Sequence[Run], upload: Callable[[], object]) -> None:
-    """Until a run was accepted, a deletion could take what it needs for garbage."""
+    """Keep a concurrent deletion from removing the blobs that the accepted runs need.
+
+    Until a run is accepted nothing refers to those blobs, so a deletion may have taken some for
+    garbage. An upload that has gone missing is repeated.
+    """
     wanted = set(map(needs.needs_of, accepted))
     sources = sorted({source for each in wanted for source in each.uploads})
 
@@ -90,8 +100,8 @@ def _protect(blobs: Blobs, accepted: Sequence[Run], upload: Callable[[], object]
             except _GONE:
                 if not tries_left:
                     raise SpotwakeError(
-                        f"The upload {source} is not stored, as when its last run has been "
-                        "deleted. Nothing was queued. Name the files themselves."
+                        f"The upload {source} is not stored, perhaps because the last run "
+                        "that used it was deleted. Nothing was queued. Give the files' path."
                     ) from None
                 upload()  # sends only what is missing
     copies = {each.prefix: each for run in accepted for each in needs.copies_of(run)}

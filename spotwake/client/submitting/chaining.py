@@ -1,4 +1,4 @@
-"""At submission: what a run takes from other runs, and which of them it has to wait for."""
+"""Work out what a new run takes from other runs, and which of them it has to wait for."""
 
 import logging
 import secrets
@@ -18,10 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class Chain:
-    """The runs that a request names, each as it was when this was made."""
+    """A Chain holds the runs that a request names, as they were when the Chain was made."""
 
     def __init__(self, runs: Runs, request: Request) -> None:
-        """Refuse inputs that cannot work. Nothing is stored yet."""
+        """Read the named runs, and refuse inputs that cannot work. Nothing is stored yet."""
         self._runs, self._request = runs, request
         self._origin = self._read("start_from", request.start_from) if request.start_from else None
         # The checkpoint that a run goes on from was trained with these very files.
@@ -34,7 +34,7 @@ class Chain:
                 self._add_an_input(f"inputs.{name}", address)
 
     def fill_in(self, run: Run) -> None:
-        """Copy what could otherwise change before the run has ended, and name that in the run."""
+        """Copy the checkpoints that could change before the run ends, and note the copies in it."""
         blobs, addresses = self._runs.blobs, self._request.inputs.values()
         if self._origin:
             transitions.begin_with(run, [starting_from.first_checkpoint(blobs, self._origin, run)])
@@ -43,7 +43,7 @@ class Chain:
             for address, source in self._to_copy.items()
         }
         if on_the_hub := [each for each in addresses if each.startswith(sources.HUB)]:
-            # A token, since the id may have been that of an earlier run which was deleted.
+            # The name has a random part, since the id may have belonged to a deleted run.
             run.revisions = paths.revisions(f"{run.id}-{secrets.token_hex(4)}")
         if self._origin:
             for address in on_the_hub:
@@ -57,7 +57,7 @@ class Chain:
         elif source.state == "succeeded":
             outputs.as_an_input(self._runs.blobs, source, checkpoint=wanted.checkpoint)
         elif wanted.checkpoint:
-            # It can be retried, and would then delete this checkpoint.
+            # The source can be retried, and would then delete this checkpoint.
             source.require_a_checkpoint()
             log.warning("%s: the run %s (%s) has not succeeded.", key, source.id, source.state)
             self._to_copy[address] = source

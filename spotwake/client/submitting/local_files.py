@@ -1,4 +1,4 @@
-"""Which files of a user's folder are uploaded."""
+"""Choose which files of a user's folder are uploaded."""
 
 import json
 import os
@@ -19,7 +19,7 @@ _NEVER_CODE = GitIgnoreSpec.from_lines(
 )
 
 Rules = list[tuple[Path, GitIgnoreSpec]]
-"""Ignore patterns with the file that they come from. Later ones win."""
+"""Rules pair ignore patterns with the file that they come from. Later rules win."""
 
 
 def code_files(folder: Path) -> tuple[dict[str, Path], list[str]]:
@@ -30,7 +30,7 @@ def code_files(folder: Path) -> tuple[dict[str, Path], list[str]]:
     remedy = "List what the run does not need in .spotwakeignore, and pass data as `inputs`."
     selection = _Selection(folder)
     found = selection.walk(folder, _inherited_rules(folder))
-    return _within(
+    return _collect_within_limits(
         "code", folder, found, MAX_CODE_BYTES, MAX_CODE_FILES, remedy
     ), selection.left_out
 
@@ -43,10 +43,12 @@ def input_files(key: str, path: Path) -> tuple[dict[str, Path], list[str]]:
     found = _all_files(path, path, left_out) if path.is_dir() else iter([path])
     root = path if path.is_dir() else path.parent
     remedy = "Put it in Blob Storage or S3, and give its URL."
-    return _within(key, root, found, MAX_INPUT_BYTES, MAX_INPUT_FILES, remedy), left_out
+    return _collect_within_limits(
+        key, root, found, MAX_INPUT_BYTES, MAX_INPUT_FILES, remedy
+    ), left_out
 
 
-def _within(
+def _collect_within_limits(
     key: str, root: Path, found: Iterator[Path], max_bytes: int, max_files: int, remedy: str
 ) -> dict[str, Path]:
     files, size = {}, 0
@@ -92,7 +94,10 @@ def _why_not_uploadable(path: Path) -> str | None:
 
 
 class _Selection:
-    """Chooses the files of a `code` folder. As for git itself, .gitignore spares tracked files."""
+    """A _Selection chooses the files of a `code` folder.
+
+    As in git itself, .gitignore does not apply to files that git tracks.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -1,4 +1,4 @@
-"""At submission: a run's deadline, the runs that it awaits, and whether it is held."""
+"""Decide a new run's deadline, the runs that it awaits, and whether the controller holds it."""
 
 import logging
 import math
@@ -41,9 +41,10 @@ def check_the_nodes(connection: Connection, request: Request, queue: str) -> Non
 def place(
     runs: Runs, new: Sequence[Run], also_after: Sequence[str] = (), is_repeated: bool = False
 ) -> None:
-    """Fill in runs that differ only in name, env or command, before they are stored.
+    """Set the deadline, the awaited runs and the ticket of new runs, before they are stored.
 
-    A repeated `submit` waits for what the first did, whatever has become of the others in `after`.
+    The runs may differ only in name, env and command. A repeated `submit` awaits the same runs as
+    the first one did, whatever has since become of the other runs in `after`.
     """
     request, at = new[0].request, new[0].submitted
     assert request and request.queue
@@ -54,18 +55,18 @@ def place(
         on_demand = report.slots.get(lane_name(request.queue, "on-demand"))
         _require_nodes(request, request.queue, report.slots_for_groups(request.queue), on_demand)
     if report and request.deadline:
-        _check_the_room(request, request.queue, len(new), report, at)
+        _check_the_deadline_against_the_queue(request, request.queue, len(new), report, at)
     elif not report and (awaits or request.deadline or request.nodes > 1):
         waits = "after" if set(awaits) & set(request.after) else "run://"
         warn_of_the_controller(waits if awaits else "deadline" if request.deadline else "nodes")
     # Without a controller every run of one node gets its message now, and they start by age.
-    room = len(new)
+    allowed = len(new)
     if report and (slots := report.slots.get(request.queue)):
         oldest = unfinished.of_queue(runs.blobs, request.queue, slots + 1).values()
-        room = _room(oldest, slots, report.group_slots.get(request.queue, slots))
+        allowed = _messages_allowed(oldest, slots, report.group_slots.get(request.queue, slots))
     for position, run in enumerate(new):
         run.awaits, run.deadline = list(awaits), _due(request, run.submitted)
-        if position >= room:
+        if position >= allowed:
             tickets.close(run, "main", at)
 
 
@@ -89,8 +90,8 @@ def _require_nodes(request: Request, queue: str, most: int | None, on_demand: in
         )
 
 
-def _room(oldest: Collection[Entry], slots: int, group_slots: int) -> int:
-    """How many runs of one node may have a message without the controller's word."""
+def _messages_allowed(oldest: Collection[Entry], slots: int, group_slots: int) -> int:
+    """Return how many runs of one node may get a message now, without asking the controller."""
     groups = [entry for entry in oldest if entry.nodes > 1]
     if any(not (group.pod or group.awaits) for group in groups):
         return 0
@@ -116,11 +117,11 @@ def _still_to_succeed(runs: Runs, after: Sequence[str]) -> list[str]:
     return [other.id for other in others if not other.finished]
 
 
-def _check_the_room(
+def _check_the_deadline_against_the_queue(
     request: Request, queue: str, count: int, report: ControllerReport, at: datetime
 ) -> None:
     starts = [each.seconds for each in report.starts.get(queue, [])]
-    # A run's nodes are all in one lane, so what is left over in each is of no use to it.
+    # A run's nodes are all in one lane, so spare slots of the two lanes do not add up.
     nodes = request.nodes
     on_demand = report.slots.get(lane_name(queue, "on-demand"), count * nodes) // nodes
     waves = math.ceil(count / max(1, on_demand + report.slots.get(queue, 0) // nodes))
@@ -143,8 +144,8 @@ def _require_time(request: Request, at: datetime, start: float = 0, waves: int =
     if start + waves * runtime > available:
         needs = [f"{duration(start)} to start"] if start else []
         needs += [f"{duration(runtime)} to train"] if runtime else []
-        turns = f", for each of the {waves} turns that the queue needs" if waves > 1 else ""
+        batches = f", and the queue has to train these runs in {waves} batches" if waves > 1 else ""
         raise SpotwakeError(
             f"deadline: it is {duration(available)} away, and a run needs {' and '.join(needs)}"
-            f"{turns}. Give a later one."
+            f"{batches}. Give a later one."
         )

@@ -1,4 +1,4 @@
-"""Reading a request from YAML or JSON, as people save it."""
+"""Read a request from a YAML or JSON file, and apply `--set` and `--grid` to it."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from spotwake.model.request import MAX_NAME_CHARACTERS, MAX_REQUEST_BYTES, Reque
 from spotwake.model.run import Run
 
 MAX_SWEEP_RUNS = 2000
-# Keys that other tools have in a request, and the setting of a queue that stands for each.
+# Other tools take these keys in a request. Each maps to the queue's setting that replaces it.
 _SET_BY_THE_QUEUE = {
     **{key: key for key in ("gpus", "image", "cpu", "memory", "disk")},
     **dict.fromkeys(("gpu", "accelerators", "resources"), "gpus"),
@@ -89,11 +89,11 @@ def _request_in(document: Any, what: str, folder: Path, changes: Sequence[str]) 
                 f"`{_SET_BY_THE_QUEUE[misplaced[0]]}` is set in the stack under spotwake:queues. "
                 "Remove it here, and choose among the queues with `queue`."
             )
-    return _anchored(versions.validate(Request, document, what), folder)
+    return _with_paths_relative_to(versions.validate(Request, document, what), folder)
 
 
 def sweep(request: Request, grid: Sequence[str]) -> list[Request]:
-    """A request for each combination of the variables' values, given as NAME=A,B,C."""
+    """Return a request for each combination of the variables' values, given as NAME=A,B,C."""
     axes: dict[str, list[str]] = {}
     for axis in grid:
         name, has_values, values = axis.removeprefix("env.").partition("=")
@@ -126,12 +126,12 @@ def _apply(document: dict[str, Any], change: str) -> None:
         raise SpotwakeError(f"--set {change}: only `env` and `inputs` have entries.")
 
 
-def _anchored(request: Request, folder: Path) -> Request:
-    def anchor(source: Any) -> Any:
+def _with_paths_relative_to(request: Request, folder: Path) -> Request:
+    def resolve(source: Any) -> Any:
         if not isinstance(source, str) or not is_local(source):
             return source
         return str(folder / os.path.expanduser(source))  # noqa: PTH111 - it never raises
 
-    inputs = {name: anchor(source) for name, source in request.inputs.items()}
-    paths = {"code": anchor(request.code), "requirements": anchor(request.requirements)}
+    inputs = {name: resolve(source) for name, source in request.inputs.items()}
+    paths = {"code": resolve(request.code), "requirements": resolve(request.requirements)}
     return request.model_copy(update={**paths, "inputs": inputs})

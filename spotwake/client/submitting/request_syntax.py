@@ -1,4 +1,4 @@
-"""Parsing a request's YAML or JSON, with every value as typed and every mistake at its line."""
+"""Parse a request's YAML or JSON, keeping each value as typed and naming each mistake's line."""
 
 import json
 from collections.abc import Iterable
@@ -22,8 +22,8 @@ _REMEDIES = {
     "expected ',' or": "a bracket is opened here and not closed, or a comma is missing",
     "but found another document": "a request is one document; remove this `---`",
 }
-# For these, YAML notices the mistake only further on.
-_BLAME_THE_START = (
+# YAML notices these mistakes only further on, so the error names the line where they begin.
+_NOTICED_LATE = (
     "found unexpected end of stream",
     "could not find expected ':'",
     "expected ',' or",
@@ -34,7 +34,9 @@ def parse(text: str) -> Any:
     """Raise ValueError, with the line and the remedy, if the text is neither JSON nor YAML."""
     try:
         # Numbers stay as typed, so that `VERSION: 1.10` does not reach the command as 1.1.
-        return json.loads(text, parse_float=str, parse_int=str, object_pairs_hook=_unrepeated)
+        return json.loads(
+            text, parse_float=str, parse_int=str, object_pairs_hook=_mapping_with_unique_keys
+        )
     except json.JSONDecodeError as as_json:
         try:
             return yaml.load(text, _TextLoader)
@@ -47,7 +49,7 @@ def parse(text: str) -> Any:
 def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
     problem = error.problem or ""
     mark = error.problem_mark
-    if problem.startswith(_BLAME_THE_START) and error.context_mark:
+    if problem.startswith(_NOTICED_LATE) and error.context_mark:
         mark = error.context_mark
     lines = text.splitlines()
     number = min(mark.line + 1 if mark else 1, len(lines))
@@ -62,7 +64,7 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
     return f"line {number}: {remedy}"
 
 
-def _unrepeated(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+def _mapping_with_unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     mapping = {}
     for key, value in pairs:
         if not isinstance(key, str):
@@ -74,7 +76,7 @@ def _unrepeated(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Keeps every value as text, and bounds what aliases can make of a small file."""
+    """This YAML loader keeps every value as text, and limits how far aliases can expand a file."""
 
     _repeated_characters = 0
 
@@ -95,7 +97,7 @@ class _TextLoader(yaml.BaseLoader):
                 line = key.start_mark.line + 1
                 raise ValueError(f"line {line}: the key {key.value!r} appears twice; keep one")
             seen.add(str(key.value))
-        return _unrepeated(self.construct_pairs(node, deep))
+        return _mapping_with_unique_keys(self.construct_pairs(node, deep))
 
     def construct_scalar(self, node: Any) -> Any:
         if node.style is None and node.value in ("null", "Null", "NULL", "~"):

@@ -1,4 +1,4 @@
-"""At submission: giving a new run the checkpoint of the run in its `start_from`."""
+"""Give a new run the checkpoint of the run that its `start_from` names."""
 
 import logging
 import re
@@ -67,9 +67,10 @@ def _written_after_the_checkpoint(blobs: Blobs, source: Run, saved: list[StoredF
 
 
 def _refuse_files_of_ranks(source: Run, saved: list[str]) -> None:
-    """Node 0 would own them all, and its old copy would hide what their rank writes next.
+    """Refuse to share out per-rank files among a different number of nodes.
 
-    The helper and `resume: auto` give each save a folder of its own, so nothing is hidden there.
+    Node 0 would own all of those files, and its old copy would hide what their rank writes next.
+    The helper and `resume: auto` give each save a folder of its own, so their files are allowed.
     """
     own = (name for name in saved if not re.search(r"(^|/)spotwake-(ranks-|trainings/)", name))
     if of_ranks := list(filter(names_a_rank, own)):
@@ -85,7 +86,10 @@ def _newest_save(source: Run) -> Snapshot:
 
 
 def _left_in_the_outputs(source: Run) -> Snapshot | None:
-    """A script that saves once and crashes straight away has its weights nowhere else."""
+    """Return the outputs of the newest failed or cancelled attempt, if the run has no checkpoint.
+
+    A script that saves once and crashes straight away has its weights nowhere else.
+    """
     has_saved = any(not each.logs_only for each in source.checkpoints)
     if has_saved or not (source.finished and source.request and source.request.outputs):
         return None
@@ -117,7 +121,10 @@ def _shown(names: list[str]) -> str:
 
 
 def _is_as_it_was_fetched(file: StoredFile, run: Run) -> bool:
-    """Restoring keeps a file's time, so only the command can have moved it."""
+    """Return whether the file was last modified while an attempt fetched the run's code.
+
+    Restoring keeps a file's modification time, so only the command can have changed that time.
+    """
     modified = datetime.fromtimestamp((file.modified_ns or 0) / 1e9, UTC)
     return any(
         each.activities.get("fetching", each.started)

@@ -1,4 +1,4 @@
-"""Checking requests against a platform, and queueing them."""
+"""Check requests against a platform, and queue them."""
 
 import secrets
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _BATCH = 50
 
 @dataclass(frozen=True)
 class Plan:
-    """What submitting would send. Making a plan sends nothing."""
+    """A Plan holds what submitting would send. Making a plan sends nothing."""
 
     requests: list[Request]
     files: LocalFiles
@@ -99,7 +99,8 @@ def submit(
         unqueued = accepting.accept(runs, new, plan.files, progress)
     opened: dict[str, Run] = {}
     with explained(f"queue the run (to try again, submit with --id {base})"):
-        # The held ones last, or the controller would give them slots that only seem to be free.
+        # Held runs get their records last. Otherwise the controller would give them the slots of
+        # runs that have no record yet.
         admitted = [run for run in unqueued if not tickets.is_held(run)]
         held = list(filter(tickets.is_held, unqueued))
         for batch in [*in_batches(admitted), *in_batches(held)]:
@@ -110,7 +111,7 @@ def submit(
 
 
 def in_batches(runs: Sequence[Run]) -> list[Sequence[Run]]:
-    """So few that their messages can be sent within the time limit."""
+    """Split the runs into batches so small that each one's messages are sent within the limit."""
     return [runs[start : start + _BATCH] for start in range(0, len(runs), _BATCH)]
 
 

@@ -1,4 +1,4 @@
-"""The files that a request needs from this machine: finding them, and uploading them."""
+"""Find the files that a request needs from this machine, and upload them."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -17,12 +17,12 @@ from spotwake.validation import some_of
 log = logging.getLogger(__name__)
 
 Progress = Callable[[str, int, int], None]
-"""Is given what is being moved, the bytes that are done, and those of the whole."""
+"""A Progress is called with the name of a transfer, the bytes moved so far, and the total."""
 
 
 @dataclass(frozen=True)
 class LocalFiles:
-    """What a request needs from this machine, by the name that each file gets on the node."""
+    """LocalFiles lists what a request needs from this machine, by each file's name on the node."""
 
     code: Mapping[str, Path]
     requirements: str | list[str] | None
@@ -42,7 +42,7 @@ def files_for(request: Request) -> LocalFiles:
         file = Path(requirements)
         if not file.is_file():
             raise SpotwakeError(f"requirements: there is no file {file}. Correct the path.")
-        # In its own place where it has one, since it can name other files with -r.
+        # A file inside `code` keeps its path there, since it can include other files with -r.
         inside = (name for name, path in code.items() if path.samefile(file))
         requirements = next(inside, ".spotwake-requirements.txt")
         code[requirements] = file

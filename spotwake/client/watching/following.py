@@ -1,4 +1,4 @@
-"""Following a run as it goes on, through outages of Blob Storage and of sign-in."""
+"""Follow runs and their logs as they go on, through outages of Blob Storage and of sign-in."""
 
 import math
 import time
@@ -31,7 +31,7 @@ def watch(blobs: Blobs, run_id: str, timeout: float | None) -> Iterator[Run]:
 
 
 def watch_all(blobs: Blobs, ids: Sequence[str], timeout: float | None) -> Iterator[list[Run]]:
-    return _watch(blobs, some_of(list(ids), 3), Selection(ids).look, timeout)
+    return _watch(blobs, some_of(list(ids), 3), Selection(ids).read, timeout)
 
 
 def _watch(
@@ -61,10 +61,13 @@ def _watch(
 def logs(
     blobs: Blobs, run_id: str, follow: bool, node: int | None, only: int | None, tail: int | None
 ) -> Iterator[bytes]:
-    """Yield the output of every attempt, or `only` one's; with `follow`, until that has ended."""
+    """Yield the output of every attempt, or of the attempt `only`.
+
+    With `follow`, go on until the run, or that attempt, has ended.
+    """
     first, offsets, merger = only or 1, Counter[tuple[int, int]](), LineMerger()
     retry = Retry(_OUTAGE_SECONDS if follow else 0)
-    patient = blobs.with_retry(retry)
+    retrying = blobs.with_retry(retry)
     for run in watch(blobs, run_id, None if follow else 0):
         nodes.check_number(run, node or 0)
         if only is not None and not 0 < only <= len(run.attempts):
@@ -77,14 +80,14 @@ def logs(
             if tail is not None:
                 for each in wanted:
                     starts = start_of_tail(
-                        patient, run_id, [a.number for a in attempts], each, tail
+                        retrying, run_id, [a.number for a in attempts], each, tail
                     )
                     offsets.update({(number, each): at for number, at in starts.items()})
                 tail = None
             for attempt in attempts:
                 first = attempt.number
                 for each in wanted:
-                    for chunk in read_log(patient, run_id, first, offsets[first, each], each):
+                    for chunk in read_log(retrying, run_id, first, offsets[first, each], each):
                         offsets[first, each] += len(chunk)
                         yield from merger.add(each, chunk) if len(wanted) > 1 else [chunk]
                 if attempt.ended:

@@ -1,4 +1,4 @@
-"""Several nodes' logs as one, in which each line says whose it is."""
+"""Merge several nodes' logs into one, in which each line begins with its node's number."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +8,10 @@ _SLICE_BYTES = 64 * 1024
 
 
 class LineMerger:
-    """Passes on whole lines. Each redraw of a progress bar counts as one, and keeps its return."""
+    """A LineMerger buffers each node's output, and passes on only whole lines.
+
+    Each redraw of a progress bar counts as a line, and keeps its carriage return.
+    """
 
     def __init__(self) -> None:
         self._unfinished = defaultdict[int, bytes](bytes)
@@ -18,7 +21,7 @@ class LineMerger:
         for start in range(0, len(chunk), _SLICE_BYTES):
             text = self._unfinished[node] + chunk[start : start + _SLICE_BYTES]
             lines = text.splitlines(keepends=True)
-            # A return at the very end waits too, since a newline may follow it.
+            # A carriage return at the very end is held back too, since a newline may follow it.
             rest = b"" if text.endswith(b"\n") else lines.pop()
             if len(rest) > LONGEST_LINE_BYTES:
                 cut = _start_of_a_character(rest, LONGEST_LINE_BYTES)

@@ -1,4 +1,4 @@
-"""How a run stands with its deadline, as the controller sees it."""
+"""Describe how a run stands with its deadline, and what the controller will do about it."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,14 +14,14 @@ from spotwake.scheduling.deadlines import TimeBudget
 
 @dataclass(frozen=True)
 class DeadlinePlan:
-    """Where the run is going, and when."""
+    """A DeadlinePlan says how much time a run has to spare, and when it will move on demand."""
 
     text: str
     slack_seconds: float | None = None
-    """Negative if it will be late, and None if its time left is unknown."""
+    """The slack is negative if the run will be late, and None if its time left is unknown."""
     changeover_seconds: float | None = None
     on_demand_in_seconds: float | None = None
-    """While it waits for Spot alone."""
+    """This is set only while the run waits for Spot alone."""
 
 
 def plan_for(

@@ -1,4 +1,4 @@
-"""Where a waiting run stands among its queue's runs, and among their pods."""
+"""Work out where a waiting run stands among its queue's runs, and among their pods."""
 
 import math
 from dataclasses import dataclass
@@ -15,12 +15,16 @@ from spotwake.storage.records.runs import Runs
 
 @dataclass(frozen=True)
 class Position:
-    """In one lane. No pod belongs to a run until it takes a message, and those go out in order."""
+    """A Position is a run's place in one lane.
+
+    A pod belongs to no run until it takes a message. Messages are delivered in order, so the runs
+    ahead will get the first free pods.
+    """
 
     ahead: list[Entry]
     busy_pods: set[str]
     pods_ahead: int
-    """How many of the free pods go to the runs ahead."""
+    """This many of the free pods will go to the runs ahead."""
     pods_missing: int
 
 

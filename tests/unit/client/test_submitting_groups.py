@@ -224,9 +224,9 @@ def test_runs_fill_only_the_slots_that_a_training_group_leaves(sent, max_paralle
     assert [message.run for message in sent] == ["single-1"]
 
 
-def test_a_deadline_counts_the_turns_that_groups_need(sent):
+def test_a_deadline_counts_the_batches_that_groups_need(sent):
     client = client_with({"queue": 4, "queue-od": 2})
     request = group(deadline="3h", expected_runtime="2h")
     assert client.submit_sweep([request] * 3)
-    with pytest.raises(SpotwakeError, match="each of the 2 turns"):
+    with pytest.raises(SpotwakeError, match="these runs in 2 batches"):
         client.submit_sweep([request] * 4)

@@ -220,7 +220,7 @@ def test_what_is_left_of_a_sweep_keeps_its_id_and_a_refused_repeat_reserves_noth
         platform.client.submit_sweep(grid("false"), "grid")
     assert platform.runs.blobs.names("requests/") == [paths.accepted("grid-3")]
     platform.client.submit_sweep(grid("true"), "grid")
-    assert "only grid-1, grid-2 had no run" in caplog.text
+    assert "only grid-1, grid-2 will be added" in caplog.text
 
 
 def test_a_submit_can_be_repeated_after_the_run_that_it_followed_is_deleted(platform):

@@ -135,7 +135,7 @@ def test_tensorboard_says_what_keeps_it_from_starting(spotwake, monkeypatch):
 
 SERVE = """
 import pathlib, signal, sys
-from spotwake.client import curves
+from spotwake.client.results import curves
 from spotwake_ops import cli
 from spotwake_ops.commands import comparing
 from support.offline import client_on

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from spotwake_components.settings import preflight_input
-from spotwake_ops.checks import access, capacity, spot_outlook
+from spotwake_ops.checks import access, capacity, spot_availability
 from support.memory_blobs import http_error
 from support.mocked import stack_config
 
@@ -106,7 +106,7 @@ def test_what_would_keep_the_deployer_out_of_the_cluster_is_named(monkeypatch):
     other = {"id": "11111111-1111-1111-1111-111111111111", "principalType": "ServicePrincipal"}
     cluster = {"azureRbac": True, "admins": [other], "authorizedIpRanges": "198.51.100.7"}
     needs = needs_of("dev", cluster=cluster, operators=[other], deadLetterEmails="a@example.com")
-    assert [(each.level, each.name) for each in access.ways_in(needs, "me")] == [
+    assert [(each.level, each.name) for each in access.late_obstacles(needs, "me")] == [
         *(("problem", name) for name in ("kubelogin", "not-an-admin", "api-server")),
         ("note", "alert-address"),
     ]
@@ -131,7 +131,7 @@ def test_azures_hints_are_shown_for_the_pools_zones_and_a_refusal_is_only_a_note
 
         pool = {"name": "gpu", "vm_size": SIZE, "spot": True, "zones": ["1", "2"]}
         arm = SimpleNamespace(post=post)
-        return list(spot_outlook.check(arm, "", "here", [pool | {"nodes_at_once": 1}]))
+        return list(spot_availability.check(arm, "", "here", [pool | {"nodes_at_once": 1}]))
 
     score, rate = outlook(["Low", "Low", "High"])
     assert (score.level, score.evidence) == ("note", "Low in zone 1, Low in zone 2")

@@ -1,4 +1,7 @@
-"""What Azure says of a stack's chances on Spot. These are hints, and never stop a deployment."""
+"""Report Azure's Spot placement scores and eviction rates.
+
+These are hints, and never stop a deployment.
+"""
 
 import json
 from collections.abc import Iterator
@@ -29,11 +32,11 @@ def check(
         for pool in on_spot:
             yield _placement(arm, subscription, region, pool)
     except AzureError as error:
-        yield _unread("placement scores", error, "the role Compute Recommendations Role")
+        yield _not_checked("placement scores", error, "the role Compute Recommendations Role")
     try:
         yield from _eviction_rates(arm, region, {pool["vm_size"] for pool in on_spot})
     except AzureError as error:
-        yield _unread("eviction rates", error, "Reader on the subscription")
+        yield _not_checked("eviction rates", error, "Reader on the subscription")
 
 
 def _placement(arm: ResourceManager, subscription: str, region: str, pool: Json) -> Finding:
@@ -69,7 +72,7 @@ def _eviction_rates(arm: ResourceManager, region: str, sizes: set[str]) -> Itera
             yield Finding("note", "spot-evictions", size, f"Azure lists no rate in {region}")
 
 
-def _unread(what: str, error: AzureError, right: str) -> Finding:
+def _not_checked(what: str, error: AzureError, right: str) -> Finding:
     is_refused = isinstance(error, HttpResponseError) and error.status_code == 403
     remedy = f"To see them, ask for {right}." if is_refused else "Try again in a while."
     return Finding("note", "not-checked", what, first_line(error), remedy)
