@@ -87,7 +87,7 @@ class Replay:
             at = number * job.tick
             if (spot := self._nodes.get("main")) and not up[spot.zone]:
                 self._evict()
-            self._steer(at, list(up))
+            self._set_capacity(at, list(up))
             self._train(at, at + job.tick)
             if self._left <= 0:
                 break
@@ -99,7 +99,7 @@ class Replay:
             self._left += self._unsaved if self._chance.random() < _SILENT_SHARE else 0
             self._lane, self._unsaved = None, 0
 
-    def _steer(self, at: float, up: list[bool]) -> None:
+    def _set_capacity(self, at: float, up: list[bool]) -> None:
         budget = TimeBudget(
             until_the_deadline=self._job.deadline - at,
             left=self._left,

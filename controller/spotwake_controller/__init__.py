@@ -1,1 +1,1 @@
-"""The program that stays awake while no worker runs, and bounds what a GPU node can cost."""
+"""The controller stays awake while no worker runs, and bounds what a GPU node can cost."""

@@ -1,4 +1,4 @@
-"""The workers' namespace, with the controller's own service account."""
+"""This module reads and changes the workers' namespace, as the controller's service account."""
 
 import os
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _FROZEN_GRACE_SECONDS = 5
 
 
 class Kubernetes:
-    """Every change is safe to repeat, and to make beside another controller."""
+    """This is the controller's client. Its changes are safe to repeat, also by two controllers."""
 
     def __init__(self, namespace: str) -> None:
         self._namespace = namespace
@@ -38,7 +38,7 @@ class Kubernetes:
 
     def jobs(self) -> dict[str, list[Job]]:
         """Return each queue's Jobs that are not being deleted."""
-        # Pods last, so that a Job that is seen to have ended is seen with all of them.
+        # Pods are listed last, so that a Job which is seen to have ended is seen with all of them.
         listed = self._list(JobResource)
         jobs = [job for job in listed if not job["metadata"].get("deletionTimestamp")]
         pods, found = self._list(Pod) if jobs else [], dict[str, list[Job]]()
@@ -89,7 +89,7 @@ class Kubernetes:
         return [item.to_dict() for item in self._client().list(kind, **filters)]
 
     def _client(self) -> lightkube.Client:
-        """The kubelet replaces the token within each hour."""
+        """Return a client with the current token, which the kubelet replaces within each hour."""
         folder = Path(os.environ[pod_environment.KUBERNETES_DIR])
         token = (folder / "token").read_text()
         if not self._signed_in or self._signed_in[0] != token:

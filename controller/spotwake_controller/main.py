@@ -51,13 +51,15 @@ def _run() -> NoReturn:
     arm = ResourceManager(connection.cluster.resource_manager, credential)
     blobs = open_container(connection.container_url, credential)
     runs = Runs(blobs)
-    tasks, announcer = options.tasks_for(connection, runs)
+    tasks, notifier = options.tasks_for(connection, runs)
     cancelling = partial(repairs.record_cancellations, runs)
     tasks.append(PeriodicTask("record cancellations", cancelling, _CANCELLATIONS_SECONDS))
     for task in tasks:
         task.start()
     # Apart from the rounds, since it takes the longer the more runs have ever been made.
-    threading.Thread(target=repairs.keep_up, args=[blobs, bool(announcer)], daemon=True).start()
+    threading.Thread(
+        target=repairs.repair_forever, args=[blobs, bool(notifier)], daemon=True
+    ).start()
     controller = Controller(
         Kubernetes(connection.cluster.namespace),
         runs,
@@ -65,7 +67,7 @@ def _run() -> NoReturn:
         partial(service_bus.count_messages, arm, connection.service_bus_id),
         connection.lanes,
         tasks,
-        announcer,
+        notifier,
         connection.timers,
     )
     while True:

@@ -1,4 +1,4 @@
-"""What the controller says of itself, for those who cannot see the cluster."""
+"""The controller stores a report of itself, for clients that cannot see the cluster."""
 
 from datetime import timedelta
 
@@ -11,11 +11,11 @@ STALE_AFTER = timedelta(minutes=3)
 
 
 class AutoPause(BaseModel, frozen=True):
-    """A pause of the controller's, on a queue whose workers cannot start."""
+    """An auto-pause is the controller's own pause of a queue whose workers cannot start."""
 
     cause: str
     generation: int
-    """Of the ScaledJob. A later one means that the stack has changed."""
+    """This is the ScaledJob's generation. A later one means that the stack has changed."""
     since: AwareDatetime
     seconds: float
     lifted: bool = False
@@ -30,7 +30,7 @@ class AutoPause(BaseModel, frozen=True):
 
 
 class Start(BaseModel, frozen=True):
-    """How long it took from a pod's creation to its attempt, when its node had to boot."""
+    """A start is the time from a pod's creation until its worker came, if its node had to boot."""
 
     pod: str
     lane: Lane
@@ -38,22 +38,22 @@ class Start(BaseModel, frozen=True):
 
 
 class ControllerReport(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
-    """The blob that the controller writes."""
+    """The report is one blob, which the controller writes whenever its content changes."""
 
     format: int = 1
     at: AwareDatetime
     auto_pauses: dict[str, AutoPause] = Field(default={}, alias="holds")
-    """By the name of the lane."""
+    """The pauses that are in force are keyed by the name of their lane."""
     slots: dict[str, int] = {}
-    """How many nodes each lane asks for at once."""
+    """Each lane asks for at most this many nodes at once."""
     group_slots: dict[str, int] = {}
-    """By queue, how many of the main lane's `slots` its pools can ever fill."""
+    """Each queue's pools can fill at most this many of its main lane's `slots`."""
     starts: dict[str, list[Start]] = {}
-    """Each queue's latest."""
+    """These are the latest starts of each queue."""
     faults: list[str] = []
-    """What it has failed to do since its last report."""
+    """This lists what the controller has failed to do since its last report."""
     records_cancellations: bool = False
-    """Whether it writes the records of runs that were cancelled together."""
+    """The controller writes the records of runs that were cancelled together."""
 
     def slots_for_groups(self, lane: str) -> int | None:
         return self.group_slots.get(lane) or self.slots.get(lane)

@@ -1,4 +1,4 @@
-"""Which capacity a run with a deadline needs. docs/scheduling.md explains and measures this."""
+"""This module chooses the capacity that a run with a deadline needs. See docs/scheduling.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,40 +12,41 @@ from spotwake.model.timeline import timeline
 from spotwake.scheduling.controller_report import Start
 
 UNMEASURED_CHANGEOVER_SECONDS = 30 * 60
-# Planned at the usual start, one run in twenty was late where starts varied up to this.
-_BAD_END = 2.5
-# Slack that is not spent on waiting pays for the changeovers of later spells on Spot.
+# Starts are planned to take this many times the median. With the median itself, one run in twenty
+# was late where starts varied up to this factor.
+_SLOW_START_FACTOR = 2.5
+# This share of the remaining work is kept as slack, to pay for later moves back to Spot.
 _RESERVE = 0.12
-# In changeovers. A run that goes back to Spot must still have one in hand after the handover.
+# The margin is counted in changeovers. A run that goes back to Spot must have one left afterwards.
 _LEAST_MARGIN = 1.2
 # A silent death is noticed after 30 s. The controller and KEDA then each take up to 3 s.
 _REACTION_SECONDS = 40
 _TRUSTED_SHARE, _TRUSTED_SECONDS = 0.02, 600
 # A run that has outlasted its expected_runtime still has something left.
 _LEAST_SHARE_LEFT = 0.1
-# Of its time, a run of unknown length waits this much for Spot.
+# A run of unknown length waits for Spot for this share of the time until its deadline.
 _UNKNOWN_WAIT_SHARE = 0.1
 _HANDOVER = timedelta(seconds=20)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TimeBudget:
-    """A run's position at one moment. Times are in seconds."""
+    """A time budget says how a run stands with its deadline at one moment. Times are in seconds."""
 
     until_the_deadline: float
     left: float | None
-    """Of training. None if nothing is known."""
+    """This much training is left. It is None if nothing is known of the run's length."""
     changeover: float
-    """From asking for a node to the next step, at the bad end."""
+    """A slow start takes this long, from asking for a node until the next training step."""
     capacity: Capacity
-    """As last chosen."""
+    """This is the capacity that was last chosen."""
     lane: Lane | None = None
-    """Where it trains, if it does."""
+    """This is the lane in which the run trains, if it does."""
     unsaved: float = 0
-    """What an eviction without notice would undo."""
+    """An eviction without notice would undo this much training."""
     waited: float = 0
-    crowding: float = 0
-    """How much sooner it must end, for other runs to get an on-demand node in time."""
+    contention: float = 0
+    """The run must end this much sooner, for other runs to get an on-demand node in time."""
 
     @property
     def slack(self) -> float | None:
@@ -53,7 +54,7 @@ class TimeBudget:
 
 
 def choose(budget: TimeBudget) -> Capacity:
-    """The policy. It never learns whether Spot is there, since AKS tells that only when asked."""
+    """Choose a run's capacity without knowing if Spot is there, which AKS tells only when asked."""
     changeover, left, before = budget.changeover, budget.left, budget.capacity
     # A move loses what is unsaved, unless the script saves when it is asked to stop.
     saves_rarely = budget.unsaved > changeover
@@ -70,15 +71,18 @@ def choose(budget: TimeBudget) -> Capacity:
         return "on-demand"
     if budget.lane == "main":
         return "spot" if margin >= changeover else "on-demand"
-    is_nearly_done = budget.lane == "on-demand" and left <= changeover / _BAD_END
+    is_nearly_done = budget.lane == "on-demand" and left <= changeover / _SLOW_START_FACTOR
     if margin <= _LEAST_MARGIN * changeover or is_nearly_done:
         return "on-demand"
-    to_spare = margin - budget.crowding - _reserve(budget)
+    to_spare = margin - budget.contention - _reserve(budget)
     return "spot" if to_spare > (0 if before == "spot" else 2 * (left + changeover)) else "both"
 
 
 def lanes_for(capacity: Capacity, training_in: Lane | None) -> list[Lane]:
-    """Where to ask for a node. On-demand GPUs run out too, so Spot is given up only for one."""
+    """Return the lanes in which a run should ask for nodes.
+
+    On-demand GPUs run out too, so a run gives Spot up only once it trains on one of them.
+    """
     if capacity == "spot":
         return ["main"]
     has_arrived = capacity == "on-demand" and training_in == "on-demand"
@@ -86,7 +90,7 @@ def lanes_for(capacity: Capacity, training_in: Lane | None) -> list[Lane]:
 
 
 def seconds_until_on_demand(budget: TimeBudget) -> float:
-    """How much longer a run that has no node will wait for Spot alone."""
+    """Return how much longer a run that has no node will wait for Spot alone."""
     if budget.slack is None:
         patience = _UNKNOWN_WAIT_SHARE * (budget.until_the_deadline + budget.waited)
         return max(0, max(patience, budget.changeover) - budget.waited)
@@ -105,19 +109,19 @@ def changeover_seconds(starts: Sequence[Start]) -> float:
     # A slow start on Spot may have been a shortage, so those count only through the median.
     usual = median(each.seconds for each in starts)
     on_demand = (each.seconds for each in starts if each.lane == "on-demand")
-    return max([usual * _BAD_END, *on_demand]) + _REACTION_SECONDS
+    return max([usual * _SLOW_START_FACTOR, *on_demand]) + _REACTION_SECONDS
 
 
 class DeadlineFacts(BaseModel, frozen=True):
-    """What a record tells of an budget. While the run waits, this does not change."""
+    """These facts are the part of a time budget that a record gives. Waiting changes none."""
 
     deadline: AwareDatetime
     left: float | None
     preparation: float
-    """The longest that it has taken to restore, fetch and install."""
+    """The run has taken at most this many seconds to restore, fetch and install."""
     capacity: Capacity
     since: AwareDatetime
-    """It has asked for a node since."""
+    """The run has been asking for a node since this time."""
     lane: Lane | None = None
     unsaved: float = 0
     is_handing_over: bool = False
@@ -136,7 +140,7 @@ class DeadlineFacts(BaseModel, frozen=True):
 
 
 def facts_of(run: Run, is_silent: bool = False) -> DeadlineFacts | None:
-    """With `is_silent`, the open attempt is taken to have died."""
+    """Return an unfinished run's deadline facts. With `is_silent`, its attempt counts as dead."""
     if not run.deadline or run.finished:
         return None
     left, unsaved = seconds_left(run), _unsaved_seconds(run)
@@ -160,7 +164,7 @@ def facts_of(run: Run, is_silent: bool = False) -> DeadlineFacts | None:
 
 
 def seconds_left(run: Run) -> float | None:
-    """Of training, by the run's own progress or else by its request."""
+    """Return the seconds of training that are left, by the run's progress or else its request."""
     stretches = timeline(run)
 
     def spent(kind: str, attempts: Sequence[Attempt]) -> float:

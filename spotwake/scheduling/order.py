@@ -1,4 +1,4 @@
-"""A queue's unfinished runs as the index has them, and the order in which they start."""
+"""This module defines the index entry of an unfinished run, and the order in which runs start."""
 
 import math
 from collections import Counter, defaultdict, deque
@@ -17,32 +17,35 @@ from spotwake.scheduling.deadlines import DeadlineFacts
 
 
 class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
-    """All that is needed to place a run in its line. A heartbeat changes none of it."""
+    """An entry has all that is needed to schedule a run. A heartbeat changes none of it."""
 
     since: AwareDatetime
     pod: str | None = None
     owner: str = ""
     priority: Priority = "normal"
     lanes: list[Lane] = ["main"]
-    """Those in which it has a message."""
+    """The run has messages in these lanes."""
     sent: AwareDatetime | None = None
-    """When the controller sent its message, if it did."""
+    """This is when the controller sent the run's messages, if it did."""
     has_begun: bool = False
-    """Whether it is past the line, so that its nodes count as taken.
+    """The run no longer waits to be admitted, so its nodes count as taken.
 
-    A run of one node is from its first attempt on, a group while it has messages, and either
-    while its deadline needs on-demand capacity.
+    That is true of a run of one node from its first attempt on, of a gang while it has messages,
+    and of either while its deadline needs on-demand capacity.
     """
     nodes: int = 1
     resting: dict[Lane, AwareDatetime] = {}
-    """Until when a group that has given its nodes back asks a lane for none."""
+    """A gang that has given its nodes back asks these lanes for none until the given times."""
     awaits: list[str] = []
-    """The first few of the runs that it must still wait for."""
+    """These are the first few of the runs that this one must still wait for."""
     deadline_facts: DeadlineFacts | None = Field(default=None, alias="prospect")
-    """Of a run that waits and has a deadline."""
+    """A waiting run that has a deadline has these. The alias is the key in stored indexes."""
 
     def may_ask(self, lane: Lane, slots: float, at: datetime) -> bool:
-        """Whether it may be sent messages in a lane of this size. A run of one node always may."""
+        """Return whether the run may be sent messages in a lane of this size.
+
+        Only a gang may not, if it is larger than the lane or is resting.
+        """
         return self.nodes == 1 or (self.nodes <= slots and at >= self.resting.get(lane, at))
 
 
@@ -112,8 +115,8 @@ def in_order(
                 del by_owner[owner]
 
 
-def in_play(entries: Mapping[str, Entry], slots: float, at: datetime) -> dict[str, Entry]:
-    """Leave out the groups that rest or are larger than the queue, so that they block nobody."""
+def eligible(entries: Mapping[str, Entry], slots: float, at: datetime) -> dict[str, Entry]:
+    """Return the entries without the gangs that rest or are too large, so those block nobody."""
     return {run: e for run, e in entries.items() if e.lanes or e.may_ask("main", slots, at)}
 
 
@@ -125,8 +128,8 @@ def ahead_of(
 ) -> list[Entry]:
     """Return the runs that have a node before this one. `entries` are oldest first."""
     entries = {**entries, run.id: entry_of(run)}
-    playing = in_play(entries, slots, now())
-    entries = {other: e for other, e in entries.items() if other in playing or other == run.id}
+    competing = eligible(entries, slots, now())
+    entries = {other: e for other, e in entries.items() if other in competing or other == run.id}
     begun = [run_id for run_id, entry in entries.items() if entry.has_begun]
     order = chain(begun, in_order(entries, last_starts, slots))
     return [entries[other] for other in takewhile(lambda other: other != run.id, order)]

@@ -5,7 +5,6 @@ import json
 from contextlib import nullcontext
 from datetime import timedelta
 from types import SimpleNamespace
-from unittest import mock
 
 from hypothesis.stateful import RuleBasedStateMachine, invariant
 
@@ -17,10 +16,11 @@ from spotwake.model.lanes.message import RunMessage, stored_number
 from spotwake.model.run import now
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
+from spotwake.storage.controller_report import last_report
 from spotwake.storage.records.runs import Runs
 from spotwake_controller import reconciler
-from spotwake_controller.acting import messages, queues
-from spotwake_controller.observing import observer
+from spotwake_controller.acting import lanes, queues
+from spotwake_controller.observing import observer, records
 from spotwake_trainer.worker.queue import dispatch
 from support.clock import Clock
 from support.memory_blobs import Wire
@@ -44,6 +44,18 @@ class Link(Receiver):
         self.owner.world.send(self.name, RunMessage(**json.loads(str(message)), **beside))
 
 
+class NoOutage:
+    """With this tracker, a new controller has been watching for long enough to trust a silence."""
+
+    observing = staticmethod(nullcontext)
+
+    def __init__(self):
+        self.watching_since = now() - timedelta(minutes=5)
+
+    def note_end_of_pass(self):
+        pass
+
+
 class Controller(Stepped):
     """One round of a controller that has just started."""
 
@@ -65,11 +77,8 @@ class Controller(Stepped):
         controller = reconciler.Controller(
             cluster, runs, lambda: bus, lambda name: Counts(len(self.world.queues[name]), 0), offers
         )
-        # As if it had been watching for long enough to believe a silence.
-        controller._observer._watching_since = now() - timedelta(minutes=5)
-        controller._observer.note_the_end_of_a_round()
-        with mock.patch.object(controller, "_noting", lambda _: nullcontext()):
-            controller.reconcile()
+        controller.reconcile()
+        self.world.violations += last_report(self.world.runs.blobs).faults
 
 
 class Lanes(RuleBasedStateMachine):
@@ -114,9 +123,8 @@ class Lanes(RuleBasedStateMachine):
 def take_time_out(monkeypatch):
     """Leave nothing to the real clock or to threads, so that a search can be repeated."""
     CLOCK.install(monkeypatch)
-    monkeypatch.setattr(observer, "in_parallel", in_turn)
-    monkeypatch.setattr(observer, "_LONGEST_GAP", timedelta.max)
-    monkeypatch.setattr(reconciler, "call_with_timeout", lambda _, call: call())
-    monkeypatch.setattr(messages, "_SCAN_SECONDS", HOUR)
-    monkeypatch.setattr(queues, "_SECONDS", HOUR)
+    monkeypatch.setattr(records, "in_parallel", in_turn)
+    monkeypatch.setattr(observer, "OutageTracker", NoOutage)
+    for module in (lanes, queues):
+        monkeypatch.setattr(module, "call_with_timeout", lambda _, call: call())
     monkeypatch.setattr(dispatch, "_STAND_BY_SECONDS", 0)

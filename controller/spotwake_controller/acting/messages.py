@@ -1,10 +1,10 @@
-"""What the controller does with a queue's messages and its dead letters."""
+"""This module drops a lane's obsolete messages, and fails the runs that have lost theirs."""
 
 import logging
-import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import partial
 
 from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
@@ -20,32 +20,38 @@ from spotwake_controller.views import holders
 
 log = logging.getLogger(__name__)
 
-# Well within the shortest lock, and short enough not to delay the next round much.
-_SCAN_SECONDS = 4
+TIMEOUT_SECONDS = 10
+"""A pass waits this long for any one piece of work that involves Service Bus."""
+
+# A scan ends well within the shortest lock, and soon enough not to delay the next pass much.
+_LONGEST_SCAN = timedelta(seconds=4)
 _RECEIVE_SECONDS = 1
 _PAGE = 100
 
 
 @dataclass
 class ScanResult:
-    """What a sweep has found."""
+    """This is what a scan of a lane's messages has found."""
 
     unlocked: list[Holder] = field(default_factory=list)
-    """Workers whose message could be had."""
+    """These workers have lost their locks, since the scan received their messages."""
     deliveries: int = 0
-    """The most that a message which is still needed has had. This sweep spent one more."""
+    """No message that is still needed has had more deliveries than this, counting the scan's."""
 
 
 def scan(receiver: ServiceBusReceiver, runs: Runs, window: int, lane: Lane = "main") -> ScanResult:
-    """Service Bus hands messages out only in order, so those that are needed are held meanwhile."""
-    swept, end = ScanResult(), time.monotonic() + _SCAN_SECONDS
+    """Receive messages and drop the obsolete ones, until `window` needed ones have been seen.
+
+    Service Bus hands messages out only in order, so the needed ones stay locked until the end.
+    """
+    result, end = ScanResult(), now() + _LONGEST_SCAN
     needed: list[ServiceBusReceivedMessage] = []
     try:
-        while len(needed) < window and time.monotonic() < end:
+        while len(needed) < window and now() < end:
             if not (received := receiver.receive_messages(1, _RECEIVE_SECONDS)):
                 break
             needed.append(message := received[0])
-            # Read under the lock, so that no worker can come to rely on this message in between.
+            # The run is read under the lock, so no worker can come to rely on the message.
             if not (found := _run_of(message, runs)):
                 continue
             run, pointer = found
@@ -54,18 +60,21 @@ def scan(receiver: ServiceBusReceiver, runs: Runs, window: int, lane: Lane = "ma
                 receiver.complete_message(needed.pop())
                 log.info("Dropped a message that the run %s does not need", pointer.run)
             else:
-                swept.unlocked += [each for each in holders.of(run) if each.message == number]
+                result.unlocked += [each for each in holders.of(run) if each.message == number]
     finally:
         for message in needed:
             receiver.abandon_message(message)
-    swept.deliveries = max(((each.delivery_count or 0) + 1 for each in needed), default=0)
-    return swept
+    result.deliveries = max(((each.delivery_count or 0) + 1 for each in needed), default=0)
+    return result
 
 
 def fail_dead_lettered(
     dead_letters: ServiceBusReceiver, runs: Runs, unfinished: Collection[str], lane: Lane = "main"
 ) -> None:
-    """The dead letters stay where they are, for the alert and for whoever looks into them."""
+    """Fail the runs whose messages were dead-lettered.
+
+    The dead letters stay where they are, for the alert and for whoever looks into them.
+    """
     for letter in _peek_at_all(dead_letters):
         with suppress(SpotwakeError):
             pointer = _pointer_in(letter)
@@ -95,7 +104,8 @@ def fail_without_a_queue(runs: Runs, run_id: str, queue: str) -> None:
 def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None, RunMessage] | None:
     """Return the message's run, which is None if it is gone for good, and what the message says.
 
-    A bare request, a run that has no record yet, or one of a later release is a worker's.
+    Return None for what is left to a worker: a bare request, or the message of a run that has no
+    record yet or is of a later release.
     """
     with suppress(SpotwakeError):
         pointer = _pointer_in(message)

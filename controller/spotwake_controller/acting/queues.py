@@ -1,34 +1,42 @@
-"""Acting on a queue's runs, within a round's time."""
+"""This module carries out the policies' decisions on one queue's runs, within a time limit."""
 
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
+from datetime import timedelta
+from functools import cache, partial
 
 from azure.servicebus import ServiceBusClient, ServiceBusSender
 
 from spotwake.azure import service_bus
+from spotwake.azure.timeouts import call_with_timeout
 from spotwake.errors import SpotwakeError
 from spotwake.model.connection import lane_name
-from spotwake.model.run import Lane
+from spotwake.model.run import Lane, now
 from spotwake.storage.records.runs import Runs, UnknownRunError
 from spotwake_controller import policies
-from spotwake_controller.acting import run_actions
+from spotwake_controller.acting import messages, run_actions
 from spotwake_controller.views.queue import QueueView
 
-# What is left is found again in the next round, and a dead node must not wait for it.
-_SECONDS = 2
+# The next pass finds again whatever is left undone, and a dead node must not wait for that work.
+_TIME_LIMIT = timedelta(seconds=2)
 
 
 class QueueActor:
-    """Leaves out runs whose records it cannot read, which would otherwise block all behind them."""
+    """A queue actor admits, withdraws and moves runs.
+
+    It skips a run whose record it cannot read until the next thorough pass, since that run would
+    otherwise block all those behind it.
+    """
 
     def __init__(self, runs: Runs, open_bus: Callable[[], ServiceBusClient]) -> None:
         self._runs, self._open_bus = runs, open_bus
         self._unreadable: set[str] = set()
 
-    def tend(self, queue: str, view: QueueView, is_thorough: bool) -> None:
+    def act(self, queue: str, view: QueueView, is_thorough: bool) -> None:
+        call_with_timeout(messages.TIMEOUT_SECONDS, partial(self._act, queue, view, is_thorough))
+
+    def _act(self, queue: str, view: QueueView, is_thorough: bool) -> None:
         if is_thorough:
             self._unreadable -= view.entries.keys()
         entries = {run: each for run, each in view.entries.items() if run not in self._unreadable}
@@ -41,7 +49,7 @@ class QueueActor:
                 bus = opened.enter_context(self._open_bus())
                 return opened.enter_context(bus.get_queue_sender(lane_name(queue, lane)))
 
-            end = time.monotonic() + _SECONDS
+            end = now() + _TIME_LIMIT
             for action in policies.decide_for_runs(view):
                 try:
                     run_actions.perform(
@@ -55,5 +63,5 @@ class QueueActor:
                 except SpotwakeError:
                     self._unreadable.add(action.run)
                     raise
-                if time.monotonic() > end:
+                if now() > end:
                     break

@@ -1,4 +1,7 @@
-"""What the controller does to runs. It may die between any two calls, and be one of several."""
+"""These functions perform the policies' actions on runs.
+
+A controller may die between any two calls, and another may be doing the same at the same time.
+"""
 
 import logging
 from collections.abc import Callable
@@ -13,12 +16,18 @@ from spotwake.model.run import Lane, Run, State, now
 from spotwake.scheduling.order import entry_of
 from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs
-from spotwake_controller.policies.actions import Admit, Review, RunAction, Steer, Withdraw
+from spotwake_controller.policies.actions import (
+    Admit,
+    CheckDependencies,
+    RunAction,
+    SetCapacity,
+    Withdraw,
+)
 from spotwake_controller.views.queue import QueueView
 
 log = logging.getLogger(__name__)
 
-_REVIEWED_AT_ONCE = 25
+_CHECKED_AT_ONCE = 25
 
 Send = Callable[[Lane, RunMessage], None]
 
@@ -33,24 +42,24 @@ def perform(action: RunAction, view: QueueView, runs: Runs, send: Send) -> None:
             _open(run, "main", runs, send)
         case Withdraw():
             runs.update(run.id, _withdraw)
-        case Steer() if is_as_seen:
-            _steer(run, action, runs, send)
-        case Review():
+        case SetCapacity() if is_as_seen:
+            _set_capacity(run, action, runs, send)
+        case CheckDependencies():
             ended = [other for other in run.awaits if other not in view.unfinished]
-            fates = {other: _state_of(other, runs) for other in ended[:_REVIEWED_AT_ONCE]}
-            runs.update(run.id, partial(_settle, fates, run.round))
+            states = {other: _state_of(other, runs) for other in ended[:_CHECKED_AT_ONCE]}
+            runs.update(run.id, partial(_settle, states, run.round))
 
 
 def send_again(run: Run, lane: Lane, runs: Runs, send: Send) -> None:
-    """For a run whose messages have vanished."""
+    """Send a run's messages again, since they have vanished from the lane."""
 
-    def unseat_the_dead(run: Run) -> None:
+    def unseat_silent_workers(run: Run) -> None:
         live = seats.live_in(run, lane, now())
         for seat in [each for each in run.seats if each.lane == lane and each not in live]:
             seats.leave(run, seat.worker, now())
 
     if run.seats:  # their messages will not come back to free them, and new ones would be spares
-        run = runs.update(run.id, unseat_the_dead)
+        run = runs.update(run.id, unseat_silent_workers)
     if not run.finished and tickets.is_open(run, lane):
         log.info("Sending the run %s again, since it has no message", run.id)
         _send_all(run, lane, send)
@@ -77,7 +86,7 @@ def _withdraw(run: Run) -> None:
         tickets.void(run, "main", now())
 
 
-def _steer(seen: Run, action: Steer, runs: Runs, send: Send) -> None:
+def _set_capacity(seen: Run, action: SetCapacity, runs: Runs, send: Send) -> None:
     def note_the_choice(run: Run) -> None:
         if not run.finished and run.round == seen.round:
             run.capacity = action.capacity
@@ -99,7 +108,7 @@ def _state_of(run_id: str, runs: Runs) -> State | None:
         return None
 
 
-def _settle(fates: dict[str, State | None], round_: int, run: Run) -> None:
-    for other, state in fates.items():
+def _settle(states: dict[str, State | None], round_: int, run: Run) -> None:
+    for other, state in states.items():
         if run.round == round_ and state not in ("queued", "running"):
             transitions.settle_a_wait(run, other, state, now())

@@ -1,4 +1,4 @@
-"""Work that is repeated apart from the rounds, since it can take long or wait for others."""
+"""A periodic task is repeated outside the reconcile passes, since it can be slow or can block."""
 
 import logging
 import threading
@@ -7,33 +7,32 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from spotwake.azure.errors import first_line, without_queries
+from spotwake_controller.faults import MOST_FAULTS, fault_of
 
 log = logging.getLogger(__name__)
 
 _AFTER_A_FAILURE_SECONDS = 30
-_MOST_FAULTS = 5
 
 
 @dataclass
 class PeriodicTask:
-    """A task with a thread of its own, whose failures go into the controller's report."""
+    """A periodic task has a thread of its own, and its failures go into the controller's report."""
 
     action: str
-    task: Callable[[], list[str]]
-    """It returns what hinders it, in words."""
+    work: Callable[[], list[str]]
+    """This does the work, and returns a description of whatever hinders it."""
     pause_seconds: float
     faults: list[str] = field(default_factory=list)
-    """Those of its latest turn."""
+    """These are the faults of the task's latest execution."""
     _failures: int = 0
 
     def start(self) -> None:
-        threading.Thread(target=self._keep_up, daemon=True).start()
+        threading.Thread(target=self._run_forever, daemon=True).start()
 
     def run_once(self) -> float:
-        """Return the seconds until the next."""
+        """Do the work once, and return the seconds to wait before the next time."""
         try:
-            faults, pause, self._failures = self.task(), self.pause_seconds, 0
+            faults, pause, self._failures = self.work(), self.pause_seconds, 0
         except Exception as error:  # the SDKs also let their transports' own errors through
             faults = [fault_of(self.action, error)]
             self._failures += 1
@@ -42,13 +41,9 @@ class PeriodicTask:
         for fault in faults:
             if fault not in self.faults:
                 log.warning("%s", fault)
-        self.faults = faults[:_MOST_FAULTS]
+        self.faults = faults[:MOST_FAULTS]
         return pause
 
-    def _keep_up(self) -> NoReturn:
+    def _run_forever(self) -> NoReturn:
         while True:
             time.sleep(self.run_once())
-
-
-def fault_of(action: str, error: Exception) -> str:
-    return f"it cannot {action}: {without_queries(first_line(error))[:300]}"

@@ -1,4 +1,4 @@
-"""Mending what storage keeps beside the records, now and then."""
+"""These tasks bring the index, the webhook's ledger and the records into agreement."""
 
 import logging
 import time
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _EVERY_SECONDS = 600
 
 
-def keep_up(blobs: Blobs, has_a_webhook: bool) -> NoReturn:
+def repair_forever(blobs: Blobs, has_a_webhook: bool) -> NoReturn:
     while True:
         try:
             if not has_a_webhook:

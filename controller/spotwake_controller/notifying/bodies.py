@@ -1,4 +1,4 @@
-"""The JSON that each kind of receiver takes. They disagree on `attachments`, so none suits all."""
+"""Each kind of receiver gets its own JSON body, since they disagree on `attachments`."""
 
 import html
 from typing import Any

@@ -1,4 +1,4 @@
-"""Putting news into few messages, so that a sweep of thousands does not flood a channel."""
+"""This module puts events into few messages, so that a large sweep does not flood a channel."""
 
 import math
 import re
@@ -14,12 +14,12 @@ from spotwake.errors import SpotwakeError
 from spotwake.model.run import Run
 from spotwake.parallel import in_parallel
 from spotwake.storage.records.runs import Runs
-from spotwake_controller.notifying.ledger import Ledger, Letter
+from spotwake_controller.notifying.events import Listing, RunEvent, key_of
+from spotwake_controller.notifying.ledger import Ledger, OutboxItem
 from spotwake_controller.notifying.message import Message, RunFacts
-from spotwake_controller.notifying.news import News, Survey, key_of
 from spotwake_controller.notifying.wording import abridged
 
-_GATHERING = timedelta(minutes=10)
+_BATCH_WINDOW = timedelta(minutes=10)
 # An ending is stamped before it is written, and an outage can come between the two.
 _REMEMBERED = timedelta(days=1)
 _MOST_MESSAGES = 5
@@ -27,80 +27,83 @@ _MOST_MESSAGES = 5
 _MOST_IDS, _MOST_RUNS, _MOST_METRICS, _REASON_CHARACTERS = 4000, 50, 20, 1000
 
 
-def take_up(
-    ledger: Ledger, runs: Runs, survey: Survey, late: Sequence[News], at: datetime
-) -> list[News]:
-    """Add messages to the outbox, and note their news as told. Return the news that must wait."""
-    untold = [news for news in survey.endings if news.key not in ledger.ended]
-    untold += [news for news in late if ledger.late.get(news.run.id) != news.key]
-    unfinished = Counter(map(_stem, survey.unfinished))
-    ledger.gathering = {topic: end for topic, end in ledger.gathering.items() if end > at}
-    ledger.late = {run: key for run, key in ledger.late.items() if run in survey.unfinished}
+def compose(
+    ledger: Ledger, runs: Runs, listing: Listing, late: Sequence[RunEvent], at: datetime
+) -> list[RunEvent]:
+    """Add messages to the outbox, and record their events as told. Return those that must wait."""
+    untold = [event for event in listing.endings if event.key not in ledger.ended]
+    untold += [event for event in late if ledger.late.get(event.run.id) != event.key]
+    unfinished = Counter(map(_sweep_id, listing.unfinished))
+    ledger.batched_until = {topic: end for topic, end in ledger.batched_until.items() if end > at}
+    ledger.late = {run: key for run, key in ledger.late.items() if run in listing.unfinished}
     ready = [
-        news
-        for news in untold
-        if f"{news.event} {_stem(news.run.id)}" not in ledger.gathering
-        or not unfinished[_stem(news.run.id)]
+        event
+        for event in untold
+        if f"{event.kind} {_sweep_id(event.run.id)}" not in ledger.batched_until
+        or not unfinished[_sweep_id(event.run.id)]
     ][:_MOST_IDS]
-    for event in ("late", "ended"):
-        for batch in _batches([news for news in ready if news.event == event]):
+    for kind in ("late", "ended"):
+        for batch in _batches([event for event in ready if event.kind == kind]):
             message = _message(batch, runs, unfinished, at)
-            ledger.outbox.append(Letter(message=message))
+            ledger.outbox.append(OutboxItem(message=message))
             for sweep in {run.sweep for run in message.runs if run.sweep}:
-                ledger.gathering[f"{event} {sweep}"] = at + _GATHERING
-    taken = {news.key for news in ready}
-    waiting = [news for news in untold if news.key not in taken]
-    ledger.late |= {news.run.id: news.key for news in ready if news.event == "late"}
-    _note_endings(ledger, survey.endings, {news.key for news in waiting}, at)
+                ledger.batched_until[f"{kind} {sweep}"] = at + _BATCH_WINDOW
+    taken = {event.key for event in ready}
+    waiting = [event for event in untold if event.key not in taken]
+    ledger.late |= {event.run.id: event.key for event in ready if event.kind == "late"}
+    _note_endings(ledger, listing.endings, {event.key for event in waiting}, at)
     return waiting
 
 
 def _note_endings(
-    ledger: Ledger, endings: Sequence[News], waiting: Collection[str], at: datetime
+    ledger: Ledger, endings: Sequence[RunEvent], waiting: Collection[str], at: datetime
 ) -> None:
-    untold_since = [news.run.changed for news in endings if news.key in waiting]
+    untold_since = [event.run.changed for event in endings if event.key in waiting]
     ledger.since = max(ledger.since, min([at - _REMEMBERED, *untold_since]))
-    recent = (news.key for news in endings if news.run.changed >= ledger.since)
+    recent = (event.key for event in endings if event.run.changed >= ledger.since)
     ledger.ended = {key for key in recent if key not in waiting}
 
 
-def _stem(run_id: str) -> str:
-    """Return the id of the run's sweep, if it has one. A listing does not tell that."""
+def _sweep_id(run_id: str) -> str:
+    """Return the id that the run's sweep would have. A listing does not say whether it has one."""
     return re.sub(r"-\d+$", "", run_id)
 
 
-def _batches(ready: list[News]) -> list[list[News]]:
-    by_stem = defaultdict[str, list[News]](list)
-    for news in ready:
-        by_stem[_stem(news.run.id)].append(news)
-    return [ready] if len(by_stem) > _MOST_MESSAGES else list(by_stem.values())
+def _batches(ready: list[RunEvent]) -> list[list[RunEvent]]:
+    by_sweep = defaultdict[str, list[RunEvent]](list)
+    for event in ready:
+        by_sweep[_sweep_id(event.run.id)].append(event)
+    return [ready] if len(by_sweep) > _MOST_MESSAGES else list(by_sweep.values())
 
 
-def _message(batch: list[News], runs: Runs, unfinished: Counter[str], at: datetime) -> Message:
-    batch = sorted(batch, key=lambda news: (news.run.state != "failed", news.run.id))
+def _message(batch: list[RunEvent], runs: Runs, unfinished: Counter[str], at: datetime) -> Message:
+    batch = sorted(batch, key=lambda event: (event.run.state != "failed", event.run.id))
     facts = in_parallel(partial(_facts, runs), batch[:_MOST_RUNS])
     ids = defaultdict[str, list[str]](list)
-    for news in batch:
-        ids[news.run.state].append(news.run.id)
-    stem, *others = {_stem(news.run.id) for news in batch}
-    is_a_sweep = not others and any(run.sweep == stem for run in facts)
+    for event in batch:
+        ids[event.run.state].append(event.run.id)
+    sweep, *others = {_sweep_id(event.run.id) for event in batch}
+    is_a_sweep = not others and any(run.sweep == sweep for run in facts)
     return Message(
-        id=key_of(*(news.key for news in batch)),
-        event=batch[0].event,
+        id=key_of(*(event.key for event in batch)),
+        event=batch[0].kind,
         at=at,
-        sweep=stem if is_a_sweep else None,
-        unfinished=unfinished[stem] if is_a_sweep else None,
+        sweep=sweep if is_a_sweep else None,
+        unfinished=unfinished[sweep] if is_a_sweep else None,
         ids=ids,
         runs=facts,
     )
 
 
-def _facts(runs: Runs, news: News) -> RunFacts:
-    """A run that has been deleted or retried since the listing is told as the listing had it."""
-    known = news.run.model_dump() | {"late_seconds": news.late_seconds, "reason": news.run.problem}
+def _facts(runs: Runs, event: RunEvent) -> RunFacts:
+    """Return a run's facts, from the listing alone if it has since been deleted or retried."""
+    known = event.run.model_dump() | {
+        "late_seconds": event.late_seconds,
+        "reason": event.run.problem,
+    }
     with suppress(SpotwakeError):
-        run = runs.read(news.run.id)
-        if news.event == "late" or run.changed == news.run.changed:
+        run = runs.read(event.run.id)
+        if event.kind == "late" or run.changed == event.run.changed:
             known |= _details(run)
     if reason := known["reason"]:
         known["reason"] = abridged(without_queries(str(reason)), _REASON_CHARACTERS)

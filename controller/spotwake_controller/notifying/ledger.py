@@ -1,6 +1,6 @@
-"""The one blob that says what has been told, and what is still to be sent.
+"""The ledger is the blob that says what the webhook has been told, and what is still to be sent.
 
-Each write is conditional, so of two controllers only one takes up a piece of news or sends it.
+Each write is conditional, so only one of two controllers composes a message, or sends it.
 """
 
 from collections.abc import Callable
@@ -15,33 +15,33 @@ from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, MissingBlobError
 from spotwake_controller.notifying.message import Message
 
-# From the `pulumi up` that sets a webhook, until its controller has installed its libraries.
+# This covers the time from the `pulumi up` that sets a webhook until the controller is ready.
 _STARTING = timedelta(minutes=10)
 
 
-class Letter(BaseModel):
-    """A message that the receiver has not accepted yet."""
+class OutboxItem(BaseModel):
+    """An outbox item is a message that the receiver has not accepted yet."""
 
     message: Message
     rejected_since: AwareDatetime | None = None
-    """The receiver objects to this message itself, so the others go first."""
+    """The receiver has objected to this message's body since then, so other messages go first."""
 
 
-class Ledger(BaseModel):
-    """Its size follows the runs that ended in the last day, and not all that ever did."""
+class Ledger(BaseModel, validate_by_name=True, serialize_by_alias=True):
+    """The ledger's size follows the runs that ended in the last day, and not all that ever did."""
 
     format: int = 1
     since: AwareDatetime = Field(default_factory=lambda: now() - _STARTING)
     """A run that ended earlier has been told, or is from before there was a webhook."""
     ended: set[str] = set()
-    """The keys of the later endings that have been put into a message."""
+    """These are the keys of the later endings that have been put into a message."""
     late: dict[str, str] = {}
-    """By unfinished run, the key of the round whose lateness has been put into a message."""
-    gathering: dict[str, AwareDatetime] = {}
-    """By event and sweep, until when further news of it is gathered."""
-    outbox: list[Letter] = []
+    """This maps an unfinished run to the key of its last `late` event that was told."""
+    batched_until: dict[str, AwareDatetime] = Field(default={}, alias="gathering")
+    """For each kind of event and each sweep, further events are batched until this time."""
+    outbox: list[OutboxItem] = []
     sending_until: AwareDatetime | None = None
-    """One controller is sending, and another takes over then."""
+    """One controller is sending a message, and another may take over at this time."""
 
 
 def begin(blobs: Blobs, first: Ledger) -> None:
@@ -77,6 +77,6 @@ def update(blobs: Blobs, change: Callable[[Ledger], None]) -> None:
 
 
 def discard(blobs: Blobs) -> None:
-    """Without this, a webhook that is set again would be told all that happened in between."""
+    """Delete the ledger, or a webhook that is set again would be told all that happened since."""
     if blobs.exists(paths.WEBHOOK_LEDGER):
         blobs.delete(paths.WEBHOOK_LEDGER)

@@ -1,4 +1,4 @@
-"""What a receiver is told. Receivers depend on these fields, so none may change."""
+"""These are the fields that a receiver is sent. Receivers depend on them, so none may change."""
 
 from typing import Literal
 
@@ -6,11 +6,11 @@ from pydantic import AwareDatetime, BaseModel
 
 from spotwake.model.run import State
 
-Event = Literal["ended", "late"]
+EventKind = Literal["ended", "late"]
 
 
 class RunFacts(BaseModel, frozen=True):
-    """One run. The fields that have defaults keep them if its record could not be read."""
+    """These facts describe one run. Fields keep their defaults if its record could not be read."""
 
     id: str
     name: str | None
@@ -31,18 +31,18 @@ class RunFacts(BaseModel, frozen=True):
 
 
 class Message(BaseModel, frozen=True):
-    """One request to the receiver, about one run or many."""
+    """A message is one request to the receiver, about one run or many."""
 
     format: int = 1
     id: str
-    """The same each time that this message is sent."""
-    event: Event
+    """The id is the same each time that this message is sent."""
+    event: EventKind
     at: AwareDatetime
     sweep: str | None = None
-    """The one that all its runs belong to."""
+    """This is the sweep that all of the message's runs belong to, if there is one."""
     unfinished: int | None = None
-    """How many of that sweep's runs have not ended."""
+    """This many of that sweep's runs have not ended."""
     ids: dict[State, list[str]]
-    """Of all its runs."""
+    """These are the ids of all of the message's runs, by state."""
     runs: list[RunFacts]
-    """The first few, beginning with those that failed."""
+    """These are the facts of the first few runs, beginning with those that failed."""

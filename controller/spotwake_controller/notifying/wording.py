@@ -1,11 +1,11 @@
-"""A message as people read it in a chat."""
+"""This module words a message for people who read it in a chat."""
 
 from itertools import islice
 
 from spotwake.durations import duration
-from spotwake_controller.notifying.message import Event, Message, RunFacts
+from spotwake_controller.notifying.message import EventKind, Message, RunFacts
 
-# Discord takes 2,000, and the last line needs some.
+# Discord takes 2,000 characters, and the last line needs some of them.
 _CHARACTERS = 1800
 _LISTED_RUNS, _LISTED_METRICS = 10, 4
 # Chats read <…> as a mention or a link even in a code span, and a backtick would end the span.
@@ -49,7 +49,7 @@ def _progress(message: Message) -> str:
     return f"{message.unfinished:,} still to finish" if message.unfinished else "finished"
 
 
-def _line(run: RunFacts, event: Event) -> str:
+def _line(run: RunFacts, event: EventKind) -> str:
     line = _quoted(run.id)
     if about := [_quoted(each, 60) for each in (run.name, run.owner) if each]:
         line += f" ({', '.join(about)})"

@@ -1,4 +1,4 @@
-"""These are the actions that a policy can ask for. Each is safe to repeat."""
+"""These are the actions that a policy can ask for. Each of them is safe to repeat."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,10 @@ from spotwake.scheduling.controller_report import AutoPause
 
 @dataclass(frozen=True)
 class RemoveJob:
-    """KEDA makes another if a message needs one. A worker that still runs saves, as on a notice."""
+    """Delete a Job. KEDA makes another if a message needs one.
+
+    A worker that is still running saves, as it does on an eviction notice.
+    """
 
     job: str
     why: str
@@ -17,7 +20,7 @@ class RemoveJob:
 
 @dataclass(frozen=True)
 class EndPod:
-    """For a worker that has nothing left to save, and so needs no time for it."""
+    """Delete a pod with a short grace period, since its worker has nothing left to save."""
 
     pod: str
     why: str
@@ -25,28 +28,28 @@ class EndPod:
 
 @dataclass(frozen=True)
 class ScanMessages:
-    """Take the queue's first messages, drop the obsolete ones, and find who has lost a lock."""
+    """Receive the lane's first messages, drop the obsolete ones, and find who has lost a lock."""
 
     window: int
-    """Stop after this many that are needed, since KEDA counts no further."""
+    """The scan stops after this many messages that are needed, since KEDA counts no further."""
     purpose: Literal["obsolete", "silent"]
-    occasion: str
-    """While this stays the same, the sweep is repeated ever more rarely."""
+    trigger: str
+    """This describes what called for the scan. While it stays the same, the scans back off."""
 
 
 @dataclass(frozen=True)
 class SetAutoPause:
-    """Pause the queue, resume it with a hold that is lifted, or forget that with None."""
+    """Pause the lane, or resume it if the pause is lifted. With None, forget the last pause."""
 
-    hold: AutoPause | None
+    pause: AutoPause | None
 
 
 @dataclass(frozen=True)
 class SendAgain:
-    """Give each of the lane's runs its messages. A spare one does no harm."""
+    """Send each of the lane's runs its messages again. A spare message does no harm."""
 
 
-Action = RemoveJob | EndPod | ScanMessages | SetAutoPause | SendAgain
+LaneAction = RemoveJob | EndPod | ScanMessages | SetAutoPause | SendAgain
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,14 @@ class Admit:
 
 @dataclass(frozen=True)
 class Withdraw:
-    """Void the messages of a run that has not begun, or of a group that is gathering."""
+    """Void the messages of a run that has not begun, or of a gang that is waiting for nodes."""
 
     run: str
 
 
 @dataclass(frozen=True)
-class Steer:
-    """Note the choice in the record, open these lanes, and close the other."""
+class SetCapacity:
+    """Store the capacity in the run's record, open these lanes, and close any other."""
 
     run: str
     capacity: Capacity
@@ -73,10 +76,10 @@ class Steer:
 
 
 @dataclass(frozen=True)
-class Review:
-    """See how the runs have ended that this one waits for."""
+class CheckDependencies:
+    """Release or fail a run, according to how the runs that it waits for have ended."""
 
     run: str
 
 
-RunAction = Admit | Withdraw | Steer | Review
+RunAction = Admit | Withdraw | SetCapacity | CheckDependencies

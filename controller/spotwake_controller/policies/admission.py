@@ -1,21 +1,21 @@
-"""Keeping a queue's messages in the order in which its runs should start."""
+"""This policy keeps a queue's messages in the order in which its runs should start."""
 
 from collections.abc import Iterator
 from datetime import timedelta
 from itertools import chain, takewhile
 
 from spotwake.scheduling.deadlines import changeover_seconds, lanes_for
-from spotwake.scheduling.order import in_order, in_play
+from spotwake.scheduling.order import eligible, in_order
 from spotwake_controller.policies.actions import Admit, RunAction, Withdraw
 from spotwake_controller.views.queue import QueueView
 
 
 def decide(view: QueueView) -> Iterator[RunAction]:
     entries = view.entries
-    if surplus := _groups_that_cannot_gather(view) or _group_to_make_way(view):
+    if surplus := _gangs_that_do_not_fit(view) or _gang_to_make_way(view):
         yield from map(Withdraw, surplus)
         return
-    wanted, is_strict = _next_in_line(view)
+    wanted, is_strict = _runs_to_admit(view)
     queued = sorted(
         (run for run, entry in entries.items() if entry.lanes and not entry.has_begun),
         key=lambda run: (entries[run].sent or entries[run].since, run),
@@ -32,39 +32,39 @@ def decide(view: QueueView) -> Iterator[RunAction]:
     if is_strict or placed < len(wanted):
         in_the_way += queued[looked_at:]
     yield from map(Withdraw, in_the_way)
-    # One of those may begin before it is withdrawn, so a group waits for the next round's count.
+    # A run may begin before it is withdrawn, so a gang waits for the next pass to count the room.
     unplaced = takewhile(lambda run: entries[run].nodes == 1 or not in_the_way, wanted[placed:])
     yield from map(Admit, unplaced)
 
 
-def _next_in_line(view: QueueView) -> tuple[list[str], bool]:
-    """Return the runs that should have messages, and whether a group needs all others held."""
-    entries = in_play(view.entries, view.group_slots, view.at)
+def _runs_to_admit(view: QueueView) -> tuple[list[str], bool]:
+    """Return the runs that should have messages, and whether a gang needs all others to be held."""
+    entries = eligible(view.entries, view.group_slots, view.at)
     begun = [entry.nodes for entry in entries.values() if entry.has_begun and "main" in entry.lanes]
-    room, has_a_group = max(0, view.slots - sum(begun)), any(nodes > 1 for nodes in begun)
+    room, has_a_gang = max(0, view.slots - sum(begun)), any(nodes > 1 for nodes in begun)
     without_a_node = view.slots - view.group_slots
-    is_spot_short = any(_overdue_groups(view).values())
+    is_spot_short = any(_overdue_gangs(view).values())
     wanted: list[str] = []
     waiting = in_order(entries, view.last_starts, view.group_slots)
-    for run in chain(_groups_past_the_line(view), waiting):
+    for run in chain(_urgent_gangs(view), waiting):
         nodes = entries[run].nodes
         if room < 0:
             break
-        has_a_group |= nodes > 1
-        # One more than there is room for, so that a node never waits for the controller. But not
-        # beside a group: the worker that replaces a member could take that message instead.
-        if has_a_group and nodes > room - without_a_node:
+        has_a_gang |= nodes > 1
+        # One run more than there is room for is wanted, so that a node never waits for the
+        # controller. Beside a gang it is not, since a replacement worker could take its message.
+        if has_a_gang and nodes > room - without_a_node:
             break
-        # It would be a second partial group. This also keeps out one that has just made way.
+        # This gang would be a second partial one. The rule also keeps out one that just made way.
         if nodes > 1 and is_spot_short:
             break
         wanted.append(run)
         room -= nodes
-    return wanted, has_a_group
+    return wanted, has_a_gang
 
 
-def _groups_past_the_line(view: QueueView) -> Iterator[str]:
-    """Those that a deadline has put first, and that still need room in the main lane."""
+def _urgent_gangs(view: QueueView) -> Iterator[str]:
+    """Yield the gangs that a deadline has put first, and that still need room in the main lane."""
     for run, facts in sorted(view.deadline_facts.items(), key=lambda item: item[1].deadline):
         entry = view.entries[run]
         if entry.nodes > 1 and entry.has_begun and "main" not in entry.lanes:
@@ -73,29 +73,32 @@ def _groups_past_the_line(view: QueueView) -> Iterator[str]:
                 yield run
 
 
-def _groups_that_cannot_gather(view: QueueView) -> list[str]:
-    """Once the queue has shrunk, or two controllers have each admitted one."""
-    groups = {run: e for run, e in view.entries.items() if e.nodes > 1 and "main" in e.lanes}
-    room = view.group_slots - sum(entry.nodes for entry in groups.values() if entry.pod)
+def _gangs_that_do_not_fit(view: QueueView) -> list[str]:
+    """Return the admitted gangs that do not fit in the lane.
+
+    That happens when the queue has shrunk, or when two controllers have each admitted a gang.
+    """
+    gangs = {run: e for run, e in view.entries.items() if e.nodes > 1 and "main" in e.lanes}
+    room = view.group_slots - sum(entry.nodes for entry in gangs.values() if entry.pod)
     surplus = []
-    for _, run in sorted((e.sent or e.since, run) for run, e in groups.items() if not e.pod):
-        if groups[run].nodes > room:
+    for _, run in sorted((e.sent or e.since, run) for run, e in gangs.items() if not e.pod):
+        if gangs[run].nodes > room:
             surplus.append(run)
         else:
-            room -= groups[run].nodes
+            room -= gangs[run].nodes
     return surplus
 
 
-def _group_to_make_way(view: QueueView) -> list[str]:
-    """The youngest, if partial groups together hold the nodes that the oldest needs."""
-    seated = _overdue_groups(view)
+def _gang_to_make_way(view: QueueView) -> list[str]:
+    """Return the youngest partial gang, if the partial gangs' nodes would complete the oldest."""
+    seated = _overdue_gangs(view)
     runs = list(seated)
     is_of_use = len(runs) > 1 and sum(seated.values()) >= view.entries[runs[0]].nodes
     return runs[-1:] if is_of_use else []
 
 
-def _overdue_groups(view: QueueView) -> dict[str, int]:
-    """Return the live seats of those that have gathered for longer than a start, oldest first."""
+def _overdue_gangs(view: QueueView) -> dict[str, int]:
+    """Return the live seats of each gang that has gathered for over a changeover, oldest first."""
     due = view.at - timedelta(seconds=changeover_seconds(view.starts))
     overdue = sorted(
         (entry.sent, run)

@@ -1,4 +1,4 @@
-"""Pausing a queue whose workers cannot start, and trying it again."""
+"""This policy pauses a queue whose workers cannot start, and later lets it try again."""
 
 import signal
 from collections.abc import Iterator
@@ -12,39 +12,39 @@ from spotwake.cluster.objects import Json
 from spotwake.labels import AUTO_PAUSE
 from spotwake.scheduling.controller_report import AutoPause
 from spotwake_controller.policies import useless_nodes
-from spotwake_controller.policies.actions import Action, RemoveJob, SetAutoPause
+from spotwake_controller.policies.actions import LaneAction, RemoveJob, SetAutoPause
 from spotwake_controller.views.lane import Job, LaneView
 
-# Longer than a node stays idle by default, so that the node goes.
-_FIRST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 600, 24 * 3600
+# The first pause is longer than a node stays idle by default, so that the node is removed.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 600, 24 * 3600
 _LONGEST_FAILING_PULL, _LONGEST_START = timedelta(minutes=10), timedelta(minutes=45)
-# Of the four pods that a Job may lose. An eviction or a kill for memory is not counted.
+# This many of a Job's four pods must fail. An eviction or a kill for memory is not counted.
 _FAILURES = 3
 # KEDA keeps failed Jobs, and an old one says nothing of the queue as it is now.
 _FRESH = timedelta(minutes=1)
 _KILLED = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 
 
-def decide(view: LaneView) -> Iterator[Action]:
-    generation, hold = view.scaled_job["metadata"]["generation"], auto_pause_of(view.scaled_job)
+def decide(view: LaneView) -> Iterator[LaneAction]:
+    generation, pause = view.scaled_job["metadata"]["generation"], auto_pause_of(view.scaled_job)
     is_paused = objects.is_paused(view.scaled_job)
-    if hold and not hold.lifted:
+    if pause and not pause.lifted:
         if failed := [job for job in view.jobs if job.has_failed]:
-            yield from (RemoveJob(job.name, "it must not cause a second hold") for job in failed)
-        elif not is_paused or hold.generation != generation or view.at >= hold.until:
-            yield SetAutoPause(hold.model_copy(update={"lifted": True}))
+            yield from (RemoveJob(job.name, "it must not cause a second pause") for job in failed)
+        elif not is_paused or pause.generation != generation or view.at >= pause.until:
+            yield SetAutoPause(pause.model_copy(update={"lifted": True}))
         return
     current = (job for job in view.jobs if job.generation == str(generation))
     cause = next(filter(None, (_why_it_cannot_start(job, view) for job in current)), None)
-    cause = cause or useless_nodes.cause(view, hold.since if hold else None)
+    cause = cause or useless_nodes.cause(view, pause.since if pause else None)
     if cause and not is_paused:
-        again = hold and hold.generation == generation
-        seconds = 2 * hold.seconds if hold and again else _FIRST_HOLD_SECONDS
-        seconds = min(seconds, _LONGEST_HOLD_SECONDS)
+        again = pause and pause.generation == generation
+        seconds = 2 * pause.seconds if pause and again else _FIRST_PAUSE_SECONDS
+        seconds = min(seconds, _LONGEST_PAUSE_SECONDS)
         yield SetAutoPause(
             AutoPause(cause=cause, generation=generation, since=view.at, seconds=seconds)
         )
-    elif hold and any(holder.started > hold.since for holder in view.holders.values()):
+    elif pause and any(holder.started > pause.since for holder in view.holders.values()):
         yield SetAutoPause(None)
 
 
@@ -68,7 +68,7 @@ def _why_it_cannot_start(job: Job, view: LaneView) -> str | None:
         if (failure := objects.pull_failure(pod)) and failing_for > _LONGEST_FAILING_PULL:
             return _one_line(f"the image cannot be pulled: {failure}")
         if view.at - objects.scheduled(pod) > _LONGEST_START:
-            return _last_words(pod, view) or "its pod stays Pending on its node"
+            return _last_error(pod, view) or "its pod stays Pending on its node"
     failed = sorted(filter(_failed_by_itself, job.pods_in("Failed")), key=objects.created)
     if not job.has_failed or len(failed) < _FAILURES:
         return None
@@ -76,8 +76,8 @@ def _why_it_cannot_start(job: Job, view: LaneView) -> str | None:
     if view.at - ended > _FRESH:
         return None
     if any(holder.started > objects.created(failed[-1]) for holder in view.holders.values()):
-        return None  # another has started since
-    return _last_words(failed[-1], view) or "its pods fail at once"
+        return None  # another worker has started since
+    return _last_error(failed[-1], view) or "its pods fail at once"
 
 
 def _failed_by_itself(pod: Json) -> bool:
@@ -98,7 +98,7 @@ def _first_seen(event: Json) -> datetime:
     return datetime.fromisoformat(stamp) if stamp else objects.seen(event)
 
 
-def _last_words(pod: Json, view: LaneView) -> str:
+def _last_error(pod: Json, view: LaneView) -> str:
     warnings = [event["message"] for event in _warnings(pod, view)]
     ended = objects.container_state(pod).get("terminated", {})
     said = [*warnings[-1:], pod["status"].get("message"), ended.get("message")]

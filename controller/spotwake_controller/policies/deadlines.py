@@ -1,4 +1,4 @@
-"""Moving runs between Spot and on-demand capacity, so that they end by their deadlines."""
+"""This policy moves runs between Spot and on-demand capacity, to end them by their deadlines."""
 
 import heapq
 import math
@@ -8,7 +8,7 @@ from dataclasses import replace
 from spotwake.model.run import Lane
 from spotwake.scheduling.deadlines import TimeBudget, choose, lanes_for
 from spotwake.scheduling.order import Entry
-from spotwake_controller.policies.actions import RunAction, Steer
+from spotwake_controller.policies.actions import RunAction, SetCapacity
 from spotwake_controller.views.queue import QueueView
 
 
@@ -19,25 +19,25 @@ def decide(view: QueueView) -> Iterator[RunAction]:
         if not view.entries[run].awaits
     }
     slots = view.on_demand_slots
-    crowding = _crowding(budgets, view.entries, slots)
+    contention = _contention(budgets, view.entries, slots)
     there = [entry.nodes for entry in view.entries.values() if "on-demand" in entry.lanes]
-    free, has_a_group, is_full = slots - sum(there), any(nodes > 1 for nodes in there), False
+    free, has_a_gang, is_full = slots - sum(there), any(nodes > 1 for nodes in there), False
     for run, budget in budgets.items():
         entry = view.entries[run]
         if budget.left is None and not (entry.lanes or entry.has_begun or entry.resting):
-            continue  # it has not been kept waiting by a shortage, but by its place in line
+            continue  # its place in the order has kept it waiting, and not a shortage
         # Going early for the others' sake is of use only while there is a node to go to.
         if free > 0 or "on-demand" in entry.lanes:
-            budget = replace(budget, crowding=crowding.get(run, 0))
+            budget = replace(budget, contention=contention.get(run, 0))
         capacity = choose(budget) if entry.nodes <= slots else "spot"
         if capacity == "spot" and not entry.has_begun:
-            continue  # it waits in line like any other
+            continue  # admission treats it like any other run
         lanes = lanes_for(capacity, budget.lane)
         if "on-demand" in lanes and "on-demand" not in entry.lanes:
             may_ask = entry.may_ask("on-demand", slots, view.at)
-            has_a_group |= may_ask and entry.nodes > 1
-            # As in admission: beside a group each waits for room, and later deadlines behind it.
-            is_full |= may_ask and has_a_group and entry.nodes > free
+            has_a_gang |= may_ask and entry.nodes > 1
+            # As in admission, runs beside a gang wait for room, and later deadlines wait behind.
+            is_full |= may_ask and has_a_gang and entry.nodes > free
             if may_ask and not is_full:
                 free -= entry.nodes
             else:
@@ -47,25 +47,32 @@ def decide(view: QueueView) -> Iterator[RunAction]:
         # An attempt closes its own lane as it hands over.
         in_use = {budget.lane} if budget.lane and entry.pod else set()
         if capacity != budget.capacity or set(lanes) - in_use != set(entry.lanes) - in_use:
-            yield Steer(run, capacity, lanes)
+            yield SetCapacity(run, capacity, lanes)
 
 
-def _until_it_is_admitted(lanes: list[Lane], group: Entry) -> list[Lane]:
-    """Only admission opens a group's main lane, once there is room. It keeps the other so long."""
-    return ["on-demand"] if "on-demand" in lanes + group.lanes else []
+def _until_it_is_admitted(lanes: list[Lane], gang: Entry) -> list[Lane]:
+    """Return the lanes of a gang that wants Spot, but has no messages there yet.
+
+    Only admission opens a gang's main lane, once there is room. Until then, the gang keeps its
+    on-demand lane.
+    """
+    return ["on-demand"] if "on-demand" in lanes + gang.lanes else []
 
 
-def _crowding(
+def _contention(
     budgets: Mapping[str, TimeBudget], entries: Mapping[str, Entry], slots: int
 ) -> dict[str, float]:
-    """Plan the on-demand slots backwards from the last deadline, as if Spot never came back."""
-    # For each slot, when its next run must start. Negated, so that the latest comes first.
-    taken_from, crowding = [-math.inf] * slots, {}
+    """Return how much sooner each run must end, for all runs to get on-demand nodes in time.
+
+    This plans the slots backwards from the last deadline, as if Spot never came back.
+    """
+    # The heap has the time when each slot's next run must start, negated so the latest is first.
+    taken_from, contention = [-math.inf] * slots, {}
     for run, budget in reversed(list(budgets.items())):
         if budget.left is not None and (nodes := entries[run].nodes) <= slots:
             own = [heapq.heappop(taken_from) for _ in range(nodes)]
             end = min(budget.until_the_deadline, -own[-1])
             for _ in own:
                 heapq.heappush(taken_from, budget.left + budget.changeover - end)
-            crowding[run] = budget.until_the_deadline - end
-    return crowding
+            contention[run] = budget.until_the_deadline - end
+    return contention

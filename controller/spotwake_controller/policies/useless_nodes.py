@@ -1,4 +1,4 @@
-"""A pool whose nodes come, and are paid for, but never give a worker a GPU."""
+"""This module detects a pool whose nodes come and are paid for, but give no worker a GPU."""
 
 from datetime import datetime, timedelta
 
@@ -7,13 +7,13 @@ from spotwake.cluster.objects import Json
 from spotwake_controller.views.lane import LaneView
 
 _REFUSALS = 3
-# Time for the autoscaler to replace one bad node with a good one.
+# This leaves the autoscaler time to replace one bad node with a good one.
 _LONGEST_WAIT = timedelta(minutes=45)
 _LONGEST_TO_ADVERTISE = timedelta(minutes=10)
 
 
 def cause(view: LaneView, since: datetime | None) -> str | None:
-    """Say why no node is of any use, going by the pods made since the last hold."""
+    """Say why no node is of any use, going by the pods that were made since the last pause."""
     if view.holders:
         return None
     made = (pod for job in view.jobs for pod in job.pods)

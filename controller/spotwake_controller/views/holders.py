@@ -1,4 +1,4 @@
-"""The workers that a record names: the attempt's for a run of one node, and a group's seats."""
+"""These functions find the workers that a run's record names, and when each was last needed."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -16,15 +16,15 @@ def by_pod(runs: Iterable[Run]) -> dict[str, Holder]:
     return {holder.pod: holder for run in runs for holder in of(run)}
 
 
-def last_sign(run: Run) -> datetime:
-    """Of the open attempt. A group is as silent as its most silent member."""
+def oldest_heartbeat(run: Run) -> datetime:
+    """Return the heartbeat of the open attempt's most silent member."""
     attempt = run.attempts[-1]
     group = {member.worker for member in attempt.members}
     return min([attempt.heartbeat, *(s.heartbeat for s in run.seats if s.worker in group)])
 
 
-def latest_work(run: Run) -> dict[str, datetime]:
-    """For the pod of each past attempt, the latest time at which it can still have had work."""
+def release_times(run: Run) -> dict[str, datetime]:
+    """Return, for each pod of a past attempt, the latest time at which it can have had work."""
     ends: dict[str, datetime | None] = {}
     for attempt in run.attempts:
         end = attempt.ended

@@ -1,4 +1,4 @@
-"""What the controller sees of one lane's Jobs in one round, and what it can do about them."""
+"""A lane view is what the controller sees of one lane's Jobs and messages in one pass."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -11,7 +11,7 @@ from spotwake.model.timers import Timers
 
 @dataclass(frozen=True)
 class Job:
-    """One of KEDA's Jobs, with its pods."""
+    """This is one of KEDA's Jobs, with its pods."""
 
     raw: Json
     pods: list[Json]
@@ -22,7 +22,7 @@ class Job:
 
     @property
     def generation(self) -> str | None:
-        """That of the ScaledJob which it was made from."""
+        """Return the generation of the ScaledJob that the Job was made from."""
         annotations: dict[str, str] = self.raw["metadata"].get("annotations", {})
         return annotations.get("scaledjob.keda.sh/generation")
 
@@ -34,6 +34,11 @@ class Job:
     def is_open(self) -> bool:
         return not self.has_failed and condition(self.raw, "Complete").get("status") != "True"
 
+    def is_older_than(self, scaled_job: Json) -> bool:
+        """Return whether the ScaledJob has changed since the Job was made, as in an upgrade."""
+        current: int = scaled_job["metadata"]["generation"]
+        return self.generation is not None and int(self.generation) < current
+
     def pods_in(self, *phases: str) -> list[Json]:
         """Return the pods in these phases that are not being deleted."""
         staying = (pod for pod in self.pods if "deletionTimestamp" not in pod["metadata"])
@@ -42,32 +47,34 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class LaneView:
-    """One lane at one moment."""
+    """A lane view describes one lane at one moment."""
 
     at: datetime
     watching_since: datetime
-    """Blob Storage and Kubernetes have both answered in every round since."""
+    """Blob Storage and Kubernetes have both answered in every pass since this time."""
     scaled_job: Json
     lane: Lane = "main"
     jobs: list[Job] = field(default_factory=list)
-    unfinished: int = 0
-    """How many messages the runs have here, by the index."""
+    runs: list[str] = field(default_factory=list)
+    """These are the ids of the runs that have messages in the lane, oldest first."""
+    expected_messages: int = 0
+    """The index says that the runs have this many messages in the lane."""
     newest_change: datetime | None = None
-    """Of their runs' states or messages."""
+    """The state or the messages of one of the lane's runs last changed at this time."""
     holders: dict[str, Holder] = field(default_factory=dict)
-    """By pod, the open attempts of one node, and the seats of groups that train or gather."""
-    ended: dict[str, datetime] = field(default_factory=dict)
-    """When each pod that has had an attempt was let go. It is read in thorough rounds."""
+    """This maps a pod's name to its worker, if that trains a run or waits to."""
+    released: dict[str, datetime] = field(default_factory=dict)
+    """This says when each pod of a past attempt was last needed, if all records were listed."""
     leases: dict[str, datetime] = field(default_factory=dict)
-    """When each node's kubelet last reached the API server."""
+    """This says when each node's kubelet last reached the API server."""
     warnings: list[Json] = field(default_factory=list)
-    """Events of that type."""
+    """These are the Kubernetes events of the type Warning."""
     nodes: list[Json] = field(default_factory=list)
-    """Those of its pools. They are read in thorough rounds, if a pod waits."""
+    """These are the nodes of the lane's pools. They are read in thorough passes, if a pod waits."""
     counts: Counts | None = None
-    """None where it is not needed, or could not be had."""
-    is_thorough: bool = False
-    """Once a minute, `holders` is checked against the records, and so is known to be whole."""
+    """This is None if the messages did not need counting, or could not be counted."""
+    knows_all_holders: bool = False
+    """A pod that is not in `holders` can be taken to have no run, as in a thorough pass."""
     timers: Timers = field(default_factory=Timers)
 
     @property
@@ -75,5 +82,5 @@ class LaneView:
         return int(self.scaled_job["spec"]["maxReplicaCount"])
 
     def silence(self, last_sign: datetime) -> timedelta:
-        """An outage silences everyone, so only the time since it ended counts."""
+        """Return the time since a sign of life, leaving out any outage, which silences everyone."""
         return self.at - max(last_sign, self.watching_since)

@@ -1,4 +1,4 @@
-"""What the controller sees of one queue's runs in one round, and what it can do about them."""
+"""A queue view is what the controller sees of one queue's runs in one pass."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -11,26 +11,30 @@ from spotwake.scheduling.order import Entry
 
 @dataclass(frozen=True, kw_only=True)
 class QueueView:
-    """One queue's unfinished runs at one moment."""
+    """A queue view describes one queue's unfinished runs at one moment."""
 
     at: datetime
     slots: int
-    """How many nodes the main lane asks for at once."""
+    """The main lane asks for at most this many nodes at once."""
     entries: dict[str, Entry]
     workers: int | None = None
-    """How many its pools can ever hold, if the stack says."""
+    """The main lane's pools have room for at most this many workers, if the stack says so."""
     seated: dict[str, int] = field(default_factory=dict)
-    """By group, its live seats in the main lane."""
+    """This maps a run's id to the number of its live seats in the main lane."""
     on_demand_slots: int = 0
     deadline_facts: dict[str, DeadlineFacts] = field(default_factory=dict)
-    """Of the runs that have a deadline."""
+    """Each run that has a deadline has its facts here."""
     starts: list[Start] = field(default_factory=list)
     last_starts: dict[str, datetime] = field(default_factory=dict)
-    """By owner."""
+    """This says when each owner last had a run begin."""
     unfinished: Collection[str] = ()
-    """The runs of all queues."""
+    """These are the ids of the unfinished runs of all queues."""
 
     @property
     def group_slots(self) -> int:
-        """A run of one node can wait for a slot that has no node. A group would hold the others."""
+        """Return the slots that the pools can fill.
+
+        A run of one node can wait in a slot that never gets a node. A gang would keep its other
+        nodes idle meanwhile.
+        """
         return min(self.slots, self.workers or self.slots)

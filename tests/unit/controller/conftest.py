@@ -14,7 +14,7 @@ from spotwake.storage.records.runs import Runs
 from spotwake_controller import reconciler
 from spotwake_controller.background.periodic import PeriodicTask
 from spotwake_controller.kubernetes import Kubernetes
-from spotwake_controller.notifying.announcer import Announcer
+from spotwake_controller.notifying.notifier import Notifier
 from spotwake_controller.notifying.receiver import Receiver
 from support.clock import Clock
 from support.memory_blobs import Wire
@@ -32,8 +32,8 @@ class HookedStack:
         cluster = mock.create_autospec(Kubernetes, instance=True)
         scaled_job = {"metadata": {"generation": 1}, "spec": {"maxReplicaCount": 1}}
         cluster.scaled_jobs.return_value, cluster.jobs.return_value = {"queue": scaled_job}, {}
-        self.announcer = Announcer(self.runs, Receiver(url or self.hook.url("s3cret"), "lab"))
-        self.tasks = [PeriodicTask("tell the webhook", self.announcer.poll, 2)]
+        self.notifier = Notifier(self.runs, Receiver(url or self.hook.url("s3cret"), "lab"))
+        self.tasks = [PeriodicTask("tell the webhook", self.notifier.poll, 2)]
         self.controller = reconciler.Controller(
             cluster,
             self.runs,
@@ -41,7 +41,7 @@ class HookedStack:
             lambda _: Counts(0, 0),
             {},
             self.tasks,
-            self.announcer,
+            self.notifier,
         )
 
     def run_for(self, seconds, step=5):

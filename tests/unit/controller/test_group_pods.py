@@ -160,7 +160,7 @@ def test_a_groups_messages_are_not_taken_for_surplus(world):
 def test_the_line_knows_each_groups_seats_and_the_report_what_the_pools_hold(world):
     world.seat("12")
     lanes = {"queue": LaneOffer("queue", "main", [], workers=2)}
-    line = observer.Observer(world.cluster, world.runs, lanes).look(False).queues["queue"]
+    line = observer.Observer(world.cluster, world.runs, lanes).observe(False).queues["queue"]
     assert (line.seated, line.group_slots) == ({"run": 2}, 2)
     reconciler.Controller(
         world.cluster, world.runs, world.bus, lambda _: world.counts, lanes
@@ -169,19 +169,19 @@ def test_the_line_knows_each_groups_seats_and_the_report_what_the_pools_hold(wor
 
 
 def test_a_group_with_one_silent_member_counts_as_having_no_node(world):
-    def lane():
-        seen = watching.look(is_thorough=False)
-        watching.note_the_end_of_a_round()
+    def lane_after_35_seconds():
+        for _ in range(7):
+            world.run_for(5)
+            seen = watching.observe(is_thorough=False)
+            watching.note_end_of_pass()
         return seen.queues["queue"].deadline_facts["run"].lane
 
-    watching = world.controller._observer
+    watching = observer.Observer(world.cluster, world.runs, {})
     world.runs.update("run", lambda run: setattr(run, "deadline", now() + timedelta(days=1)))
     world.seat("123")
-    world.run_for(35)
-    assert lane() == "main"
+    assert lane_after_35_seconds() == "main"
     world.beating.remove("2")
-    world.run_for(35)
-    assert lane() is None
+    assert lane_after_35_seconds() is None
 
 
 def test_a_group_whose_workers_and_messages_have_all_vanished_trains_again(world):

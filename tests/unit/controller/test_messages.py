@@ -66,7 +66,7 @@ def test_an_attempt_has_lost_its_lock_only_if_its_own_message_can_be_had():
     assert [each.message for each in messages.scan(receiver, runs, 9).unlocked] == [1]
 
 
-def bury(runs, number=1, round_=0):
+def dead_letter(runs, number=1, round_=0):
     body = json.dumps({"run": "run", "round": round_}).encode()
     pages = [[], [received(b"no request"), received(body, number, reason="TTLExpiredException")]]
     messages.fail_dead_lettered(SimpleNamespace(peek_messages=lambda _: pages.pop()), runs, ["run"])
@@ -74,10 +74,10 @@ def bury(runs, number=1, round_=0):
 
 
 def test_a_dead_lettered_run_fails_and_its_letter_does_not_fail_it_after_a_retry():
-    run = bury(runs := runs_with_one())
+    run = dead_letter(runs := runs_with_one())
     assert run.state == "failed" and "TTLExpiredException" in run.reason
     runs.update("run", lambda run: transitions.reopen(run, 1, now()))
-    assert bury(runs).state == "queued"
+    assert dead_letter(runs).state == "queued"
 
 
 @pytest.mark.parametrize(
@@ -89,4 +89,4 @@ def test_a_dead_letter_fails_no_run_that_is_alive_or_has_another_message(number,
 
     next_claim(runs := runs_with_one())
     runs.update("run", fall_silent)
-    assert bury(runs, number).state == state
+    assert dead_letter(runs, number).state == state

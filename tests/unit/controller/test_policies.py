@@ -8,7 +8,7 @@ from spotwake.azure.service_bus import Counts
 from spotwake.labels import AUTO_PAUSE, BAD_GPU_TAINT, PAUSED
 from spotwake.model.run import now
 from spotwake.scheduling.controller_report import AutoPause
-from spotwake_controller.policies import decide
+from spotwake_controller.policies import decide_for_lane
 from spotwake_controller.policies.actions import RemoveJob, ScanMessages, SendAgain, SetAutoPause
 from spotwake_controller.views.lane import Job, LaneView
 from support.memory_blobs import an_attempt
@@ -36,14 +36,18 @@ def job(name, *pods, generation=1, age=5, failed_ago=None):
     return Job(raw, list(pods))
 
 
-def decided(*jobs, generation=1, paused=False, hold=None, **seen):
+def decided(*jobs, generation=1, paused=False, pause=None, **seen):
     annotations = ({PAUSED: "true"} if paused else {}) | (
-        {AUTO_PAUSE: hold.model_dump_json()} if hold else {}
+        {AUTO_PAUSE: pause.model_dump_json()} if pause else {}
     )
     metadata = {"generation": generation, "annotations": annotations}
-    usual = {"watching_since": ago(3600), "leases": {"node": ago(1)}, "unfinished": len(jobs)}
+    usual = {
+        "watching_since": ago(3600),
+        "leases": {"node": ago(1)},
+        "expected_messages": len(jobs),
+    }
     scaled_job = {"metadata": metadata, "spec": {"maxReplicaCount": 4}}
-    return decide(LaneView(at=AT, scaled_job=scaled_job, jobs=list(jobs), **usual | seen))
+    return decide_for_lane(LaneView(at=AT, scaled_job=scaled_job, jobs=list(jobs), **usual | seen))
 
 
 def removed(actions):
@@ -69,14 +73,29 @@ def test_a_changed_stack_or_a_pause_removes_only_what_has_not_started(change):
     assert removed(decided(RUNNING, WAITING, holders=training(), **change)) == ["waiting"]
 
 
+def test_a_changed_stack_removes_a_running_worker_only_once_it_is_known_to_have_had_no_run():
+    known = {"generation": 2, "knows_all_holders": True}
+    assert removed(decided(RUNNING, **known)) == ["running"]
+    assert decided(RUNNING, generation=2) == []
+    assert decided(RUNNING, holders=training(), **known) == []
+    assert decided(RUNNING, released={"pod": ago(5)}, **known) == []
+
+
+def test_a_job_that_is_newer_than_the_scaled_job_that_was_read_is_left_alone():
+    newer = job("newer", pod("Running"), generation=2)
+    assert decided(newer, knows_all_holders=True) == []
+
+
 def test_of_surplus_jobs_the_one_that_has_a_node_is_kept():
     placed = job("placed", pod("Pending"), age=1)
-    assert removed(decided(placed, WAITING, unfinished=1, counts=Counts(1, 0))) == ["waiting"]
+    assert removed(decided(placed, WAITING, expected_messages=1, counts=Counts(1, 0))) == [
+        "waiting"
+    ]
 
 
 @pytest.mark.parametrize(
     "seen",
-    [{"unfinished": 0, "counts": None}, {"unfinished": 1, "counts": Counts(0, 0)}],
+    [{"expected_messages": 0, "counts": None}, {"expected_messages": 1, "counts": Counts(0, 0)}],
     ids=["no count", "a count that lags"],
 )
 def test_no_job_is_called_surplus_in_doubt(seen):
@@ -84,7 +103,9 @@ def test_no_job_is_called_surplus_in_doubt(seen):
 
 
 def test_a_message_without_an_unfinished_run_keeps_its_job_until_it_has_been_looked_at():
-    assert decided(WAITING, unfinished=0, counts=Counts(1, 0)) == [ScanMessages(4, "obsolete", "1")]
+    assert decided(WAITING, expected_messages=0, counts=Counts(1, 0)) == [
+        ScanMessages(4, "obsolete", "1")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -103,14 +124,16 @@ def test_a_silent_worker_on_a_live_node_has_its_lock_tried():
 
 def test_a_pod_without_a_run_is_removed_only_after_the_records_have_been_asked():
     old = job("old", pod("Running", age=31 * 60))
-    assert decided(old) == decided(RUNNING, is_thorough=True) == []
-    assert decided(old, is_thorough=True, holders=training()) == []
-    assert removed(decided(old, is_thorough=True)) == ["old"]
+    assert decided(old) == decided(RUNNING, knows_all_holders=True) == []
+    assert decided(old, knows_all_holders=True, holders=training()) == []
+    assert removed(decided(old, knows_all_holders=True)) == ["old"]
 
 
 def test_a_pod_that_was_starting_on_a_dead_node_is_removed():
     starting = job("starting", pod("Pending", age=90))
-    assert removed(decided(starting, is_thorough=True, leases={"node": ago(70)})) == ["starting"]
+    assert removed(decided(starting, knows_all_holders=True, leases={"node": ago(70)})) == [
+        "starting"
+    ]
 
 
 def failing(ended=None, failed_ago=1, **status):
@@ -119,18 +142,18 @@ def failing(ended=None, failed_ago=1, **status):
     return job("failing", *pods, failed_ago=failed_ago)
 
 
-def a_hold(**fields):
+def a_pause(**fields):
     return AutoPause(
         **{"cause": "why", "generation": 1, "since": ago(100), "seconds": 600} | fields
     )
 
 
-def test_a_job_whose_pods_all_fail_pauses_the_queue_with_their_last_words():
-    assert decided(failing()) == [SetAutoPause(a_hold(cause="python3 is too old", since=AT))]
+def test_a_job_whose_pods_all_fail_pauses_the_queue_with_their_last_error():
+    assert decided(failing()) == [SetAutoPause(a_pause(cause="python3 is too old", since=AT))]
     event = {"involvedObject": {"uid": "pod3"}, "type": "Warning", "message": "no\nindex"}
     (action,) = decided(failing(), warnings=[event | {"lastTimestamp": AT.isoformat()}])
-    assert action.hold.cause == "no index"
-    assert decided(failing({"exitCode": 139}))[0].hold.cause == "its pods fail at once"
+    assert action.pause.cause == "no index"
+    assert decided(failing({"exitCode": 139}))[0].pause.cause == "its pods fail at once"
 
 
 @pytest.mark.parametrize(
@@ -155,46 +178,46 @@ def test_an_image_that_cannot_be_pulled_pauses_the_queue_after_ten_minutes():
 
     just_now = {"involvedObject": {"uid": "pod"}, "reason": "Failed", "lastTimestamp": str(ago(9))}
     assert decided(pulling(590)) == decided(pulling(900), warnings=[just_now]) == []
-    assert decided(pulling(610))[0].hold.cause == "the image cannot be pulled: not found"
+    assert decided(pulling(610))[0].pause.cause == "the image cannot be pulled: not found"
 
 
 @pytest.mark.parametrize(
-    ("hold", "seen"),
+    ("pause", "seen"),
     [
-        (a_hold(seconds=99), {"paused": True}),
-        (a_hold(), {"paused": True, "generation": 2}),
-        (a_hold(), {"paused": False}),
+        (a_pause(seconds=99), {"paused": True}),
+        (a_pause(), {"paused": True, "generation": 2}),
+        (a_pause(), {"paused": False}),
     ],
     ids=["its time is up", "the stack has changed", "someone has resumed"],
 )
-def test_a_hold_is_lifted_once_the_job_that_caused_it_has_gone(hold, seen):
-    assert removed(decided(failing(), hold=hold, **seen)) == ["failing"]
-    assert decided(hold=hold, **seen) == [SetAutoPause(hold.model_copy(update={"lifted": True}))]
+def test_a_pause_is_lifted_once_the_job_that_caused_it_has_gone(pause, seen):
+    assert removed(decided(failing(), pause=pause, **seen)) == ["failing"]
+    assert decided(pause=pause, **seen) == [SetAutoPause(pause.model_copy(update={"lifted": True}))]
 
 
-def test_a_hold_lasts_and_a_persons_pause_is_never_lifted():
-    assert decided(hold=a_hold(), paused=True) == []
-    assert decided(failing(), paused=True) == decided(hold=a_hold(lifted=True), paused=True) == []
+def test_a_pause_lasts_and_a_persons_pause_is_never_lifted():
+    assert decided(pause=a_pause(), paused=True) == []
+    assert decided(failing(), paused=True) == decided(pause=a_pause(lifted=True), paused=True) == []
 
 
-def test_each_hold_is_twice_as_long_until_a_run_has_started():
-    lifted = a_hold(lifted=True)
-    assert decided(failing(), hold=lifted)[0].hold.seconds == 1200
-    assert decided(RUNNING, hold=lifted, holders=training(began=5)) == [SetAutoPause(None)]
+def test_each_pause_is_twice_as_long_until_a_run_has_started():
+    lifted = a_pause(lifted=True)
+    assert decided(failing(), pause=lifted)[0].pause.seconds == 1200
+    assert decided(RUNNING, pause=lifted, holders=training(began=5)) == [SetAutoPause(None)]
 
 
-def test_three_workers_in_a_row_without_a_gpu_hold_the_queue_once():
+def test_three_workers_in_a_row_without_a_gpu_pause_the_queue_once():
     def refusals(*uids):
         said = {"reason": "NoGpu", "message": "No usable GPU"}
         return [said | {"involvedObject": {"uid": uid}} for uid in uids]
 
     jobs = [job(uid, pod("Succeeded", uid, age=900 - ord(uid))) for uid in "abcd"]
-    assert "No usable GPU" in decided(*jobs, warnings=refusals(*"bcd"))[0].hold.cause
+    assert "No usable GPU" in decided(*jobs, warnings=refusals(*"bcd"))[0].pause.cause
     assert decided(*jobs, warnings=refusals(*"abd")) == []
-    assert decided(*jobs, warnings=refusals(*"bcd"), hold=a_hold(lifted=True)) == []
+    assert decided(*jobs, warnings=refusals(*"bcd"), pause=a_pause(lifted=True)) == []
 
 
-def test_a_pod_that_waits_long_beside_only_useless_nodes_holds_the_queue():
+def test_a_pod_that_waits_long_beside_only_useless_nodes_pauses_the_queue():
     def node(ready_for, gpus=0, taints=()):
         ready = {"type": "Ready", "status": "True", "lastTransitionTime": str(ago(ready_for))}
         status = {"conditions": [ready], "allocatable": {"nvidia.com/gpu": gpus}}
@@ -202,7 +225,7 @@ def test_a_pod_that_waits_long_beside_only_useless_nodes_holds_the_queue():
 
     def causes(*nodes, age=3000):
         waiting = job("waiting", pod("Pending", node=None, age=age))
-        return [action.hold.cause for action in decided(waiting, nodes=nodes)]
+        return [action.pause.cause for action in decided(waiting, nodes=nodes)]
 
     assert causes(node(700)) == ["node advertises no GPU"]
     assert (
@@ -213,7 +236,7 @@ def test_a_pod_that_waits_long_beside_only_useless_nodes_holds_the_queue():
 
 
 def test_messages_are_sent_again_only_when_every_sign_says_that_they_are_gone():
-    gone = {"unfinished": 1, "counts": Counts(0, 0), "newest_change": ago(200)}
+    gone = {"expected_messages": 1, "counts": Counts(0, 0), "newest_change": ago(200)}
     assert decided(**gone) == [SendAgain()]
     for doubt in ({"counts": Counts(1, 0)}, {"newest_change": ago(60)}, {"paused": True}):
         assert decided(**gone | doubt) == []

@@ -1,4 +1,4 @@
-"""Rounds against stored records, with a cluster that only shows what a test has put there."""
+"""These tests run whole passes on stored records, beside a cluster that each test arranges."""
 
 import json
 from datetime import timedelta
@@ -19,9 +19,9 @@ from spotwake.storage.records import unfinished
 from spotwake_controller import reconciler
 from spotwake_controller.acting.scan_backoff import ScanBackoff
 from spotwake_controller.kubernetes import Kubernetes
-from spotwake_controller.observing import observer
 from spotwake_controller.policies.actions import ScanMessages
 from spotwake_controller.views.lane import Job
+from support.clock import Clock
 from support.memory_blobs import Wire, next_claim, runs_with_one
 
 
@@ -29,28 +29,31 @@ class World:
     """One run that trains in a pod which has been there for some minutes."""
 
     def __init__(self, monkeypatch, minutes=60):
-        self.wire, self.at = Wire(), now()
+        self.wire, self.clock = Wire(), Clock().install(monkeypatch)
         next_claim(runs := runs_with_one(self.wire))
-        for module in (observer, reconciler):
-            monkeypatch.setattr(module, "now", lambda: self.at)
-        made = {"creationTimestamp": str(self.at - timedelta(minutes=minutes))}
+        made = {"creationTimestamp": str(now() - timedelta(minutes=minutes))}
         pod = {"metadata": {"name": "pod", "uid": "pod", **made}, "spec": {"nodeName": "node"}}
-        job = Job({"metadata": {"name": "job", **made}}, [pod | {"status": {"phase": "Running"}}])
+        named = {"name": "job", "annotations": {"scaledjob.keda.sh/generation": "1"}}
+        job = Job({"metadata": named | made}, [pod | {"status": {"phase": "Running"}}])
         self.runs, self.cluster = runs, mock.create_autospec(Kubernetes, instance=True)
         scaled_job = {"metadata": {"generation": 1}, "spec": {"maxReplicaCount": 1}}
         self.cluster.scaled_jobs.return_value = {"queue": scaled_job}
         self.cluster.jobs.return_value = {"queue": [job]}
-        self.cluster.leases.return_value = {"node": self.at}
+        self.cluster.leases.return_value = {"node": now()}
         self.counts = Counts(1, 0)
         self.bus = mock.MagicMock()
         self.controller = reconciler.Controller(
             self.cluster, runs, self.bus, lambda _: self.counts, {}
         )
 
+    def upgrade(self):
+        self.cluster.leases.side_effect = lambda: {"node": now()}
+        self.cluster.scaled_jobs.return_value["queue"]["metadata"]["generation"] += 1
+
     def run_for(self, seconds):
         for _ in range(seconds // 3):
             self.controller.reconcile()
-            self.at += timedelta(seconds=3)
+            self.clock.advance(3)
 
 
 @pytest.fixture
@@ -100,7 +103,7 @@ def test_the_pod_and_the_entry_of_a_run_that_has_finished_are_removed(world):
 @pytest.mark.parametrize("outcome", [None, "succeeded", "evicted"])
 def test_a_frozen_worker_whose_run_another_has_taken_over_loses_its_pod(monkeypatch, outcome):
     world = World(monkeypatch, minutes=5)
-    world.cluster.leases.side_effect = lambda: {"node": world.at}
+    world.cluster.leases.side_effect = lambda: {"node": now()}
     successor = next_claim(world.runs)
     successor.write(lambda run: setattr(run.attempts[-1], "pod", "another"))
     if outcome:
@@ -111,7 +114,36 @@ def test_a_frozen_worker_whose_run_another_has_taken_over_loses_its_pod(monkeypa
     world.cluster.end_pod.assert_called_with("pod")
 
 
-def test_a_run_that_is_deleted_under_a_round_is_no_fault_and_hides_no_idle_pod(world):
+def test_a_running_worker_without_a_run_is_removed_in_the_first_pass_after_an_upgrade(monkeypatch):
+    world = World(monkeypatch, minutes=0)
+    world.cluster.jobs.return_value["queue"][0].pods[0]["metadata"]["name"] = "idle"
+    world.run_for(6)
+    assert not world.cluster.remove_job.called
+    world.upgrade()
+    world.run_for(3)
+    world.cluster.remove_job.assert_called_with("job")
+
+
+@pytest.mark.parametrize("worker", ["trains", "is not indexed", "is unreadable", "is cleaning up"])
+def test_an_upgrade_removes_no_worker_that_may_have_a_run(monkeypatch, worker):
+    world, listings = World(monkeypatch, minutes=0), []
+    run, blobs = world.runs.read("run"), world.runs.blobs
+    world.run_for(3)
+    if worker == "is not indexed":
+        blobs.delete(paths.unfinished_entry("queue", "run", run.submitted))
+    elif worker == "is unreadable":
+        name = paths.record("run")
+        blobs.write(name, b'{"format": 99}', blobs.describe(name).metadata)
+    elif worker == "is cleaning up":
+        world.runs.update("run", lambda run: transitions.cancel(run, now() + timedelta(hours=1)))
+    world.upgrade()
+    world.wire.before = lambda call, name: listings.append(name == paths.RECORDS)
+    world.run_for(90)
+    assert not world.cluster.remove_job.called
+    assert sum(listings) <= 2, "the records are listed once at first, and then once a minute"
+
+
+def test_a_run_that_is_deleted_under_a_pass_is_no_fault_and_hides_no_idle_pod(world):
     held = Run(id="held", request=Request(command="train", queue="queue"))
     tickets.close(held, "main", now())
     world.runs.open(held)
@@ -129,18 +161,18 @@ def test_a_run_whose_queue_was_made_anew_gets_one_new_message(world):
     assert json.loads(str(sent))["run"] == "run"
 
 
-@pytest.mark.parametrize("occasions", [1, 2], ids=["one occasion", "a new one in each round"])
-def test_a_week_of_sweeps_leaves_most_of_a_messages_deliveries(occasions):
-    pace, start = ScanBackoff(), now()
-    for turn in range(7 * 86400 // 3):
-        sweep = ScanMessages(1, "obsolete", str(pace.deliveries % occasions))
-        pace.begin(sweep, start + timedelta(seconds=3 * turn))
-    assert 100 < pace.deliveries < 700
+@pytest.mark.parametrize("triggers", [1, 2], ids=["one trigger", "a new one in each pass"])
+def test_a_week_of_scans_leaves_most_of_a_messages_deliveries(triggers):
+    backoff, start = ScanBackoff(), now()
+    for number in range(7 * 86400 // 3):
+        scan = ScanMessages(1, "obsolete", str(backoff.deliveries % triggers))
+        backoff.begin(scan, start + timedelta(seconds=3 * number))
+    assert 100 < backoff.deliveries < 700
 
 
-def test_a_new_need_is_swept_at_once():
-    pace, sweep, at = ScanBackoff(), ScanMessages(1, "obsolete", "1"), now()
-    assert pace.begin(sweep, at)
-    assert not pace.begin(sweep, at + timedelta(seconds=6))
-    pace.note_no_need()
-    assert pace.begin(sweep, at + timedelta(seconds=6))
+def test_a_new_need_is_scanned_for_at_once():
+    backoff, scan, at = ScanBackoff(), ScanMessages(1, "obsolete", "1"), now()
+    assert backoff.begin(scan, at)
+    assert not backoff.begin(scan, at + timedelta(seconds=6))
+    backoff.note_no_need()
+    assert backoff.begin(scan, at + timedelta(seconds=6))

@@ -14,7 +14,7 @@ from spotwake.model.transitions import Ending
 from spotwake.storage import paths
 from spotwake.storage.records.runs import DELETED
 from spotwake_controller.notifying import ledger
-from spotwake_controller.notifying.announcer import Announcer
+from spotwake_controller.notifying.notifier import Notifier
 from spotwake_controller.notifying.receiver import Receiver
 from support.memory_blobs import next_claim
 from support.waiting import until
@@ -194,7 +194,7 @@ def test_a_receiver_that_hangs_is_given_up_on(hooked):
     release = threading.Event()
     hooked.hook.answer = lambda body: (release.wait(60), (200, {}))[1]
     hooked.cancel(hooked.submit("run"))
-    (fault,) = Announcer(hooked.runs, Receiver(hooked.hook.url(""), "lab", 0.2)).poll()
+    (fault,) = Notifier(hooked.runs, Receiver(hooked.hook.url(""), "lab", 0.2)).poll()
     release.set()
     assert "no answer within 0.2 s" in fault
 
@@ -203,7 +203,7 @@ def test_while_one_controller_sends_its_rounds_go_on_and_another_does_not_send(h
     release = threading.Event()
     hooked.hook.answer = lambda body: (release.wait(60), (200, {}))[1]
     hooked.cancel(hooked.submit("run"))
-    first = threading.Thread(target=hooked.announcer.poll)
+    first = threading.Thread(target=hooked.notifier.poll)
     first.start()
     until(lambda: hooked.hook.requests)
     hooked.controller.reconcile()
@@ -225,7 +225,7 @@ def test_whatever_happens_at_any_request_a_run_is_told_under_one_id(hooked, even
         if len(requests) == request_number:
             if event != "another looks":
                 raise ServiceRequestError("killed")
-            Announcer(hooked.runs, Receiver(hooked.hook.url(""), "lab")).poll()
+            Notifier(hooked.runs, Receiver(hooked.hook.url(""), "lab")).poll()
 
     hooked.cancel(hooked.submit("run"))
     setattr(hooked.wire, "after" if event == "it dies after" else "before", interfere)
@@ -274,7 +274,7 @@ def test_the_ledger_does_not_grow_and_an_idle_minute_takes_two_requests(hooked):
     assert max(sizes) < sizes[0] + 20
     hooked.wire.before = lambda call, name: requests.append(call)
     for _ in range(30):
-        hooked.announcer.poll()
+        hooked.notifier.poll()
         hooked.clock.advance(2)
     assert requests == ["download_blob", "list_blobs"]
 

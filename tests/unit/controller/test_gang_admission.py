@@ -20,7 +20,7 @@ from spotwake.storage.records.runs import Runs
 from spotwake_controller import policies
 from spotwake_controller.acting import run_actions
 from spotwake_controller.policies import admission
-from spotwake_controller.policies.actions import Admit, Steer, Withdraw
+from spotwake_controller.policies.actions import Admit, SetCapacity, Withdraw
 from spotwake_controller.views.queue import QueueView
 from support.clock import Clock
 from support.memory_blobs import Wire, an_attempt
@@ -326,7 +326,7 @@ def test_a_group_is_not_steered_to_a_lane_in_which_it_rests(pool):
     pool.start(1, "on-demand"), pool.wait(60)
     assert (pool.control(), pool.settle()) == ([], {"due": ["main"] * 2})
     pool.wait(60)
-    assert pool.control() == [Steer("due", "both", ["main", "on-demand"])]
+    assert pool.control() == [SetCapacity("due", "both", ["main", "on-demand"])]
 
 
 def test_a_group_that_is_handing_over_is_not_sent_back(pool):
@@ -392,5 +392,5 @@ def test_a_group_starves_when_the_runs_behind_them_are_not_held(pool, monkeypatc
         room = slots - sum(entry.nodes for entry in entries.values() if entry.has_begun)
         return {run: e for run, e in entries.items() if e.has_begun or e.nodes <= max(1, room)}
 
-    monkeypatch.setattr(admission, "in_play", only_those_that_fit)
+    monkeypatch.setattr(admission, "eligible", only_those_that_fit)
     assert not all(group.attempts for group in simulate(pool, seed=0))

@@ -1,4 +1,4 @@
-"""Measuring how long a start takes on this stack, which deadlines are planned with."""
+"""This module measures how long a worker takes to start, which deadlines are planned with."""
 
 from spotwake.cluster.objects import created, ready_since
 from spotwake.scheduling.controller_report import Start
@@ -12,29 +12,32 @@ _KEPT = 20
 _LONGEST_START_SECONDS = 30 * 60
 
 
-class Starts:
-    """Each queue's latest. Starts on a running node say nothing of the next, and are left out."""
+class StartTimes:
+    """This keeps the latest starts of each queue that had to boot a node.
+
+    A start on a node that was already running says nothing of the next one, and is left out.
+    """
 
     def __init__(self, kubernetes: Kubernetes, blobs: Blobs) -> None:
         self._kubernetes, self._blobs = kubernetes, blobs
         self._known: dict[str, list[Start]] | None = None
-        self._judged: dict[tuple[str, str], set[str]] = {}
+        self._measured: dict[tuple[str, str], set[str]] = {}
 
     def by_queue(self) -> dict[str, list[Start]]:
-        """The report keeps them while the controller restarts."""
+        """Return the starts. After a restart, they are read from the controller's last report."""
         if self._known is None:
             report = last_report(self._blobs)
             self._known = dict(report.starts) if report else {}
         return self._known
 
-    def note(self, queue: str, view: LaneView) -> None:
-        judged = self._judged.setdefault((queue, view.lane), set())
-        judged &= view.holders.keys()
+    def measure(self, queue: str, view: LaneView) -> None:
+        measured = self._measured.setdefault((queue, view.lane), set())
+        measured &= view.holders.keys()
         for pod in (pod for job in view.jobs for pod in job.pods_in("Running")):
             holder = view.holders.get(name := pod["metadata"]["name"])
-            if not holder or name in judged:
+            if not holder or name in measured:
                 continue
-            judged.add(name)
+            measured.add(name)
             # A seat dates from its worker's arrival, however long the rest of its group takes.
             seconds = (holder.started - created(pod)).total_seconds()
             known = self.by_queue().get(queue, [])

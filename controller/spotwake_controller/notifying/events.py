@@ -1,4 +1,4 @@
-"""Finding what has happened to runs. The records are asked, since a round can miss a whole run."""
+"""This module finds what has happened to runs. It asks the records, since a pass can miss a run."""
 
 import hashlib
 from collections.abc import Mapping
@@ -14,25 +14,25 @@ from spotwake.scheduling.deadlines import DeadlineFacts
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blob, MissingBlobError
 from spotwake.storage.records.runs import Runs, UnknownRunError
-from spotwake_controller.notifying.message import Event
+from spotwake_controller.notifying.message import EventKind
 
 
 @dataclass(frozen=True)
-class News:
-    """One thing to tell of one run."""
+class RunEvent:
+    """A run event says that one run has ended, or that it will be late."""
 
-    event: Event
+    kind: EventKind
     key: str
-    """The same for every controller that finds it."""
+    """The key is the same for every controller that finds this event."""
     run: Summary
     late_seconds: float | None = None
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What one listing of the records shows."""
+class Listing:
+    """This is what one listing of the records shows."""
 
-    endings: list[News]
+    endings: list[RunEvent]
     unfinished: set[str]
 
 
@@ -40,8 +40,8 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:20]
 
 
-def survey(runs: Runs, since: datetime) -> Survey:
-    """Leave out the runs that ended before `since`."""
+def list_records(runs: Runs, since: datetime) -> Listing:
+    """List the unfinished runs, and the endings since the given time, oldest first."""
     endings, unfinished = [], set()
     for blob in runs.blobs.each(paths.RECORDS):
         run = summary_in(blob.metadata)
@@ -50,30 +50,30 @@ def survey(runs: Runs, since: datetime) -> Survey:
         if run and run.state in ("queued", "running"):
             unfinished.add(run.id)
         elif run and run.changed >= since:
-            endings.append(News("ended", key_of("ended", run.id, run.changed.timestamp()), run))
-    return Survey(sorted(endings, key=lambda news: news.run.changed), unfinished)
+            endings.append(RunEvent("ended", key_of("ended", run.id, run.changed.timestamp()), run))
+    return Listing(sorted(endings, key=lambda event: event.run.changed), unfinished)
 
 
 def seconds_late(facts: DeadlineFacts, at: datetime) -> float:
-    """Negate the slack that `status` shows. A run of unknown length is late once its time is up."""
+    """Return the negated slack that `status` shows. With no known length, only the date counts."""
     budget = facts.budget([], at)
     return -(budget.until_the_deadline if budget.slack is None else budget.slack)
 
 
-def of_late_runs(runs: Runs, late: Mapping[str, DeadlineFacts], at: datetime) -> list[News]:
-    def read(run_id: str) -> News | None:
+def of_late_runs(runs: Runs, late: Mapping[str, DeadlineFacts], at: datetime) -> list[RunEvent]:
+    def read(run_id: str) -> RunEvent | None:
         with suppress(SpotwakeError):
             run, seen = runs.read(run_id), late[run_id]
             if not run.finished and run.deadline == seen.deadline:
                 key = key_of("late", run.id, run.submitted.timestamp(), run.round)
-                return News("late", key, summary_of(run), seconds_late(seen, at))
+                return RunEvent("late", key, summary_of(run), seconds_late(seen, at))
         return None
 
     return list(filter(None, in_parallel(read, late)))
 
 
 def _from_the_record(runs: Runs, blob: Blob) -> Summary | None:
-    """A worker that fails a run which it cannot parse leaves the record without a summary."""
+    """Summarize a record that has no summary, as when a worker failed a run it could not parse."""
     run_id = paths.run_of_record(blob.name)
     try:
         return summary_of(runs.read(run_id))
