@@ -16,6 +16,10 @@ BAD_GPU_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/spotwake-unusable
 The autoscaler judges a pool by a copy of one of its nodes, which it keeps for years. With any other
 prefix the taint would be in that copy, and the pool would never grow again.
 """
+MIG_FAULT = "MIG-is-on-with-no-instances"
+"""The taint has this value if MIG is the cause. Any other value is only for people to read."""
+MIG_STAYS_ON_EXIT_CODE = 78
+"""The device plugin's init container exits with this code when it gives up turning MIG off."""
 WORKER_EVENTS = "spotwake-worker"
 """Workers name this as the source of the Kubernetes events that they report."""
 PAUSED = "autoscaling.keda.sh/paused"

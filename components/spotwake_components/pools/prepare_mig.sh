@@ -31,7 +31,7 @@ if [ -s "$restarts_file" ]; then
 fi
 if [ "$restarts" -ge "$max_restarts" ]; then
     echo "MIG is still on after $restarts restarts. This node will offer no GPU: delete its VM." >&2
-    exit 1
+    exit 78 # MIG_STAYS_ON_EXIT_CODE, by which `spotwake doctor` knows the cause
 fi
 
 mkdir -p "$STATE_DIR"

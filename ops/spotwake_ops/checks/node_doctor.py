@@ -8,6 +8,7 @@ from spotwake.cluster import objects
 from spotwake.cluster.api import vm_of
 from spotwake.cluster.objects import Json
 from spotwake.cluster.state import ClusterState
+from spotwake.labels import MIG_FAULT, MIG_STAYS_ON_EXIT_CODE
 from spotwake.model.run import now
 from spotwake_ops.checks.findings import Finding
 
@@ -30,7 +31,8 @@ def examine_node(
         return Finding("problem", kind, name, evidence, remedy)
 
     if fault := objects.gpu_fault(node):
-        kind = "mig-without-instances" if fault.startswith("MIG") else "gpu-unusable"
+        is_mig = any(taint.get("value") == MIG_FAULT for taint in node["spec"]["taints"])
+        kind = "mig-without-instances" if is_mig else "gpu-unusable"
         return problem(kind, f"a worker found that {fault}, and tainted the node", replace)
     if not objects.is_ready(node):
         return _unready(name, cluster.power[name], replace)
@@ -49,14 +51,15 @@ def examine_node(
         return problem("plugin-not-scheduled", obstacle, remedy)
     if plugin and (failure := objects.pull_failure(plugin)):
         return problem("image-pull-failing", failure, "Point `images` at a registry in reach.")
-    if plugin and "MIG is still on" in str(plugin["status"].get("initContainerStatuses")):
+    if plugin and MIG_STAYS_ON_EXIT_CODE in _init_exit_codes(plugin):
         return problem("mig-without-instances", "MIG stayed on through two restarts", replace)
 
     age = now() - objects.ready_since(node)
-    state = f"is {plugin['status']['phase']}" if plugin else "is not there yet"
+    phase = plugin["status"]["phase"] if plugin else None
+    state = f"is {phase}" if phase else "is not there yet"
     return Finding(
         "note" if age < _SETTLING else "problem",
-        "plugin-advertises-nothing" if state == "is Running" else "plugin-starting",
+        "plugin-advertises-nothing" if phase == "Running" else "plugin-starting",
         name,
         f"the plugin's pod {state}, and {age.total_seconds():.0f} s after the node became ready "
         f"it offers no GPU{_last_error(plugin) if plugin else ''}",
@@ -78,6 +81,13 @@ def examine_relay(node: Json, relays: list[Json]) -> Iterator[Finding]:
         failure or f"the relay's pod {state}",
         "Until it runs, workers here hear of an eviction only by SIGTERM. Check `images.python`.",
     )
+
+
+def _init_exit_codes(pod: Json) -> list[int]:
+    """Return the codes with which the pod's init containers have now or last exited."""
+    containers = pod["status"].get("initContainerStatuses") or []
+    states = [each.get(key, {}) for each in containers for key in ("state", "lastState")]
+    return [state["terminated"]["exitCode"] for state in states if "terminated" in state]
 
 
 def _last_error(plugin: Json) -> str:

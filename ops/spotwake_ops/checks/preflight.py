@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 from azure.core.exceptions import HttpResponseError
 
@@ -29,7 +30,7 @@ def check_stack(stack: str | None) -> Iterator[Finding]:
         text=True,
     )
     if reader.returncode != 0:
-        lacking = "ModuleNotFoundError" in reader.stderr
+        lacking = not find_spec("pulumi_azure_native")
         extra = "preflight needs the Pulumi program's packages. Install spotwake's `infra` extra."
         raise SpotwakeError(extra if lacking else reader.stderr.strip())
     needs, credential = json.loads(reader.stdout), sign_in()

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from spotwake.labels import MIG_STAYS_ON_EXIT_CODE
 from support import ROOT
 
 NVIDIA_SMI = """
@@ -37,6 +38,7 @@ def boot(tmp_path):
             capture_output=True,
             text=True,
         )
+        assert (result.returncode == MIG_STAYS_ON_EXIT_CODE) == ("still on" in result.stderr)
         restarted = "systemctl reboot" in result.stdout
         return "restart" if restarted else "ready" if result.returncode == 0 else result.stderr
 

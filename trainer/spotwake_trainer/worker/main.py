@@ -11,10 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
 from spotwake import pod_environment, self_install
+from spotwake.labels import MIG_FAULT
 from spotwake_trainer.worker import LOGGERS
 from spotwake_trainer.worker.libraries import providing
 from spotwake_trainer.worker.node.eviction_notices import Notices
-from spotwake_trainer.worker.node.gpu_probe import NoGpuError, find_gpu
+from spotwake_trainer.worker.node.gpu_probe import MigIsOnError, NoGpuError, find_gpu
 from spotwake_trainer.worker.node.kubernetes import EventHandler, Kubernetes
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,8 @@ def _start() -> int:
     except NoGpuError as fault:
         if os.environ[pod_environment.ALLOW_CPU] != "true":
             log.error("No usable GPU: %s. Taking no request.", fault, extra={"event": "NoGpu"})
-            return 0 if kubernetes.keep_workers_off_this_node(str(fault)) else 1
+            cause = MIG_FAULT if isinstance(fault, MigIsOnError) else str(fault)
+            return 0 if kubernetes.keep_workers_off_this_node(cause) else 1
         log.info("Using the CPU, as the stack allows: %s", fault)
         device = "cpu"
     return work(notices, kubernetes, device)

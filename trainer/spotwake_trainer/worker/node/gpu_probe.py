@@ -14,6 +14,10 @@ class NoGpuError(Exception):
     """CUDA cannot be used on this node. The text says why."""
 
 
+class MigIsOnError(NoGpuError):
+    """CUDA cannot be used because the GPU is in MIG mode."""
+
+
 def find_gpu() -> str:
     """Return the first GPU's name, or raise `NoGpuError`.
 
@@ -31,7 +35,7 @@ def find_gpu() -> str:
         raise NoGpuError(f"the CUDA driver did not answer in {_TIMEOUT_SECONDS} s") from None
     if probe.returncode != 0:
         cause = probe.stderr.strip() or f"the CUDA driver crashed ({probe.returncode})"
-        raise NoGpuError(f"MIG is on, and {cause}" if _mig_is_on() else cause)
+        raise MigIsOnError(f"MIG is on, and {cause}") if _mig_is_on() else NoGpuError(cause)
     return probe.stdout.strip()
 
 
