@@ -8,6 +8,8 @@ STACK ?= prod
 # Each test process may run a sandbox, which needs about a core and 2 GB of memory.
 CORES ?= $(shell $(PYTHON) -c 'import os; print(min(len(os.sched_getaffinity(0)), 4))')
 BY_FILE := --dist loadfile --no-loadscope-reorder
+# tests/conftest.py makes the groups, and puts the longest first.
+BY_GROUP := --dist loadgroup --no-loadscope-reorder
 
 # Compiling all of the Azure SDK would take minutes, so modules are compiled when first used.
 unexport PYTHONDONTWRITEBYTECODE
@@ -29,12 +31,12 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: setup
 	$(BIN)/spotwake-sandbox demo
 
+# These two have more processes than there are cores, since the sandbox's tests often wait.
 test: setup
-	$(BIN)/pytest -m 'not slow' --numprocesses $(CORES) $(BY_FILE)
+	$(BIN)/pytest -m 'not slow' --numprocesses $$(($(CORES) + 1)) $(BY_GROUP)
 
-# More processes than there are cores, since these mostly wait for timers.
 test-slow: setup
-	$(BIN)/pytest -m slow --numprocesses $$(($(CORES) + 2)) $(BY_FILE)
+	$(BIN)/pytest -m slow --numprocesses $$(($(CORES) + 3)) $(BY_GROUP)
 
 test-unit: setup
 	$(BIN)/pytest tests/unit

@@ -1,17 +1,46 @@
 import os
+from unittest import mock
 
 import pytest
 
 from spotwake_sandbox.site import object_id
-from support.rig import AWS_SECRETS, HOURLY, Rig, running_rig
+from support.rig import AWS_SECRETS, HOURLY, SHORT_TIMERS, Rig, running_rig
 
 # Tests run side by side, and PyTorch's threads would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+# The shared stack is deployed twice: for the tests in these files, and for all the others.
+_FIRST_SHARED = ("test_evictions", "test_failures", "test_one_writer")
+# These groups start first, so that no core is left waiting for one of them at the end.
+_LONGEST_FIRST = [
+    "shared-1",
+    "shared-2",
+    "stack/test_day_two",
+    "faults/test_controller",
+    "chaos/test_storm",
+    "faults/test_groups",
+    "stack/test_doctor",
+    "stack/test_people_and_pools",
+    "runs/test_deadlines",
+    "stack/test_hardened",
+]
+
+
+def _group_of(item):
+    """Name the tests that one process runs in a row: those of a file, or of a shared stack."""
+    if "shared" in item.fixturenames:
+        return "shared-1" if item.path.stem in _FIRST_SHARED else "shared-2"
+    return f"{item.path.parent.name}/{item.path.stem}"
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The shared sandbox comes last, so that it does not idle beside the tests that need none."""
-    items.sort(key=lambda item: ("shared" in item.fixturenames, "empty" in item.fixturenames))
+    """Group and order the tests for `--dist loadgroup --no-loadscope-reorder`."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    places = {group: place for place, group in enumerate(_LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(_group_of(item), len(places)))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -31,16 +60,16 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="module")
 def empty(tmp_path_factory):
     """A sandbox of the module's own, with nothing deployed. Tests that use it are marked slow."""
-    with running_rig(tmp_path_factory.mktemp("rig")) as rig:
+    with running_rig(tmp_path_factory.mktemp("rig"), SHORT_TIMERS) as rig:
         yield rig
 
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     """One deployed stack for all the tests that leave its settings alone."""
-    with running_rig(tmp_path_factory.mktemp("shared")) as rig:
-        for name, value in AWS_SECRETS.items():
-            rig.pulumi("config", "set", "--secret", "--path", f"spotwake:secrets.{name}", value)
+    with running_rig(tmp_path_factory.mktemp("shared"), SHORT_TIMERS) as rig:
+        secrets = [f"--secret=spotwake:secrets.{key}={value}" for key, value in AWS_SECRETS.items()]
+        rig.pulumi("config", "set-all", "--path", *secrets)
         with rig.settings() as settings:
             settings["submitters"] = [{"id": object_id("guest"), "principalType": "User"}]
             settings["pools"]["gpupool"] |= {"pricePerHour": HOURLY, "onDemandPerHour": 5 * HOURLY}
@@ -56,7 +85,8 @@ def deployed(shared):
 @pytest.fixture
 def rig(deployed):
     """The deployed stack, under ordinary conditions."""
-    yield deployed
+    with mock.patch.dict(os.environ, deployed.trusting_only_the_sandbox):
+        yield deployed
     deployed.reset_conditions()
 
 

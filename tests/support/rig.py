@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +20,10 @@ from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
 from spotwake.azure.service_bus import open_bus
 from spotwake.cluster.api import vm_of
 from spotwake.labels import CONTROLLER, NAME_LABEL, POOL_LABEL
+from spotwake.model.timers import ControllerTimers, Timers, WorkerTimers
 from spotwake.storage.blobs import open_container
 from spotwake.storage.snapshots import snapshots
+from spotwake_ops.checks.doctor import examine
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.host import processes
 from spotwake_sandbox.kube import Kube
@@ -28,6 +31,7 @@ from spotwake_sandbox.sandbox import Sandbox
 from spotwake_sandbox.simulated.cluster.containers import POD
 from spotwake_sandbox.site import NO_ID
 from support import ROOT
+from support.command_server import run_spotwake
 from support.counter import Counter
 from support.waiting import until
 
@@ -36,6 +40,16 @@ NAMESPACE = "spotwake-sandbox"
 HOURLY = 360
 AWS_SECRETS = {"AWS_ACCESS_KEY_ID": "AKIA-made-up", "AWS_SECRET_ACCESS_KEY": "made-up-secret"}
 QUICK = {"boot_seconds": 0.5, "pull_seconds": 0, "minute_seconds": 60, "notice_seconds": 20}
+# Only waits are shortened. More frequent heartbeats would cost more CPU time than they save, and
+# a shorter silence would let a loaded machine make a live worker look dead.
+SHORT_TIMERS = Timers(
+    worker=WorkerTimers(first_back_off_seconds=1, quiet_seconds=2),
+    controller=ControllerTimers(
+        round_seconds=2, thorough_seconds=10, settled_seconds=30, sweep_pause_seconds=3
+    ),
+)
+# Pulumi then writes its state once at the end. Writing it at each step takes half of a first `up`.
+ONE_STATE_WRITE = {"PULUMI_EXPERIMENTAL": "true", "PULUMI_SKIP_CHECKPOINTS": "true"}
 
 
 def outcomes(run):
@@ -51,14 +65,14 @@ def copy_project(folder):
 
 
 @contextmanager
-def running_rig(folder):
+def running_rig(folder, timers=Timers()):
     sandbox = Sandbox(folder / "sandbox")
     sandbox.start()
     try:
         project = copy_project(folder / "project")
         sandbox.create_stack(project)
         with mock.patch.dict(os.environ, sandbox.environment()):
-            rig = Rig(sandbox, project)
+            rig = Rig(sandbox, project, timers=timers)
             rig.reset_conditions()
             yield rig
     finally:
@@ -66,17 +80,23 @@ def running_rig(folder):
 
 
 class Rig:
-    def __init__(self, sandbox, project, stack="sandbox"):
+    def __init__(self, sandbox, project, stack="sandbox", timers=Timers()):
         self.sandbox, self.project, self.stack = sandbox, project, stack
-        self.site = sandbox.site
+        self.timers, self.site = timers, sandbox.site
         self.kube = Kube(self.site)
+
+    def environment(self, user):
+        ours = {
+            processes.OWNER: str(self.sandbox.folder),
+            "SPOTWAKE_SANDBOX_TIMERS": self.timers.model_dump_json(),
+        }
+        return {**os.environ, **self.sandbox.environment(user), **ours}
 
     def start(self, *command, user="you", env=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        owner = {processes.OWNER: str(self.sandbox.folder)}
         return subprocess.Popen(
             list(map(str, command)),
-            env={**os.environ, **self.sandbox.environment(user), **owner, **(env or {})},
+            env=self.environment(user) | (env or {}),
             text=True,
             **{"cwd": self.project, **pipes, **options},
         )
@@ -91,14 +111,19 @@ class Rig:
         flags = ["--stack", self.stack, "--non-interactive"]
         return self.command("pulumi", *arguments, *flags, **options)
 
+    def change(self, *arguments, env=None, **options):
+        """Run a Pulumi command that changes the stack, with no preview and no question."""
+        env = ONE_STATE_WRITE | (env or {})
+        return self.pulumi(*arguments, "--yes", "--skip-preview", env=env, **options)
+
     def up(self, *arguments, **options):
-        result = self.pulumi("up", "--yes", "--skip-preview", *arguments, **options)
+        result = self.change("up", *arguments, **options)
         for stale in ("connection", "client", "blobs"):
             self.__dict__.pop(stale, None)
         return result
 
     def destroy(self, **options):
-        return self.pulumi("destroy", "--yes", "--skip-preview", **options)
+        return self.change("destroy", **options)
 
     def preview(self, **options):
         """What would change, as (operation, type, name)."""
@@ -110,10 +135,17 @@ class Rig:
             if op not in ("same", "refresh")
         )
 
-    def spotwake(self, *arguments, env=None, **options):
+    def spotwake(self, *arguments, stdin="", code=0, user="you", env=None, cwd=None):
+        """Run the command. With `env` it starts afresh, since that may change what it imports."""
         assert self.connection
-        env = {"SPOTWAKE_CONNECTION": str(self.connection_file), **(env or {})}
-        result = self.command("spotwake", *arguments, env=env, **options)
+        ours, cwd = {"SPOTWAKE_CONNECTION": str(self.connection_file)}, cwd or self.project
+        if env:
+            options = {"stdin": stdin, "user": user, "env": ours | env, "cwd": cwd}
+            result = self.command("spotwake", *arguments, code=None, **options)
+        else:
+            env = self.environment(user) | ours | self.trusting_only_the_sandbox
+            result = run_spotwake(arguments, stdin, env, cwd)
+        assert code in (None, result.returncode), result.stdout + result.stderr
         assert "Traceback" not in result.stderr
         return result
 
@@ -172,7 +204,12 @@ class Rig:
     def other_stack(self, name):
         shutil.copy(ROOT / "Pulumi.sandbox.yaml", self.project / f"Pulumi.{name}.yaml")
         self.sandbox.create_stack(self.project, name)
-        return Rig(self.sandbox, self.project, name)
+        return Rig(self.sandbox, self.project, name, self.timers)
+
+    @property
+    def trusting_only_the_sandbox(self):
+        """These variables spare each new connection the loading of all the usual authorities."""
+        return dict.fromkeys(("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"), self.site.ca)
 
     @property
     def connection_file(self):
@@ -204,6 +241,15 @@ class Rig:
         bus = open_bus(self.connection.service_bus, self.credential())
         with bus, bus.get_queue_sender(queue) as sender:
             sender.send_messages(ServiceBusMessage(body))
+
+    def finding(self, name, subject=""):
+        """Wait until `doctor` has a finding of that name, and return it."""
+
+        def found():
+            time.sleep(0.5)  # an examination makes dozens of requests
+            return [f for f in examine(self.client) if f.name == name and subject in f.subject]
+
+        return until(found, 180)[0]
 
     def submit(self, command, **fields):
         return self.client.submit(Request(command=command, **fields)).id
