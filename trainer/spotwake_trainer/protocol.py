@@ -1,4 +1,7 @@
-"""What the worker and the PyTorch helper agree on. It needs only the standard library."""
+"""The worker and the PyTorch helper talk through the files that this module names.
+
+The module needs only the standard library, since both of them import it.
+"""
 
 import json
 import math
@@ -10,18 +13,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 PARTIAL_SUFFIX = ".spotwake-partial"
-"""Marks a file that is still being written, and is never published."""
+"""A file with this suffix is still being written, and the worker never publishes it."""
 WHOLE_MARK = ".spotwake-whole"
 """A script that touches this file in its checkpoint folder says that its save is whole."""
 WARNING_PREFIX = "spotwake warning: "
-"""A stage that prepares the command prints this ahead of what the run's status should show."""
+"""A stage that prepares the command prints this ahead of a warning for the run's status."""
 TRAININGS = "spotwake-trainings"
-"""In the checkpoint folder: a subfolder for each training of a framework's."""
+"""This subfolder of the checkpoint folder has a folder for each training of a framework's."""
 FINISHED_NAME = "spotwake-finished.pt"
-"""The last checkpoint of such a training, once it has ended."""
+"""A framework's training gives this name to the checkpoint that it writes when it has ended."""
 MOST_METRICS = 1000
-# What differs in a folder's name from one attempt to the next.
-PASSING = re.compile(
+# This matches the parts of a folder's name that differ from one attempt to the next.
+VOLATILE_NAME_PARTS = re.compile(
     r"""
     20\d\d[-_./]?[01]\d[-_./]?[0-3]\d[\dThms_:./\ -]*      # a date, with any time after it
     | [A-Z][a-z]{2}\d\d_\d\d-\d\d[\d.-]*                  # as TensorBoard writes them
@@ -34,7 +37,7 @@ PASSING = re.compile(
 
 
 def checkpoint_name(step: int) -> str:
-    """Name the helper's checkpoint. It appears by a rename, so it is whole once it can be seen."""
+    """Name the helper's checkpoint, which appears by a rename and so is whole once it exists."""
     return f"spotwake-step-{step}.pt"
 
 
@@ -46,7 +49,8 @@ def checkpoint_step(name: str) -> int | None:
 def node_mark(checkpoint: str, node: int) -> str:
     """Name the empty file which says that one of several nodes has written its part of a save.
 
-    The marks of all nodes and the checkpoint itself, which only node 0 has, are dated alike.
+    The marks of all nodes have the same modification time as the checkpoint itself, which only node
+    0 has.
     """
     return f"{checkpoint.removesuffix('.pt')}.node-{node}"
 
@@ -56,7 +60,10 @@ def is_a_node_mark(name: str) -> bool:
 
 
 def is_a_checkpoint(name: str) -> bool:
-    """Whether this file ends a save of the helper's. On node 0 the mark comes before it."""
+    """Return whether this is the file that the helper writes last in a save on its node.
+
+    That file is the node's mark, except on node 0, where the checkpoint follows the mark.
+    """
     if is_a_node_mark(name):
         return not name.endswith(".node-0")
     return checkpoint_step(name) is not None or name.endswith(f"/{FINISHED_NAME}")
@@ -75,8 +82,9 @@ def warnings_beside(progress_file: Path) -> Path:
 def journal_beside(progress_file: Path) -> Path:
     """Return the file that tells how far the helper's last save is written, as lines of JSON.
 
-    The first has the file's `path` and `inode`, and about how many `bytes` and `tensors` will come.
-    Then each tensor's offset and length follow ahead of its bytes, and at the end a null.
+    The first line has the save's `path` and `inode`, and about how many `bytes` and `tensors` will
+    come. A line with each tensor's offset and length then precedes that tensor's bytes, and the
+    last line is a null.
     """
     return progress_file.with_name("journal")
 
@@ -88,7 +96,7 @@ def values_beside(progress_file: Path) -> Path:
 
 @dataclass(frozen=True)
 class Progress:
-    """How far training has got. The helper writes this for the worker."""
+    """The helper writes this note to tell the worker how far training has got."""
 
     first_step: int
     step: int
@@ -98,25 +106,25 @@ class Progress:
     first_step_at: float | None = None
     stalled_seconds: float = 0
     replayed: int = 0
-    """Counts work that is no step: batches that are passed over on resuming, or validated."""
+    """This counts batches that are not steps: those read again on resuming, and those validated."""
     done: bool = False
     last_save_seconds: float = 0
-    """About how long the save on a notice would take to write."""
+    """The save that a notice asks for would take about this long to write."""
     last_save_is_streamed: bool = False
-    """Whether the worker can upload it meanwhile."""
+    """This is true if the worker can upload that save while the helper is still writing it."""
     metrics: dict[str, float] = field(default_factory=dict)
-    """The newest of each, the loss included. Unlike the other numbers, these can be NaN."""
+    """This has each metric's newest value, the loss included. Only these numbers can be NaN."""
 
 
 @dataclass(frozen=True)
 class SaveHints:
-    """What the helper chooses its interval from. The worker writes this for it."""
+    """The worker writes this note, from which the helper chooses how often to save."""
 
     mean_life_seconds: float
-    """Between two evictions that go back to a periodic save."""
+    """This is the mean time between two evictions that send a run back to a periodic save."""
     upload_seconds: float
     price_seconds: float = 0
-    """The time on this node that costs as much as a save's requests do."""
+    """This much time on the node costs as much as the storage requests of one save."""
 
 
 Note = TypeVar("Note", Progress, SaveHints)

@@ -39,14 +39,14 @@ class Node:
         self.publisher = Publisher(self.claim, self.saves, self.folders.staging)
         self.state = {number: torch.rand(size) for number, size in enumerate(SIZES)}
         self.goes_on, self.dies = threading.Event(), False
-        write = last_save._Noting.write
+        write = last_save._JournalingFile.write
 
         def held_up(writer, part):
             if len(part) == 4 * SIZES[2] and writer._at > 4 * sum(SIZES[:2]):
                 assert self.goes_on.wait(60) and not self.dies
             return write(writer, part)
 
-        monkeypatch.setattr(last_save._Noting, "write", held_up)
+        monkeypatch.setattr(last_save._JournalingFile, "write", held_up)
         monkeypatch.setenv(pod_environment.PROGRESS_FILE, str(self.folders.progress))
         self.saver = Saver(self.folders.checkpoint)
         self.saver.is_the_last = True

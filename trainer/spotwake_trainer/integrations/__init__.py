@@ -1,1 +1,1 @@
-"""Resuming inside Transformers and Lightning, for `resume: auto` and as callbacks to import."""
+"""This package resumes Transformers and Lightning, through `resume: auto` or a callback."""

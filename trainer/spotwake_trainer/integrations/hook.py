@@ -1,12 +1,13 @@
-"""What `resume: auto` has every Python of the command run as it starts.
+"""With `resume: auto`, each Python process of the command installs this import hook as it starts.
 
-The worker writes this out as a module of its own. It must import nothing, and suit any Python 3.
+The worker writes this file out as a module of its own. It must import nothing beyond `os` and
+`sys`, and must run on any Python 3.
 """
 
 import os
 import sys
 
-# After each of these modules has been run: ours, and the function in it to call.
+# When one of these modules has been imported, the hook imports our module and calls the function.
 _WATCHED = {
     "transformers": ("trainings", "start_as_before"),
     "transformers.trainer": ("transformers", "resume_all"),
@@ -16,7 +17,7 @@ _WATCHED = {
 
 
 class _Finder:
-    """Finds nothing itself, and has a watched module's loader call us when it is done."""
+    """This finder lets the others find a watched module, and wraps its loader to call our code."""
 
     def __init__(self, bundle: str) -> None:
         self._bundle = bundle
@@ -30,21 +31,22 @@ class _Finder:
         if spec and spec.loader and spec.origin:
             run = spec.loader.exec_module
 
-            def run_and_join(module: object) -> None:
+            def run_and_integrate(module: object) -> None:
                 run(module)  # type: ignore[arg-type]
                 if getattr(module, "__name__", None) == name:  # a loader can serve several
-                    self._join(name)
+                    self._integrate(name)
 
-            spec.loader.exec_module = run_and_join  # type: ignore[method-assign]
+            spec.loader.exec_module = run_and_integrate  # type: ignore[method-assign]
         return spec
 
-    def _join(self, name: str) -> None:
+    def _integrate(self, name: str) -> None:
         module, function = _WATCHED[name]
         if self._bundle not in sys.path:
             sys.path.append(self._bundle)
         try:
             ours = __import__("spotwake_trainer.integrations." + module, fromlist=[function])
-            # It is missing only while that very module imports the framework, for its callback.
+            # The function is missing only while our module is itself importing the framework, as it
+            # does when the script imports ResumeCallback.
             getattr(ours, function, lambda: None)()
         except Exception as error:  # the script must go on, as it would without us
             _warn(f"`resume: auto` cannot work with this {name}, so nothing is saved: {error!r}")

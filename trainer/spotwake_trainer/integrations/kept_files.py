@@ -1,4 +1,4 @@
-"""The script's best checkpoints, which it will load at the end from wherever it wrote them."""
+"""This module keeps the script's best checkpoints, which it loads from their paths at the end."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def keep(folder: Path, paths: Iterable[str]) -> dict[str, str]:
-    """Link these files or folders into the training's. Return each with the name that it got."""
+    """Link these files or folders into the training's folder, and return each one's name there."""
     kept = {}
     for path in (Path(each) for each in paths if each and Path(each).exists()):
         newest = max(each.stat().st_mtime_ns for each in [path, *path.rglob("*")])

@@ -1,4 +1,4 @@
-"""Resuming Lightning, as the package `lightning`."""
+"""This module resumes Lightning when it is imported as the package `lightning`."""
 
 import lightning.pytorch as pl
 

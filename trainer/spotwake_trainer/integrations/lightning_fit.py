@@ -1,4 +1,4 @@
-"""Resuming Lightning, under either of its package names.
+"""This module resumes Lightning, under either of its package names.
 
 Lightning's own way back into an epoch restores neither the generators nor the place in the data.
 So `fit` starts as a new one does, and is put into the saved state just before it fetches a batch,
@@ -33,12 +33,12 @@ _SHARDING = ("FSDP", "DeepSpeed", "ModelParallel")
 _LEFT_OUT_BY_MODEL_CHECKPOINT = ("dirpath", "_last_global_step_saved", "_last_checkpoint_saved")
 _last_fits = WeakKeyDictionary[Any, Reporter]()
 
-# On import, so that an unseeded split below it is the same in every attempt.
+# This runs on import, so that an unseeded split later in the script is the same in every attempt.
 trainings.start_as_before()
 
 
 class Resuming:
-    """The hooks of both packages' ResumeCallback. It holds nothing between two fits."""
+    """This class has the hooks of both packages' ResumeCallback. It holds no state between fits."""
 
     def __init__(
         self, *, folder: str | Path = "checkpoints", save_every_seconds: float | None = None
@@ -47,8 +47,8 @@ class Resuming:
         self._fit: _Fit | None = None
 
     def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
-        # Already now, since `configure_optimizers` may have the loader begun to learn its length.
-        _note_each_pass(_package_of(trainer))
+        # This cannot wait, since `configure_optimizers` may begin the loader to learn its length.
+        _track_each_pass(_package_of(trainer))
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         if any(map(type(trainer.strategy).__name__.startswith, _SHARDING)) or is_sharded(module):
@@ -116,8 +116,11 @@ def _package_of(trainer: Any) -> ModuleType:
     return import_module(type(trainer.fit_loop).__module__.partition(".loops.")[0])
 
 
-def _lasting_part(folder: object, trainer: Any) -> str:
-    """A logger counts its version up in each attempt, or takes a new random id for it."""
+def _stable_part(folder: object, trainer: Any) -> str:
+    """Return the part of a checkpoint folder's path that is the same in every attempt.
+
+    A logger counts its version up in each attempt, or takes a new random id for it.
+    """
     text = str(folder).partition("version_")[0]
     for logger in trainer.loggers[:1]:
         if re.fullmatch(r"[0-9a-z]{8}|[0-9a-f-]{32,}", version := str(logger.version)):
@@ -130,23 +133,26 @@ def _only_tunes(trainer: Any) -> bool:
 
 
 @functools.cache
-def _note_each_pass(package: ModuleType) -> None:
-    """No hook runs just before a loader's iterator is made, which is when its order is drawn."""
+def _track_each_pass(package: ModuleType) -> None:
+    """Patch Lightning's data fetcher so that it makes a DataPass just before each iterator.
+
+    No hook runs at that moment, which is when a loader's order is drawn.
+    """
     fetchers = import_module(f"{package.__name__}.loops.fetchers")
     begin = fetchers._DataFetcher.__iter__
 
-    def noting(fetcher: Any) -> Any:
+    def tracking(fetcher: Any) -> Any:
         loaders, limits = fetcher.combined_loader.flattened, fetcher.combined_loader.limits
         is_endless = None in map(length_of, loaders) and math.inf in (limits or [math.inf])
         reads_ahead = is_endless and getattr(fetcher, "prefetch_batches", 0) > 0
         fetcher.spotwake_pass = DataPass(loaders, reads_ahead=reads_ahead)
         return begin(fetcher)
 
-    fetchers._DataFetcher.__iter__ = noting
+    fetchers._DataFetcher.__iter__ = tracking
 
 
 class _Fit:
-    """One call of `fit`."""
+    """A _Fit saves and resumes one call of `Trainer.fit`."""
 
     def __init__(self, trainer: Any, folder: str | Path, every_seconds: float | None) -> None:
         self._trainer, self._module = trainer, trainer.lightning_module
@@ -154,7 +160,7 @@ class _Fit:
         numbers = {k: v for k, v in self._module.hparams.items() if isinstance(v, int | float)}
         folders = [getattr(each, "dirpath", None) for each in trainer.checkpoint_callbacks]
         settings = [trainer.max_epochs, trainer.max_steps, os.environ.get("PL_GLOBAL_SEED")]
-        settings += [_lasting_part(each, trainer) for each in folders]
+        settings += [_stable_part(each, trainer) for each in folders]
         self.training = trainings.Training(
             [*settings, numbers, *unsaved_state.shapes_of(self._module)],
             shared_state=self._shared_state,
@@ -173,7 +179,8 @@ class _Fit:
         self._loss: object = None
         self._step_under_way = 0
         if self._saved:
-            # Already now, for callbacks that rebuild the optimizer's groups as the fit starts.
+            # Callbacks are restored early, since some rebuild the optimizer's groups as a fit
+            # starts.
             self._restore_callbacks(self._saved["shared"])
 
     def start(self) -> None:
@@ -185,7 +192,7 @@ class _Fit:
             if self.training.has_finished:
                 trainer.should_stop, self._saved = True, None
                 for callback in self._callbacks_called("StochasticWeightAveraging"):
-                    # It notes this in its last epoch, and reads it as the fit ends.
+                    # The callback sets this in its last epoch, and reads it as the fit ends.
                     callback._accumulate_grad_batches = trainer.accumulate_grad_batches
             else:  # the epoch is about to be counted as begun once more
                 progress = trainer.fit_loop.epoch_progress
@@ -205,7 +212,7 @@ class _Fit:
         self._optimizers.note_a_batch()
         lightning_metrics.add_totals(self._loop._results, self._totals_to_add)
         loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
-        # Lightning has divided it among the batches that are accumulated.
+        # Lightning has divided the loss by the number of batches that are accumulated.
         if loss is not None and (share := self._trainer.accumulate_grad_batches) > 1:
             loss = loss * share
         self._loss = loss
@@ -251,7 +258,7 @@ class _Fit:
         self._totals_to_add.clear()
 
     def _validates_soon(self) -> bool:
-        """Whether a validation follows the optimizer's next step."""
+        """Return whether a validation follows the optimizer's next step."""
         trainer, done = self._trainer, self._loop.batch_progress.current.completed
         if not trainer.enable_validation:
             return False
@@ -272,7 +279,7 @@ class _Fit:
             # The fetcher's own items also have an index and a loader's number.
             return (batch for batch, *_ in iter(fetcher.__next__, None))
 
-        # Once more, since the script's hooks have begun the epoch for a second time.
+        # The state is restored again, since the script's hooks have begun the epoch a second time.
         self._restore(shared, own)
         unsaved_state.set_flags(self._owners(), own["flags"])
         if self._callbacks_called("ModelPruning"):
@@ -308,7 +315,7 @@ class _Fit:
 
     def _shared_state(self) -> State:
         lightnings = self._trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-        # The script makes these anew, and they can be any object.
+        # The script makes its hyperparameters anew, and they can be objects that cannot be saved.
         for key in [key for key in lightnings if "hyper_parameters" in key or "hparams" in key]:
             del lightnings[key]
         lightnings["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)
@@ -348,12 +355,13 @@ class _Fit:
         self._restore_callbacks(shared)
         steps = ("model", "datamodule", "precision_plugin_state", "optimizers_and_schedulers")
         self._with_the_connector(shared, *(f"restore_{step}" for step in steps))
-        # Again, since one that averages weights has put its average in the model's place.
+        # This is repeated, since a callback that averages weights has put its average in the
+        # model's place.
         self._restore_callbacks(shared)
         unsaved_state.load_copies(self._copies(), shared["copies"])
         unsaved_state.set_modes(self._module, shared["modes"])
         self._trainer.fit_loop.load_state_dict(shared["lightning"]["loops"]["fit_loop"])
-        _as_if_never_stopped(self._trainer.fit_loop)
+        _clear_restart_flags(self._trainer.fit_loop)
         lightning_metrics.set_metrics(self._trainer, own["metrics"])
         unsaved_state.set_numbers(self._owners(), own["numbers"])
         set_random_state(own["random"])
@@ -369,14 +377,14 @@ class _Fit:
         connector._loaded_checkpoint = theirs
 
 
-def _as_if_never_stopped(loop: Any) -> None:
+def _clear_restart_flags(loop: Any) -> None:
     """Turn off Lightning's own corrections for a restart, in this loop and those inside it."""
     for flag in ("_restarting", "_loaded_from_state_dict", "_resuming_from_checkpoint"):
         setattr(loop, flag, False)
     getattr(loop, "reset_restart_stage", lambda: None)()
     for inner in vars(loop).values():
         if hasattr(inner, "_restarting"):
-            _as_if_never_stopped(inner)
+            _clear_restart_flags(inner)
 
 
 def _total_steps(trainer: Any) -> int | None:

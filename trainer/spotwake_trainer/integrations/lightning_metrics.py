@@ -1,4 +1,4 @@
-"""The epoch's metrics so far. Early stopping goes by them, and Lightning saves none."""
+"""This module saves the epoch's metrics so far, which early stopping uses and Lightning omits."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def totals_of(results: Any) -> State:
 
 
 def add_totals(results: Any, totals: State) -> None:
-    """Add the saved totals to those of the first batch since, which has made their entries."""
+    """Add the saved totals to the results, once the first batch has made entries for them."""
     for key in totals.keys() & results.keys():
         result, (value, count) = results[key], unpacked(totals.pop(key))
         if result.meta.is_max_reduction or result.meta.is_min_reduction:
@@ -30,7 +30,7 @@ def add_totals(results: Any, totals: State) -> None:
 
 
 class NewMetrics:
-    """Lightning keeps each metric's last value for good, so this tells which have been logged."""
+    """NewMetrics tells which metrics are newly logged, since Lightning keeps old values too."""
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
@@ -47,7 +47,7 @@ class NewMetrics:
 
 
 def _address(value: object) -> int:
-    """Each reading of a logged value gives a new tensor, on the same memory."""
+    """Return what identifies a logged value. Each reading gives a new tensor on the same memory."""
     return value.data_ptr() if isinstance(value, torch.Tensor) else id(value)
 
 

@@ -1,4 +1,7 @@
-"""With `reload_dataloaders_every_n_epochs`, a loader depends on when it was made."""
+"""With `reload_dataloaders_every_n_epochs`, a loader depends on when it was made.
+
+This module records that moment, so that a resumed fit can make the same loader.
+"""
 
 from typing import Any
 from unittest import mock
@@ -8,7 +11,7 @@ from spotwake_trainer.resumable.saver import State
 
 
 class Reloads:
-    """Notes the epoch and the generators each time that Lightning asks for a new loader."""
+    """Reloads records the epoch and the generators whenever Lightning asks for a new loader."""
 
     def __init__(self, trainer: Any) -> None:
         self.last: State | None = None
@@ -17,18 +20,18 @@ class Reloads:
     def watch(self) -> None:
         set_up = self._loop.setup_data
 
-        def noting() -> None:
+        def tracking() -> None:
             if self._loop._should_reload_train_dl:
                 self.last = {"epoch": self._trainer.current_epoch, "random": random_state()}
             set_up()
 
-        self._loop.setup_data = noting
+        self._loop.setup_data = tracking
 
     def release(self) -> None:
         vars(self._loop).pop("setup_data", None)
 
     def repeat(self, last: State | None) -> None:
-        """Have the loader made as it was then."""
+        """Have Lightning make the loader again, with the last reload's epoch and generators."""
         self.last = last
         if last:
             self._loop._combined_loader = None

@@ -1,4 +1,4 @@
-"""Resuming Lightning, as the package `pytorch_lightning`."""
+"""This module resumes Lightning when it is imported as the package `pytorch_lightning`."""
 
 import pytorch_lightning as pl
 

@@ -1,4 +1,4 @@
-"""One call of a framework's `train` or `fit`: finding its save again, and keeping it up to date."""
+"""This module finds and writes the save of a training: one call of `train` or `fit`."""
 
 import hashlib
 import itertools
@@ -25,13 +25,17 @@ from spotwake_trainer.resumable.saver import Saver, State, load, stored_in
 
 _FORMAT = 1
 _RANDOM_SEED = re.compile(r"\d{9,}")
-# The helper's folders lie beside these.
+# This matches the trainings' folders, and not the helper's, which lie beside them.
 _OUR_FOLDERS = "[0-9a-f]*"
 _off_the_platform = Counter[str]()
 
 
 class Training:
-    """A command can train many times. Each is known by its settings, and then by its turn."""
+    """A Training saves and restores one call of a framework's `train` or `fit`.
+
+    A command can train many times. Each training is identified by its settings, and then by how
+    many with the same settings came before it.
+    """
 
     def __init__(
         self,
@@ -48,13 +52,14 @@ class Training:
         self._before_leaving = before_leaving
         self.ranks = ranks = Ranks()
         self._node = node = Node(ranks)
-        lasting = [
-            protocol.PASSING.sub("", each) if isinstance(each, str) else each for each in settings
+        stable = [
+            protocol.VOLATILE_NAME_PARTS.sub("", each) if isinstance(each, str) else each
+            for each in settings
         ]
-        text = _RANDOM_SEED.sub("", repr([_script(), *lasting]))
+        text = _RANDOM_SEED.sub("", repr([_script(), *stable]))
         kind = hashlib.sha256(text.encode()).hexdigest()[:12]
         name = ranks.gather(_claim(kind) if ranks.own == 0 else None)[0]
-        if node.is_led_here:
+        if node.is_first_rank:
             _note_the_claim(name)
         self._folder = _root(folder) / name
         file = newest_in(self._folder, ranks)
@@ -63,7 +68,9 @@ class Training:
         if not file and ranks.own == 0:
             _warn_of_one_left_unfinished(_root(folder))
         step, seconds = (self.saved["step"], self.saved["seconds"]) if self.saved else (0, 0.0)
-        self.reporter = Reporter(self._folder, step, seconds, speaks=node.is_led_here, follows=True)
+        self.reporter = Reporter(
+            self._folder, step, seconds, writes=node.is_first_rank, follows=True
+        )
         self._kept: dict[str, str] = {}
         self._pacer = Pacer(
             Saver(self._folder, node.number, lambda: kept_files.prune(self._folder, self._kept)),
@@ -88,7 +95,7 @@ class Training:
     def between_steps(self, step: int, *, can_save: bool, before_validation: bool) -> None:
         """Save, or save and end the process, if it is time to."""
         if self._stepped_at is None:
-            # Once more, since the script's callbacks may have put in a handler of their own.
+            # The handler is installed again, since the script's callbacks may have replaced it.
             self._pacer.listen()
             self.reporter.note_the_first_step()
         else:
@@ -118,7 +125,7 @@ class Training:
                 f"{file} was saved by {len(state['ranks'])} ranks, and there are now "
                 f"{self.ranks.count}. Start as many, or move the file to start anew."
             )
-        if self._node.is_led_here:
+        if self._node.is_first_rank:
             kept_files.put_back(self._folder, state["kept"])
         if self.ranks.own == 0:
             print(f"Resumed from step {state['step']}", file=sys.stderr)
@@ -128,7 +135,7 @@ class Training:
     def _collect(self) -> State:
         kept = kept_files.keep(self._folder, self._best_files()) if self.ranks.own == 0 else {}
         every = self.ranks.gather((self._own_state(), random_state.at_the_start(), kept))
-        # Other nodes have these too once they have been restored, and prune by the same list.
+        # Other nodes have the kept files too after a restore, and prune them by the same list.
         self._kept = every[0][2]
         shared = self._shared_state()
         if self.ranks.own != 0:
@@ -150,13 +157,17 @@ class Training:
             print("Saved on SIGTERM; run again to resume", file=sys.stderr)
         sys.stdout.flush()
         sys.stderr.flush()
-        # After an exception, a `finally` or an `except` could still publish the unfinished model.
+        # SystemExit would let a `finally` or an `except` of the script publish the unfinished
+        # model.
         os._exit(os.EX_TEMPFAIL)
 
 
 @cache
 def start_as_before() -> str:
-    """Give this process its first attempt's generators. Return what tells it from the others."""
+    """Restore the generators that this process began with in its first attempt.
+
+    Return a name that tells this process from the command's other processes.
+    """
     claims = _claims()
     process = f"{_script()} after {len(list(claims.glob('*'))) if claims else 0}"
     if os.environ.get(pod_environment.CHECKPOINT_DIR):
@@ -207,7 +218,10 @@ def _claim(kind: str) -> str:
 
 
 def _note_the_claim(name: str) -> None:
-    """A later process counts its own node's claims, so each node needs the first one's."""
+    """Record on this node the name that rank 0 has claimed.
+
+    A later process counts the claims on its own node, so each node needs those of node 0.
+    """
     if claims := _claims():
         claims.mkdir(exist_ok=True)
         (claims / name).touch()

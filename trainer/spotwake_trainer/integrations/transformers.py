@@ -1,4 +1,4 @@
-"""Resuming Transformers' Trainer.
+"""This module resumes Transformers' Trainer.
 
 Trainer is told to resume, so that its loops begin at the right step, but it is given only a number.
 The state and the place in the data come from our own save, which is made just before a step's
@@ -40,7 +40,7 @@ _RUNNING_TOTALS = ("_tr_loss", "_total_loss_scalar", "_initial_global_step", "cu
 _SETTINGS = ("output_dir", "seed", "learning_rate", "max_steps", "num_train_epochs")
 _resumes_all = False
 
-# On import, so that an unseeded split below it is the same in every attempt.
+# This runs on import, so that an unseeded split later in the script is the same in every attempt.
 trainings.start_as_before()
 
 
@@ -70,13 +70,13 @@ def _wrap_train() -> None:
 
     @functools.wraps(train)
     def resuming(self: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        self.remove_callback(_Afterwards)
+        self.remove_callback(_EvaluationReporter)
         given = [
             each for each in self.callback_handler.callbacks if isinstance(each, ResumeCallback)
         ]
         if not (given or _resumes_all):
             return train(self, resume_from_checkpoint, *args, **kwargs)
-        if why := _obstacle(self, args[0] if args else kwargs.get("trial")):
+        if why := _why_unsupported(self, args[0] if args else kwargs.get("trial")):
             warn(f"This Trainer is neither saved nor resumed by spotwake: {why}")
             return train(self, resume_from_checkpoint, *args, **kwargs)
         trainings.warn_if_untried("Transformers", transformers.__version__, OLDEST, NEWEST)
@@ -87,7 +87,7 @@ def _wrap_train() -> None:
     Trainer.train = resuming
 
 
-def _obstacle(trainer: Any, trial: object) -> str | None:
+def _why_unsupported(trainer: Any, trial: object) -> str | None:
     if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or is_sharded(trainer.model):
         return (
             "its state is sharded. List its output_dir under `outputs`, and have it resume itself"
@@ -98,8 +98,8 @@ def _obstacle(trainer: Any, trial: object) -> str | None:
     return f"Transformers {transformers.__version__} has no {lacking[0]}" if lacking else None
 
 
-class _Afterwards(TrainerCallback):
-    """Stays with a Trainer that has trained, and reports what a later `evaluate` logs."""
+class _EvaluationReporter(TrainerCallback):
+    """This callback stays with a Trainer after `train`, to report what `evaluate` then logs."""
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
@@ -109,7 +109,7 @@ class _Afterwards(TrainerCallback):
 
 
 class _Resumer(TrainerCallback):
-    """One call of `train`."""
+    """A _Resumer saves and resumes one call of `Trainer.train`."""
 
     def __init__(self, trainer: Any, options: ResumeCallback) -> None:
         self._trainer = trainer
@@ -131,7 +131,7 @@ class _Resumer(TrainerCallback):
         self._has_ended = False
 
     def attach(self, patches: ExitStack) -> str | None:
-        """Hook into the Trainer until `patches` closes. Return what it is to resume from."""
+        """Patch the Trainer until `patches` closes, and return any folder to resume from."""
         trainer, plan = self._trainer, self._trainer.set_initial_training_values
 
         def planning(*args: Any, **kwargs: Any) -> Any:
@@ -180,7 +180,7 @@ class _Resumer(TrainerCallback):
             self._restore(self._training.saved["shared"], self._training.own_saved)  # type: ignore[index]
             unsaved_state.set_flags(self._owners(), self._training.own_saved["flags"])
         self._training.finish(state.global_step)
-        self._trainer.add_callback(_Afterwards(self._training.reporter))
+        self._trainer.add_callback(_EvaluationReporter(self._training.reporter))
 
     def _get_batches(self, iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         trainer = self._trainer
@@ -213,7 +213,7 @@ class _Resumer(TrainerCallback):
             return batches_left
 
         own = self._training.own_saved
-        # Once more, since the script's callbacks have begun the epoch for a second time.
+        # The state is restored again, since the script's callbacks have begun the epoch once more.
         self._restore(saved["shared"], own)
         unsaved_state.set_flags(self._owners(), own["flags"])
         can_jump = length_of(loader) and hasattr(loader, "set_epoch")
@@ -259,7 +259,7 @@ class _Resumer(TrainerCallback):
             **{name: each.state_dict() for name, each in self._stateful().items()},
             "state": packed(dataclasses.asdict(trainer.state)),
             "epoch": self._epoch,
-            # Not the global step: a stream can end an epoch early.
+            # This can differ from the global step, since a stream can end an epoch early.
             "steps_in_order": self._epoch * self._steps_in_an_epoch + steps_in_the_epoch,
         }
 
@@ -299,7 +299,7 @@ def _is_peft(model: object) -> bool:
 
 
 def _weights_of(model: Any) -> dict[str, Any]:
-    """Of a PEFT model, the frozen base is left out: each attempt loads it anew."""
+    """Return the weights to save, less a PEFT model's frozen base, which each attempt loads."""
     weights: dict[str, Any] = model.state_dict()
     if not _is_peft(model):
         return weights

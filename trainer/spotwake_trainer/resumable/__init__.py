@@ -1,9 +1,9 @@
-"""What training code imports. It may use PyTorch, and none of the worker's libraries."""
+"""Training code imports this package, which may use PyTorch but none of the worker's libraries."""
 
 from spotwake_trainer.resumable.loop import Resumable
 from spotwake_trainer.resumable.restoring import start_as_before
 
 __all__ = ["Resumable"]
 
-# On import, since a script splits its data long before it makes a Resumable.
+# This runs on import, since a script splits its data long before it makes a Resumable.
 start_as_before()

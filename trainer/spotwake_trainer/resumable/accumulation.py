@@ -1,4 +1,4 @@
-"""Whether gradients await an optimizer's step. They are not saved, so a save must wait too."""
+"""This module detects gradient accumulation, which a save waits for, as it has no gradients."""
 
 import weakref
 from collections.abc import Callable, Iterable
@@ -9,14 +9,15 @@ import torch
 
 from spotwake_trainer.resumable.sharded.detection import is_dtensor, is_sharded, weights_of
 
-# An optimizer that has not stepped for this many batches is resting, and holds up no save.
+# An optimizer that has not stepped for this many batches counts as idle, and holds up no save.
 _LONGEST_ACCUMULATION = 1024
-# If optimizers step this often and never all at rest, what waits is a by-product, as in a GAN.
+# If an optimizer steps in this many batches in a row while another still has new gradients, those
+# gradients are taken for a by-product, as in a GAN, and hold up no save.
 _MOST_STEPS_IN_TURN = 16
 
 
 class Optimizers:
-    """Watches the optimizers among some objects."""
+    """Optimizers watches the steps of all optimizers among the given objects."""
 
     def __init__(self, objects: Iterable[object], before_a_step: Callable[[], None]) -> None:
         self._batches = 0
@@ -43,13 +44,13 @@ class Optimizers:
                 None if weight.grad is None else (weakref.ref(weight.grad), weight.grad._version)
                 for weight in weights_of(optimizer)
             ]
-        self._steps_in_turn = self._steps_in_turn + 1 if stepped and self._any_waits() else 0
+        self._steps_in_turn = self._steps_in_turn + 1 if stepped and self._any_accumulates() else 0
 
     def are_accumulating(self) -> bool:
-        return self._steps_in_turn < _MOST_STEPS_IN_TURN and self._any_waits()
+        return self._steps_in_turn < _MOST_STEPS_IN_TURN and self._any_accumulates()
 
     def addresses(self) -> set[int]:
-        """Return where the tensors lie that only an optimizer's step changes."""
+        """Return the addresses of the GPU tensors that only an optimizer's step changes."""
         found = set()
         for optimizer in self._stepped_after:
             moments = (value for each in optimizer.state.values() for value in each.values())
@@ -63,14 +64,15 @@ class Optimizers:
         for hook in self._hooks:
             hook.remove()
 
-    def _any_waits(self) -> bool:
+    def _any_accumulates(self) -> bool:
         since = {each: self._batches - batch for each, batch in self._stepped_after.items()}
-        # With gradient sync turned off, FSDP keeps the gradients out of sight. So a sharded
-        # optimizer is taken to wait, unless it has long been idle beside one that has just stepped.
-        patience = _MOST_STEPS_IN_TURN if 0 in since.values() else _LONGEST_ACCUMULATION
+        # With gradient sync turned off, FSDP hides the accumulated gradients. So a sharded
+        # optimizer is assumed to be accumulating, unless it has long been idle while another has
+        # just stepped.
+        idle_after = _MOST_STEPS_IN_TURN if 0 in since.values() else _LONGEST_ACCUMULATION
         return any(
             _has_new_gradients(optimizer, self._used.get(optimizer, []))
-            or (batches < patience and is_sharded(optimizer))
+            or (batches < idle_after and is_sharded(optimizer))
             for optimizer, batches in since.items()
             if 0 < batches < _LONGEST_ACCUMULATION
         )
@@ -80,7 +82,11 @@ class Optimizers:
 
 
 def _has_new_gradients(optimizer: torch.optim.Optimizer, used: list[Any]) -> bool:
-    """An optimizer that takes turns with another still holds the gradients of its last step."""
+    """Return whether any weight has a gradient that the optimizer's last step did not use.
+
+    An optimizer that alternates with another still holds the gradients of its last step. `used`
+    identifies those.
+    """
     return any(
         weight.grad is not None
         and not (old and old[0]() is weight.grad and old[1] == weight.grad._version)

@@ -1,4 +1,4 @@
-"""What is in the helper's checkpoint.
+"""This module defines what the helper's checkpoint holds.
 
 Format 1 has `objects`, `step`, `seconds`, `epoch`, `position` and `random`. The other keys are
 optional, since the first release did not write them. Format 2 is only for sharded models: each
@@ -26,7 +26,7 @@ _folders_asked_for: dict[str, list[Path]] = {}
 
 
 class Stateful(Protocol):
-    """Anything that can be saved and restored as PyTorch's modules are."""
+    """A Stateful object can be saved and restored in the way that PyTorch's modules are."""
 
     def state_dict(self) -> Any: ...
     def load_state_dict(self, state: Any, /) -> Any: ...
@@ -34,7 +34,7 @@ class Stateful(Protocol):
 
 @dataclass
 class RankState:
-    """What differs from one rank to the next."""
+    """RankState holds the part of a checkpoint that differs from one rank to the next."""
 
     random: RandomState = field(default_factory=dict)
     place: Place | None = None
@@ -45,25 +45,26 @@ class RankState:
 
 @dataclass
 class Checkpoint:
-    """All but the user's objects, as one rank sees it."""
+    """A Checkpoint holds all that is saved except the user's objects, as one rank sees it."""
 
     step: int = 0
     seconds: float = 0.0
     epoch: int = 0
     position: int = 0
     epoch_trained: bool = False
-    """The epoch's batches have ended, and the code below them has not."""
+    """This is true if the epoch's batches have ended, but the code below their loop has not."""
     loop: int = 0
-    """Which of the script's loops it is from."""
+    """This is the number of the script's loop that made the checkpoint, counted from 0."""
     loops_left: list[int] = field(default_factory=list)
-    """Those that ended with `break`."""
+    """These are the numbers of the loops that the script ended with `break`."""
     own: RankState = field(default_factory=RankState)
 
 
 def folder_for(asked: Path) -> Path:
-    """On the platform, the first folder that a script names becomes the checkpoint folder itself.
+    """Return the folder to save in, given the one that the script asked for.
 
-    Any others, such as one for each fold, lie inside that.
+    On the platform, the first folder that a script names becomes the checkpoint folder itself. Any
+    others, such as one for each fold, lie inside the checkpoint folder.
     """
     if not (root := os.environ.get(pod_environment.CHECKPOINT_DIR)):
         return asked
@@ -96,7 +97,7 @@ def saveable(objects: Mapping[str, Any], ranks: Ranks) -> dict[str, Stateful]:
 
 
 def document(now: Checkpoint, objects: Mapping[str, Stateful], ranks: Ranks) -> State:
-    """Return what is written. Every rank must call this, and only the first gets anything."""
+    """Return the checkpoint file's content. All ranks must call this, and only rank 0 gets any."""
     if not (head := _head(now, ranks)):
         return {}
     states = {name: value.state_dict() for name, value in objects.items()}
@@ -107,7 +108,7 @@ def document(now: Checkpoint, objects: Mapping[str, Stateful], ranks: Ranks) -> 
 
 def sharded_document(now: Checkpoint, objects: Mapping[str, Stateful], ranks: Ranks) -> State:
     """Return what this rank's PartsSaver writes. Every rank must call this."""
-    # New each time, so that no part of an abandoned save can complete a later one.
+    # The name is new for each save, so that no part of an abandoned save can complete a later one.
     folder = ranks.gather(f"{PARTS_PREFIX}{uuid.uuid4().hex}")[0]
     if head := _head(now, ranks):
         head |= {"format": SHARDED_FORMAT, "objects": dict.fromkeys(objects), "parts": folder}
@@ -122,7 +123,7 @@ def _without_its_model(name: object) -> TypeError:
 
 
 def _head(now: Checkpoint, ranks: Ranks) -> State:
-    """Return all but the objects, on the first rank."""
+    """Return the checkpoint's content without the user's objects. Only rank 0 gets any."""
     if ranks.count > 1 and detection.leaves(now.own.state, detection.is_dtensor):
         raise TypeError(
             "run.state holds a sharded tensor. Keep its full_tensor() there, or give Resumable an "

@@ -1,4 +1,4 @@
-"""The place in an epoch's data, and getting back to it: by seeking, or else by reading again."""
+"""This module saves the position in an epoch's data, and returns to it by seeking or rereading."""
 
 import time
 import zlib
@@ -19,15 +19,15 @@ from spotwake_trainer.resumable.random_state import (
 
 Place = dict[str, Any]
 
-# Up to here the batches are read again wherever a shortcut would not give the very same ones.
+# Up to this many batches are read again if seeking or skipping would not give the very same ones.
 _SHORT_REPLAY_BATCHES = 2000
 _LONG_REPLAY_SECONDS = 30
-# Each takes 13 kB of every save.
+# A save keeps the generators' states of this many fetches, since each state takes 13 kB.
 _MOST_KEPT_DRAWS = 256
 
 
 class DataPass:
-    """One pass over an epoch's loaders. Make it just before their iterator."""
+    """A DataPass tracks one pass over an epoch's loaders. Make it just before their iterator."""
 
     def __init__(self, loaders: Sequence[Any], *, reads_ahead: bool = False) -> None:
         self.position = 0
@@ -36,7 +36,7 @@ class DataPass:
         self._seekers = [] if any(each is None for each in seekers) else seekers
         wrapped = [each for each in loaders if kinds.is_accelerates(each)]
         self._reads_ahead = reads_ahead or bool(wrapped)
-        # With a loader that has a state, Accelerate makes up for its reading ahead by itself.
+        # If the loader has a state, Accelerate itself corrects that state for reading ahead.
         self._seekers_are_ahead = reads_ahead or any(not kinds.has_state(each) for each in wrapped)
         self._length = kinds.length_of(loaders[0])
         self._parts = [
@@ -46,14 +46,15 @@ class DataPass:
             if not kinds.is_a_hub_stream(part)
         ]
         for loader in loaders:
-            kinds.shield_workers(loader)
+            kinds.isolate_workers(loader)
         self._start: Place = {
-            **self._moment(),
+            **self._generator_states(),
             "parts": [deepcopy(part.state_dict()) for part in self._parts],
-            "kept_workers": [_kept_iterator(loader) is not None for loader in loaders],
+            "kept_workers": [_persistent_iterator(loader) is not None for loader in loaders],
         }
         self._random_at: dict[int, RandomState] = {}
-        # The generators before each fetch that drew from them. The model draws in between.
+        # This has the generators' state before each fetch that drew from them. The model draws
+        # between two fetches, so the state at the epoch's start is not enough.
         self._draws: dict[int, RandomState] = {}
         self._notes_draws = not self._seekers and kinds.may_draw_for_later_batches(loaders)
         self._before_the_fetch: list[Any] = []
@@ -61,7 +62,10 @@ class DataPass:
 
     @property
     def can_be_saved(self) -> bool:
-        """Until it has been read from, a stream's state can still be that of the epoch before."""
+        """Return whether the position is known yet.
+
+        Until a stream has been read from, its state can still be that of the epoch before.
+        """
         return not self._seekers or self.position > self._seekers_are_ahead
 
     @property
@@ -96,12 +100,16 @@ class DataPass:
         return batch
 
     def place(self, *, is_exhausted: bool = False) -> Place:
-        """An exhausted loader is saved as it was just before, since its next use begins anew."""
+        """Return the position in the data, in the form that `resume` takes.
+
+        An exhausted loader is saved as it was before its last fetch, since its state is by now that
+        of a new pass.
+        """
         earlier = is_exhausted or self._seekers_are_ahead
         return {
             "position": self.position,
             "start": self._start,
-            "now": self._moment(),
+            "now": self._generator_states(),
             "random_at": self._random_at,
             "draws": self._draws,
             "seekers": self._before_the_fetch if earlier else self._states(),
@@ -116,22 +124,23 @@ class DataPass:
         reporter: Reporter,
         jump: Callable[[int], Iterator[Any]] | None = None,
     ) -> Iterator[Any]:
-        """Return an iterator at the place, with every generator as it was there.
+        """Return an iterator at the saved place, with every generator as it was there.
 
-        `jump` gives one that leaves out its first batches without loading them.
+        `begin` returns an iterator at the epoch's start. `jump` returns one that skips the given
+        number of batches without loading them.
         """
         self._start, self._random_at = place["start"], dict(place["random_at"])
         self._first_batch, goal = place["first_batch"], place["position"]
         self._draws = dict(place["draws"])
-        self._restore_kept_workers()
-        self._go_to(self._start)
+        self._restore_persistent_workers()
+        self._set_generator_states(self._start)
         for part, state in zip(self._parts, self._start["parts"], strict=False):
             part.load_state_dict(deepcopy(state))
         if self._seeks_to(place):
             batches = self._seek(place, begin)
         else:
             self._forget_the_starting_points()
-            # The last batch is still read, for the one that comes ahead with it.
+            # The last finished batch is still read, since a loader reads the next one with it.
             skipped = max(0, goal - 2) if jump and self._may_jump(goal) else 0
             batches = jump(skipped) if jump and skipped else begin()
             self._replay(batches, skipped, goal, reporter)
@@ -140,17 +149,20 @@ class DataPass:
         return batches
 
     def pass_over(self, place: Place) -> bool:
-        """Leave the loaders as the whole pass did, if that can be done without it."""
+        """Put the loaders into their state after the whole pass, without reading any batch.
+
+        Return False, and do nothing, for loaders that have a state of their own.
+        """
         if not self._seekers:
             self._start, self.position = place["start"], place["position"]
-            self._go_to(place["now"])
+            self._set_generator_states(place["now"])
         return not self._seekers
 
-    def _moment(self) -> Place:
+    def _generator_states(self) -> Place:
         counts = [each.iteration for each in self._loaders if kinds.is_accelerates(each)]
         return {"random": random_state(self._loaders), "iterations": counts}
 
-    def _go_to(self, moment: Place) -> None:
+    def _set_generator_states(self, moment: Place) -> None:
         wrapped = filter(kinds.is_accelerates, self._loaders)
         for loader, iteration in zip(wrapped, moment["iterations"], strict=False):
             loader.set_epoch(iteration)
@@ -178,7 +190,9 @@ class DataPass:
     def _seek(self, place: Place, begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         if place["ended"] and self._seekers_are_ahead:
             # Accelerate's loader fails on a stream that has nothing left.
-            self._go_to({**self._start, "iterations": [n + 1 for n in self._start["iterations"]]})
+            self._set_generator_states(
+                {**self._start, "iterations": [n + 1 for n in self._start["iterations"]]}
+            )
             return iter(())
         for seeker, state in zip(self._seekers, place["seekers"], strict=True):
             seeker.load_state_dict(deepcopy(state))
@@ -236,21 +250,24 @@ class DataPass:
                     "with state_dict, would seek instead"
                 )
 
-    def _restore_kept_workers(self) -> None:
-        """Starting them draws a seed, which must happen in the same epoch as it first did."""
+    def _restore_persistent_workers(self) -> None:
+        """Start or drop each loader's persistent workers, to match the start of the saved epoch.
+
+        Starting the workers draws a seed, which must happen in the same epoch as it first did.
+        """
         for loader, were_there in zip(self._loaders, self._start["kept_workers"], strict=False):
             if were_there:
-                if _kept_iterator(loader) is None:
+                if _persistent_iterator(loader) is None:
                     iter(kinds.base_of(loader))
                 warn(
                     "With persistent_workers, random augmentation in the loader's workers draws "
                     "other numbers after a restart. The samples and their order are the same"
                 )
-            elif _kept_iterator(loader) is not None:
+            elif _persistent_iterator(loader) is not None:
                 kinds.base_of(loader)._iterator = None
 
 
-def _kept_iterator(loader: Any) -> object:
+def _persistent_iterator(loader: Any) -> object:
     loader = kinds.base_of(loader)
     return loader._iterator if getattr(loader, "persistent_workers", False) else None
 

@@ -1,4 +1,4 @@
-"""What kinds of loader there are: which can seek, which read ahead, and what they are made of."""
+"""These functions tell which data loaders can seek, which read ahead, and what they are made of."""
 
 import itertools
 import os
@@ -25,7 +25,10 @@ def without_progress_bar(loader: object) -> Any:
 
 
 def is_accelerates(loader: object) -> bool:
-    """Accelerate's loaders read one batch ahead, and count their epochs in `iteration`."""
+    """Return whether the loader is a wrapper of Accelerate's.
+
+    Such a loader reads one batch ahead, and counts its epochs in `iteration`.
+    """
     return "base_dataloader" in getattr(loader, "__dict__", ())
 
 
@@ -39,7 +42,7 @@ def has_state(each: Any) -> bool:
 
 
 def stateful_parts(loader: Any) -> list[Any]:
-    """Return the data set or sampler that keeps the place of a loader that does not itself."""
+    """Return the data set or sampler that keeps the position for a loader without a state."""
     if has_state(loader) or not isinstance(loader := base_of(loader), DataLoader):
         return []
     if isinstance(loader.dataset, IterableDataset):
@@ -48,16 +51,19 @@ def stateful_parts(loader: Any) -> list[Any]:
 
 
 def seeker_of(loader: Any) -> Any:
-    """Return what can be put at the loader's place, or None if that must be found by reading."""
+    """Return the object whose state is the loader's position, or None if it must be reread."""
     if has_state(loader):
         return loader
-    # Worker processes have their own copies, and a sampler runs ahead of them.
+    # Worker processes have their own copies of the data set, and a sampler runs ahead of them.
     parts = [] if getattr(loader, "num_workers", 0) else stateful_parts(loader)
     return parts[0] if parts else None
 
 
 def may_draw_for_later_batches(loaders: Sequence[Any]) -> bool:
-    """A stream can shuffle as it goes, and the shorter of two loaders is begun again."""
+    """Return whether a fetch may draw random numbers that decide which batches come later.
+
+    A stream can shuffle as it goes, and the shorter of two loaders is begun again in mid-epoch.
+    """
     first = base_of(loaders[0])
     if isinstance(first, DataLoader):
         is_a_stream = isinstance(first.dataset, IterableDataset) and not first.num_workers
@@ -72,7 +78,7 @@ def is_a_hub_stream(each: object) -> bool:
 
 
 def loses_a_buffer(seeker: Any) -> bool:
-    """Hugging Face's streams leave their shuffle buffer out of their state."""
+    """Return whether this is a shuffled Hugging Face stream, whose state omits its buffer."""
     stream = getattr(seeker, "dataset", seeker)
     stage = stream._ex_iterable if is_a_hub_stream(stream) else None
     while stage is not None and "BufferShuffled" not in type(stage).__name__:
@@ -81,14 +87,20 @@ def loses_a_buffer(seeker: Any) -> bool:
 
 
 def forget_the_starting_point(seeker: Any) -> None:
-    """Hugging Face's streams would begin every later epoch there too, and skip what is before."""
+    """Clear the state that was loaded into a Hugging Face stream.
+
+    The stream would otherwise begin every later epoch there too, and skip the samples before it.
+    """
     if is_a_hub_stream(stream := getattr(seeker, "dataset", seeker)):
         stream._starting_state_dict = None
 
 
 @contextmanager
 def drawing_no_seed(loaders: Iterable[Any]) -> Iterator[None]:
-    """Each new iterator draws a seed for its workers, from the global generator by default."""
+    """Keep a new iterator from drawing its workers' seed from the loader's usual generator.
+
+    Each new iterator draws such a seed, by default from the global generator.
+    """
     with ExitStack() as patches:
         for base in map(base_of, loaders):
             if isinstance(base, DataLoader):
@@ -97,7 +109,7 @@ def drawing_no_seed(loaders: Iterable[Any]) -> Iterator[None]:
 
 
 def read_ahead_now(loader: Any) -> None:
-    """Accelerate's loader would put that off until it is asked for its first batch."""
+    """Have Accelerate's loader read its first batch now, and not when it is first asked for one."""
     base = base_of(loader)
     batches = iter(base)
     ahead = list(itertools.islice(batches, 1))
@@ -113,7 +125,7 @@ def make_replayable(loader: Any, epoch: int) -> None:
     if not isinstance(loader := base_of(loader), DataLoader):
         return
     if loader.persistent_workers:
-        # Kept workers draw no new seed, so a resumed epoch would get other random numbers.
+        # Persistent workers draw no new seed, so a resumed epoch would get other random numbers.
         # DataLoader refuses a plain assignment once it is built.
         vars(loader)["persistent_workers"] = False
     for sampler in (loader.sampler, loader.batch_sampler):
@@ -121,8 +133,11 @@ def make_replayable(loader: Any, epoch: int) -> None:
             set_epoch(epoch)
 
 
-def shield_workers(loader: Any) -> None:
-    """torchrun signals a rank's whole group, and PyTorch aborts if a loader's worker dies of it."""
+def isolate_workers(loader: Any) -> None:
+    """Have each of the loader's workers start a process group of its own.
+
+    torchrun signals a rank's whole group, and PyTorch aborts if a loader's worker dies of that.
+    """
     has_workers = isinstance(loader := base_of(loader), DataLoader) and loader.num_workers
     if has_workers and getattr(loader.worker_init_fn, "func", None) is not _start_worker:
         loader.worker_init_fn = partial(_start_worker, loader.worker_init_fn)

@@ -1,4 +1,4 @@
-"""Makes a plain PyTorch training loop resumable.
+"""`Resumable` makes a plain PyTorch training loop resumable.
 
 run = Resumable(model=model, optimizer=optimizer, scheduler=scheduler)
 for epoch in run.epochs(10):
@@ -40,12 +40,12 @@ Batch = TypeVar("Batch")
 
 
 class Resumable:
-    """Restores the given objects, `state`, every random generator and the position in the data.
+    """Resumable restores the given objects, `state`, all random generators and the data's position.
 
-    It saves them between two steps: now and then, at the end, and on SIGTERM, after which it
-    exits with code 75. Checkpoints go to `SPOTWAKE_CHECKPOINT_DIR` where that is set, and
-    otherwise to `folder`. Several in one script need a `folder` each. Without
-    `save_every_seconds`, the interval follows from what a save costs and how long nodes last.
+    It saves them between two steps: now and then, at the end, and on SIGTERM, after which it exits
+    with code 75. Checkpoints go to `SPOTWAKE_CHECKPOINT_DIR` where that is set, and otherwise to
+    `folder`. Several Resumables in one script need a `folder` each. Without `save_every_seconds`,
+    the interval follows from what a save costs and how long nodes last.
     """
 
     def __init__(
@@ -66,13 +66,13 @@ class Resumable:
         restored = restoring.restore(saver.folder, self._objects, self._ranks)
         saved = restored or Checkpoint()
         self.step = saved.step
-        """Batches finished, over all attempts."""
+        """This many batches have been finished, over all attempts."""
         self.position = saved.position
-        """Batches finished in this epoch: what `enumerate` would give if it knew of resuming."""
+        """This many batches of this epoch have been finished, those before a restart included."""
         self.seconds = saved.seconds
-        """Time spent on the batches."""
+        """This much time has been spent on the batches, over all attempts."""
         self.state: dict[str, Any] = unpacked(saved.own.state)
-        """Values of your own that are saved with the rest, such as the best score."""
+        """Values that you put here, such as the best score, are saved with the rest."""
         self._epoch = saved.epoch
         self._to_resume = restored
         self._loop, self._loops_left = -1, saved.loops_left
@@ -87,9 +87,9 @@ class Resumable:
         self._optimizers = Optimizers(self._objects.values(), saver.stager.hold_training)
         follows = saver.folder.parent.name == protocol.TRAININGS
         self._reporter = Reporter(
-            saver.folder, self.step, self.seconds, speaks=node.is_led_here, follows=follows
+            saver.folder, self.step, self.seconds, writes=node.is_first_rank, follows=follows
         )
-        self._is_anothers = bool(restored) and self._reporter.another_has_trained
+        self._loaded_another_training = bool(restored) and self._reporter.another_has_trained
         self._pacer = Pacer(
             saver,
             self._ranks,
@@ -100,14 +100,14 @@ class Resumable:
             every_seconds=save_every_seconds,
         )
         if restored:
-            self._say(f"Resumed from step {self.step}")
+            self._print_on_rank_0(f"Resumed from step {self.step}")
         self._pacer.listen()
         self._reporter.write()
 
     def epochs(
         self, count: int | None = None, *, steps: int | None = None, seconds: float | None = None
     ) -> Iterator[int]:
-        """The epochs still to train, until any of the limits is reached."""
+        """Yield the numbers of the epochs still to train, until any of the limits is reached."""
 
         def turns() -> Generator[int, None, None]:
             self._set_limits(count, steps, seconds)
@@ -120,7 +120,7 @@ class Resumable:
         return Turns(self._run_a_loop(turns()))
 
     def steps(self, count: int) -> Iterator[int]:
-        """The numbers of the steps still to train, from 0, for a loop that has no loader."""
+        """Yield the numbers of the steps still to train, from 0, for a loop without a loader."""
 
         def turns() -> Generator[int, None, None]:
             self._set_limits(None, count, None)
@@ -135,7 +135,7 @@ class Resumable:
         return Turns(self._run_a_loop(turns()))
 
     def batches(self, loader: Iterable[Batch]) -> Iterator[Batch]:
-        """The batches of this epoch that are still to train."""
+        """Yield the batches of this epoch that are still to train."""
         if self._epoch_begun:
             raise RuntimeError(
                 "Call run.batches once in each of run.epochs, for the training data. Loop over "
@@ -147,7 +147,8 @@ class Resumable:
             self._reporter.total_steps = min(self._epoch_count * length, most)
         resumed, first_step, caller = self._to_resume, self.step, Caller(self._caller)
         data, batches = self._begin_the_pass(loader)
-        # With a length, it is known that a batch follows each save before the end.
+        # If the loader has a length, a batch is known to follow each save before the end, and that
+        # batch sets the loop's variables again. Otherwise the save must hold them.
         self._batches_caller = None if length else caller
         try:
             while data and (self.position == length or self._between_steps()):
@@ -171,7 +172,7 @@ class Resumable:
             set_random_state(resumed.own.random)
             caller.put_back(resumed.own.batch_variables)
         self._epoch_trained, self._batches_caller = True, caller
-        # What follows may be a long validation, which a notice can cut short at no loss.
+        # A long validation may follow. With a spare copy, a notice can cut it short at no loss.
         copy = self._decide(before_a_pause=True).copy
         self._pacer.act(Decision(stop=False, save=False, copy=copy))
         self._end_the_epoch()
@@ -215,7 +216,7 @@ class Resumable:
         self._pacer.save(and_wait=True)
 
     def _pass_over_the_loop(self, caller: Caller, is_past: bool) -> None:
-        if self._is_anothers:
+        if self._loaded_another_training:
             warn(
                 "A loop trained nothing, since it loaded what an earlier one had just finished. "
                 "Give each Resumable its own `folder`, or each program its own folder inside "
@@ -279,7 +280,7 @@ class Resumable:
         decision = self._pacer.decide(
             can_save=has_a_place and not self._optimizers.are_accumulating(),
             before_a_pause=before_a_pause,
-            # A validation inside a step comes unannounced.
+            # The helper cannot foresee a validation inside a step, so it makes copies routinely.
             routine_copies=True,
         )
         self.seconds = self._reporter.seconds
@@ -306,9 +307,9 @@ class Resumable:
         return self._document(now, self._objects, self._ranks)
 
     def _exit(self) -> NoReturn:
-        self._say(f"Saved step {self.step} on SIGTERM; run again to resume")
+        self._print_on_rank_0(f"Saved step {self.step} on SIGTERM; run again to resume")
         sys.exit(os.EX_TEMPFAIL)
 
-    def _say(self, message: str) -> None:
+    def _print_on_rank_0(self, message: str) -> None:
         if self._ranks.own == 0:
             print(message, file=sys.stderr)

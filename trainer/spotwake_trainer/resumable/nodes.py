@@ -1,4 +1,4 @@
-"""Which ranks share a node. Each node has a disk of its own, and a worker that watches it."""
+"""This module tells which ranks share a node. Each node has its own disk and its own worker."""
 
 import os
 import threading
@@ -13,22 +13,25 @@ from spotwake_trainer import protocol
 from spotwake_trainer.resumable.progress import warn
 from spotwake_trainer.resumable.ranks import Ranks
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Node:
-    """This rank's. Every rank must make one. Off the platform, all ranks count as on one node."""
+    """A Node describes the node that this rank is on. Every rank must make one.
+
+    Off the platform, all ranks count as being on one node.
+    """
 
     def __init__(self, ranks: Ranks) -> None:
         own, count = place_among_nodes()
         of_each_rank = ranks.gather(own) if count > 1 else [own] * ranks.count
         self.ranks = [rank for rank, node in enumerate(of_each_rank) if node == own]
-        self.is_led_here = ranks.own == self.ranks[0]
-        """Whether this rank is the node's first, which does what one must do on each node."""
+        self.is_first_rank = ranks.own == self.ranks[0]
+        """This is true on the node's first rank, which does what is done once on each node."""
         self.is_one_of_several = count > 1 and len(set(of_each_rank)) == count
-        """Whether the ranks span the run's several nodes."""
+        """This is true if the run has several nodes, and the ranks span all of them."""
         self.number = own if self.is_one_of_several else None
-        """For the mark that ends the node's part of a save, if it needs one."""
+        """This number goes into the mark that ends the node's part of a save, if it needs one."""
         if self.is_one_of_several and of_each_rank[0] != 0:
             raise RuntimeError(
                 f"Rank 0 is on node {of_each_rank[0]}, and saving needs it on node 0. Start the "
@@ -50,13 +53,16 @@ def place_among_nodes() -> tuple[int, int]:
     return int(setting(pod_environment.NODE_RANK, 0)), int(setting(pod_environment.NODES, 1))
 
 
-def watch_for_a_stop(heard: Callable[[], None], until: threading.Event) -> None:
-    """Call `heard` from a thread once the worker asks. A blocked rank runs no signal handler."""
+def watch_for_a_stop(on_stop: Callable[[], None], until: threading.Event) -> None:
+    """Call `on_stop` from a thread when the worker's request to stop appears.
+
+    SIGTERM is not enough, since a rank that is blocked in a collective runs no signal handler.
+    """
 
     def watch(request: Path) -> None:
-        while not until.wait(_LOOK_SECONDS):
+        while not until.wait(_POLL_SECONDS):
             if request.exists():
-                heard()
+                on_stop()
                 return
 
     if progress := os.environ.get(pod_environment.PROGRESS_FILE):
@@ -64,8 +70,12 @@ def watch_for_a_stop(heard: Callable[[], None], until: threading.Event) -> None:
         threading.Thread(target=watch, args=(request,), daemon=True).start()
 
 
-def say_it_is_written(taken: float, ranks: Ranks) -> None:
-    """Say so in the ranks' store, since their main threads may be stuck in a collective."""
+def record_as_written(taken: float, ranks: Ranks) -> None:
+    """Record that this rank has written the copy that was taken at the given time.
+
+    The record goes to the ranks' key-value store, since their main threads may be stuck in a
+    collective.
+    """
     with suppress(RuntimeError):  # the store has gone with the first node
         distributed_c10d._get_default_store().set(_written(taken, ranks.own), "")
 

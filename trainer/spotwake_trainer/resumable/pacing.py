@@ -1,7 +1,8 @@
-"""When to save and when to stop, decided alike on all ranks.
+"""This module decides when to save and when to stop, and all ranks get the same decision.
 
-A save is possible only between two steps, and a validation pass can outlast a notice. So a copy of
-the state is also made ahead of such a pass, and is written only if a notice then finds no way out.
+A save is possible only between two steps, and a validation pass can outlast a notice. So a spare
+copy of the state is made in memory ahead of such a pass. That copy is written only if a notice
+comes and the loop does not reach its next step in time.
 """
 
 import os
@@ -18,7 +19,7 @@ from spotwake_trainer.resumable.progress import Reporter
 from spotwake_trainer.resumable.ranks import Ranks
 from spotwake_trainer.resumable.saver import Saver, State, best_interval
 
-# After a notice, the loop has this long to reach its next step.
+# After a notice, the loop has this long to reach its next step before the spare copy is written.
 _PATIENCE_SECONDS = 3
 # Training goes on for this many times a spare copy's cost before the next is made.
 _WORK_PER_COPY_BEFORE_A_PAUSE, _WORK_PER_ROUTINE_COPY = 20, 200
@@ -26,7 +27,7 @@ _WORK_PER_COPY_BEFORE_A_PAUSE, _WORK_PER_ROUTINE_COPY = 20, 200
 
 @dataclass(frozen=True)
 class Decision:
-    """What all ranks do between two steps."""
+    """A Decision says what all ranks do between two steps."""
 
     stop: bool
     save: bool
@@ -34,7 +35,7 @@ class Decision:
 
 
 class Pacer:
-    """Hears SIGTERM, and saves on it and at an interval."""
+    """A Pacer saves at an interval, and saves and ends the process on SIGTERM."""
 
     def __init__(
         self,
@@ -47,23 +48,23 @@ class Pacer:
         leave: Callable[[], NoReturn],
         every_seconds: float | None,
     ) -> None:
-        """Every rank calls `collect`, and saves its result unless that is empty."""
+        """Every rank calls `collect` for a save, and writes the result unless that is empty."""
         self._saver, self._ranks, self._node, self._reporter = saver, ranks, node, reporter
         self._collect, self._leave, self._every_seconds = collect, leave, every_seconds
         reporter.last_save_is_streamed = saver.streams and not node.is_one_of_several
         self._saved_at = self._copied_at = self._pause_copied_at = time.monotonic()
         self._copy_seconds = 0.0
         self._last_copy: tuple[str, float] | None = None
-        """Its name, and when it was taken."""
+        """This has the newest copy's file name, and the time at which it was taken."""
         self._holds_the_newest_state = True
         self._is_between_steps = self._must_leave = self._stopping = False
         self._usual_handler: Any = None
-        self._end_of_the_watch: threading.Event | None = None
+        self._stop_polling: threading.Event | None = None
 
     def listen(self) -> None:
-        if self._node.is_one_of_several and not self._end_of_the_watch:
-            self._end_of_the_watch = threading.Event()
-            nodes.watch_for_a_stop(self._note_the_notice, self._end_of_the_watch)
+        if self._node.is_one_of_several and not self._stop_polling:
+            self._stop_polling = threading.Event()
+            nodes.watch_for_a_stop(self._note_the_notice, self._stop_polling)
         if threading.current_thread() is threading.main_thread():
             usual = signal.signal(signal.SIGTERM, self._on_sigterm)
             if self._usual_handler is None:
@@ -71,9 +72,9 @@ class Pacer:
 
     def stop_listening(self) -> None:
         self._is_between_steps = True
-        if self._end_of_the_watch:
-            self._end_of_the_watch.set()
-            self._end_of_the_watch = None
+        if self._stop_polling:
+            self._stop_polling.set()
+            self._stop_polling = None
         if self._usual_handler is not None:
             signal.signal(signal.SIGTERM, self._usual_handler)
             self._usual_handler = None
@@ -111,7 +112,10 @@ class Pacer:
         return Decision(*(bool(each and not blocked) for each in (stop, save, copies)))
 
     def act(self, decision: Decision, steady: Callable[[], Collection[int]] = tuple) -> None:
-        """`steady` gives what `Stager.stage` may copy beside the next step."""
+        """Carry out a decision.
+
+        `steady` returns the addresses of the tensors that may be copied while the next step runs.
+        """
         self._reporter.last_save_seconds = self._saver.last_save_seconds
         if decision.stop:
             self._saver.wait()
@@ -143,16 +147,18 @@ class Pacer:
             self._reporter.write_in_the_background()
 
     def _copy(self, name: str, steady: Collection[int] = ()) -> None:
-        # First, so that a rank keeps its spare copy for as long as another is still validating.
+        # The ranks meet first, so that each keeps its spare copy while another is still validating.
         (taken,) = self._ranks.largest(time.time())
         started = time.monotonic()
-        # The worker stores the values that it finds with a save, and none is reported again.
+        # The worker stores the metrics that it finds with a save, and a resumed loop does not
+        # report earlier ones again.
         self._reporter.write_the_values()
-        # Before they meet again, so that none still finishes an older save once one begins this.
+        # This comes before the ranks meet again, so that no rank is still finishing an older save
+        # when another begins this one.
         self._saver.forget_the_copy()
         state = self._collect()
-        # A node with nothing else to write still has its mark.
-        if state or (self._node.is_one_of_several and self._node.is_led_here):
+        # A node with nothing else to write still writes its mark.
+        if state or (self._node.is_one_of_several and self._node.is_first_rank):
             self._saver.stage(state, name, taken, steady)
         self._last_copy, self._holds_the_newest_state = (name, taken), True
         self._copied_at = time.monotonic()
@@ -163,7 +169,7 @@ class Pacer:
         if self._must_leave and not self._is_between_steps:
             self._reporter.write()
             self._leave()
-        # Otherwise only noted: in the middle of a step the model and the optimizer do not agree.
+        # Otherwise the signal is only noted: in mid-step the model and the optimizer do not agree.
         self._note_the_notice()
 
     def _note_the_notice(self) -> None:
@@ -174,15 +180,15 @@ class Pacer:
             timer.start()
 
     def _fall_back_on_the_copy(self) -> None:
-        # Between steps, this rank may be waiting for one on another node that is not.
+        # Between steps, this rank may be waiting for a rank on another node that is still in one.
         if self._is_between_steps and not self._node.is_one_of_several:
             return
         copy = self._last_copy
         self._saver.write()
         self._saver.wait()
         if copy and self._node.is_one_of_several:
-            nodes.say_it_is_written(copy[1], self._ranks)
-        # With steps since the copy, the loop keeps its chance to reach the next and save those.
+            nodes.record_as_written(copy[1], self._ranks)
+        # If the copy lacks some steps, the loop keeps its chance to reach the next and save them.
         while self._holds_the_newest_state and not self._is_between_steps:
             if not copy or self._is_whole(*copy):
                 self._must_leave = True
@@ -191,7 +197,10 @@ class Pacer:
             time.sleep(0.1)
 
     def _is_whole(self, name: str, taken: float) -> bool:
-        """Until then no rank may leave, since that breaks the others' collectives and ends them."""
+        """Return whether all of the copy has been written.
+
+        No rank may exit before that, since its exit breaks the others' collectives and ends them.
+        """
         if self._node.is_one_of_several:
             return nodes.all_have_written(taken, self._ranks)
         return (self._saver.folder / name).exists()

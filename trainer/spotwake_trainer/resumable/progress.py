@@ -1,4 +1,4 @@
-"""What training code tells the worker: its step, its metrics and its warnings."""
+"""Training code tells the worker its step, its metrics and its warnings through this module."""
 
 import math
 import os
@@ -23,7 +23,7 @@ _OFF_THE_PLATFORM = protocol.SaveHints(mean_life_seconds=3600, upload_seconds=0)
 
 
 def warn(text: str) -> None:
-    """Say this in the run's status and log, or off the platform on stderr."""
+    """Show a warning in the run's status and log, or off the platform on stderr."""
     if path := os.environ.get(pod_environment.PROGRESS_FILE):
         with protocol.warnings_beside(Path(path)).open("a", encoding="utf-8") as warnings:
             warnings.write(" ".join(text.split()) + "\n")
@@ -32,21 +32,21 @@ def warn(text: str) -> None:
 
 
 class Reporter:
-    """Writes the progress file, and reads the worker's hints. Only one rank of each node does."""
+    """A Reporter writes the progress file and reads the hints, on one rank of each node."""
 
     def __init__(
-        self, folder: Path, step: int, seconds: float, *, speaks: bool, follows: bool = False
+        self, folder: Path, step: int, seconds: float, *, writes: bool, follows: bool = False
     ) -> None:
-        """With `follows`, steps are counted on from those of a training that has just ended."""
+        """With `follows`, the steps shown go on from those of a training that has just ended."""
         self.step = step
         self.seconds = seconds
-        """Spent on those steps."""
+        """This much time has been spent on those steps."""
         self.total_steps: int | None = None
         self.max_seconds = math.inf
         self.stalled_seconds = self.last_save_seconds = 0.0
         self.last_save_is_streamed = False
         self.hints = _OFF_THE_PLATFORM
-        self._file = os.environ.get(pod_environment.PROGRESS_FILE) if speaks else None
+        self._file = os.environ.get(pod_environment.PROGRESS_FILE) if writes else None
         self._metrics: dict[str, float | torch.Tensor] = {}
         self._values: ReportedValues | None = None
         if self._file:
@@ -61,14 +61,14 @@ class Reporter:
         self._offset, self._first_step = 0, step
         before = protocol.read_note(protocol.Progress, Path(self._file)) if self._file else None
         self.another_has_trained = bool(before and before.done and before.step > before.first_step)
-        """In this attempt, and before this training began."""
+        """This is true if another training took steps and ended earlier in this attempt."""
         if follows and before and before.done:
             self._offset, self._first_step = before.step, before.step + step
             if before.step > before.first_step:
                 self._first_step, self._first_step_at = before.first_step, before.first_step_at
 
     def note(self, metrics: Mapping[str, object], step: int, *, strict: bool = False) -> None:
-        """Keep the numbers among these as this step's. With `strict`, warn of anything else."""
+        """Keep the metrics that are numbers as this step's. With `strict`, warn of the others."""
         if not self._file:
             return
         for key, given in metrics.items():
@@ -90,7 +90,10 @@ class Reporter:
             self.write_the_values()
 
     def _write_after_the_end(self, file: Path, given: Mapping[str, object]) -> None:
-        """No step follows that would write these, and the steps shown may be a later training's."""
+        """Write metrics that were reported after the last step, since no step will write them.
+
+        The rest of the progress file stays as it is, since it may be a later training's by now.
+        """
         self.write_the_values()
         if shown := protocol.read_note(protocol.Progress, file):
             new = {k: float(v) for k, v in self._metrics.items() if given.get(k) is not None}
@@ -114,7 +117,7 @@ class Reporter:
         self._first_step_at, self._is_done = self._first_step_at or time.time(), False
 
     def note_other_work(self) -> None:
-        """Show that a pause in the steps is no stall."""
+        """Count a batch that is not a step, so that the worker does not see a stall."""
         self._other_work += 1
         self.write_if_due()
 
@@ -123,7 +126,10 @@ class Reporter:
             self.write_in_the_background()
 
     def write_in_the_background(self) -> None:
-        """Replacing even a small file takes seconds while a checkpoint is going to the disk."""
+        """Write the progress file from a thread, unless such a write is still going on.
+
+        Replacing even a small file takes seconds while a checkpoint is going to the disk.
+        """
         self._written_at, self._is_done = time.monotonic(), False
         if not self._file:
             return
@@ -177,7 +183,11 @@ def _is_replicated(sharded: Any) -> bool:
 
 
 def _number(given: Any) -> float | torch.Tensor | None:
-    """Tensors are read later, since that waits for the GPU. By then the script may change them."""
+    """Return the value as a float or a scalar tensor, or None if it is not a single number.
+
+    A tensor is read later, since reading waits for the GPU. It is cloned now, since the script may
+    change it by then.
+    """
     value = given.to_local() if is_dtensor(given) else given
     if isinstance(value, torch.Tensor):
         is_a_number = value.numel() == 1 and not value.is_complex()

@@ -1,4 +1,4 @@
-"""The state of every random generator that a training loop draws from."""
+"""This module saves and restores every random generator that a training loop draws from."""
 
 import os
 import random
@@ -39,7 +39,8 @@ def set_random_state(state: RandomState, loaders: Sequence[object] = ()) -> None
         import_module("numpy").random.set_state((kind, keys.tolist(), *rest))
     torch.set_rng_state(state["torch"].clone())
     if state["cuda"] and torch.cuda.is_available():
-        # Until CUDA has started, both are queued, and an earlier `manual_seed` would run last.
+        # Until CUDA has started, it queues both states and seeds, and would apply the seed of an
+        # earlier `manual_seed` last.
         torch.cuda.init()  # type: ignore[no-untyped-call]
         torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
     for generator, saved in zip(_generators(loaders), state["loader"], strict=False):
@@ -47,7 +48,7 @@ def set_random_state(state: RandomState, loaders: Sequence[object] = ()) -> None
 
 
 def has_moved_since(state: RandomState) -> bool:
-    """Whether anything has drawn from the global generators on the CPU."""
+    """Return whether anything has drawn from the CPU's global generators since this state."""
     now = random_state()
     if state["numpy"] and (
         now["numpy"][2] != state["numpy"][2] or not now["numpy"][1].equal(state["numpy"][1])
@@ -57,7 +58,11 @@ def has_moved_since(state: RandomState) -> bool:
 
 
 def for_a_new_rank(own: RandomState, first_ranks: RandomState, saved: RandomState) -> RandomState:
-    """A generator that the script seeds alike on all ranks must stay in step with theirs."""
+    """Return the generators' state for a rank that did not exist when the checkpoint was saved.
+
+    A generator that the script seeds alike on all ranks gets the saved state, since it must stay in
+    step with the other ranks'. Any other keeps its own state.
+    """
     is_shared = {
         "python": own["python"] == first_ranks["python"],
         "numpy": own["numpy"] and own["numpy"][1].equal(first_ranks["numpy"][1]),

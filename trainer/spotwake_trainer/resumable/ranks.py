@@ -1,4 +1,4 @@
-"""The processes of one `torchrun`, which must save and stop at the same step."""
+"""The ranks are the processes of one `torchrun`, which must save and stop at the same step."""
 
 import atexit
 import contextlib
@@ -10,13 +10,13 @@ import torch.distributed as distributed
 
 
 class Ranks:
-    """This process's place among the ranks, and the few ways in which they agree."""
+    """Ranks knows this process's rank, and has the collectives by which the ranks agree."""
 
     def __init__(self) -> None:
         together = distributed.is_available() and distributed.is_initialized()
         self.own = distributed.get_rank() if together else 0
         self.count = distributed.get_world_size() if together else 1
-        # A group of its own on the CPU, so that agreeing never waits for a GPU.
+        # The helper has its own process group on the CPU, so that agreeing never waits for a GPU.
         self._group = distributed.new_group(backend="gloo") if self.count > 1 else None
         if self.count > 1:
             atexit.register(self._end_the_group, os.getpid())
@@ -37,7 +37,7 @@ class Ranks:
     def _end_the_group(self, owner: int) -> None:
         """Join gloo's threads, which end only with the last reference to their group.
 
-        One that frees a collective's tensors while Python shuts down aborts the process.
+        A thread that frees a collective's tensors while Python shuts down aborts the process.
         """
         if os.getpid() == owner:  # A fork has no such threads to wait for.
             with contextlib.suppress(ValueError):  # The script has destroyed all groups.

@@ -1,4 +1,4 @@
-"""Every value that a training reports, on its way to the worker."""
+"""This module passes every value that a training reports on to the worker."""
 
 import json
 import time
@@ -12,7 +12,10 @@ _MOST_BYTES = 1024**3
 
 
 class ReportedValues:
-    """Holds values back, since reading a tensor waits for the GPU, and then writes one line."""
+    """ReportedValues buffers values, since reading a tensor waits for the GPU.
+
+    Each `write` appends all buffered values to the file as one line.
+    """
 
     def __init__(self, file: Path, training: str, first_step: int) -> None:
         self._file, self._training, self._first_step = file, training, first_step

@@ -1,4 +1,4 @@
-"""Reading the helper's checkpoint of any release, on any number of ranks."""
+"""This module restores the helper's checkpoint of any release, on any number of ranks."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -38,7 +38,7 @@ def newest_in(folder: Path, ranks: Ranks) -> Path | None:
 
 
 def restore(folder: Path, objects: Mapping[str, Stateful], ranks: Ranks) -> Checkpoint | None:
-    """Load the newest checkpoint into the objects, and return the rest of it."""
+    """Load the newest checkpoint into the objects, and return what else it holds."""
     if not (file := newest_in(folder, ranks)):
         return None
     state = load(file)
@@ -61,7 +61,7 @@ def restore(folder: Path, objects: Mapping[str, Stateful], ranks: Ranks) -> Chec
         objects = {name: each for name, each in objects.items() if name not in readers}
         if ranks.own == 0:
             _warn_of_another_count(saved, count, ranks.count, readers)
-        # A place in one rank's data means nothing once the data is dealt to more or fewer.
+        # A position in one rank's data means nothing once another number of ranks shares the data.
         own.place, saved.position = None, saved.position if saved.epoch_trained else 0
         fresh = ranks.gather(random_state.random_state())
         if ranks.own >= count:
@@ -83,11 +83,12 @@ def _states_for(
         )
     if not (sharded or "parts" in state):
         for name, value in objects.items():
-            # A module copies what it is given. Others may keep it, and with it the mapped file.
+            # A module copies the state that it is given. Other objects may keep it, and with it the
+            # mapped file.
             saved = state["objects"][name]
             yield value, saved if isinstance(value, torch.nn.Module) else deepcopy(saved)
         return
-    # Here, since its imports take a second that other scripts need not wait.
+    # The import is here, since it takes a second that unsharded scripts need not wait.
     from spotwake_trainer.resumable.sharded.assembling import as_one_part, assembled
 
     parts = read_parts(file.with_name(state["parts"]), count) if "parts" in state else []

@@ -1,4 +1,4 @@
-"""Saving with the shortest stall: a copy into reused buffers, written out in the background."""
+"""A save copies the state into reused buffers and writes it in the background, to stall little."""
 
 import math
 import os
@@ -20,13 +20,16 @@ from spotwake_trainer.resumable.staging import Stager
 State = dict[str, Any]
 
 PARTS_PREFIX = "spotwake-ranks-"
-"""Begins the name of the folder in which a sharded checkpoint has its ranks' files."""
+"""This begins the name of the folder in which a sharded checkpoint has its ranks' files."""
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 10, 900
 
 
 def best_interval(cost_seconds: float, save_hints: protocol.SaveHints) -> float:
-    """Young and Daly's optimum, but never so short that uploads would queue up."""
+    """Return Young and Daly's optimal interval between saves, within limits.
+
+    The interval is never so short that uploads would queue up.
+    """
     cost_seconds += save_hints.price_seconds
     optimum = math.sqrt(2 * cost_seconds * save_hints.mean_life_seconds)
     return max(min(optimum, _LONGEST_SECONDS), _SHORTEST_SECONDS, 1.5 * save_hints.upload_seconds)
@@ -46,21 +49,21 @@ def load(file: Path) -> State:
 
 
 def store(state: State, file: Path, taken: float) -> None:
-    """Write the file, and date it to the moment that it holds."""
+    """Write the file, and set its modification time to when the state was taken."""
     torch.save(state, file)
     os.utime(file, (taken, taken))
 
 
 class Saver:
-    """Writes checkpoints into a folder, and keeps only the newest."""
+    """A Saver writes checkpoints into a folder, and keeps only the newest."""
 
     streams = True
-    """Whether its last save goes through `last_save`."""
+    """This is true if the last save goes through `last_save`, and can be uploaded meanwhile."""
 
     def __init__(
         self, folder: Path, node: int | None = None, when_written: Callable[[], None] | None = None
     ) -> None:
-        """On one of several nodes, `node` is its number, and each save ends with its mark."""
+        """On one of several nodes, `node` is the node's number, and each save ends with a mark."""
         self.folder = folder
         self._node = node
         self.stager = Stager()
@@ -71,12 +74,12 @@ class Saver:
         self._lock = threading.RLock()
         self._copy_seconds = self._write_seconds = 0.0
         self.is_the_last = False
-        """Training has stopped for good, and waits for the next write."""
+        """The caller sets this when training has stopped for good, and waits for the next write."""
         self.last_save_seconds = 0.0
 
     @property
     def cost_seconds(self) -> float:
-        """What the last save took from training."""
+        """Return the time that the newest save took away from training."""
         return self._copy_seconds + self._write_seconds
 
     @property
@@ -92,7 +95,7 @@ class Saver:
             self._copy_seconds = time.monotonic() - started
 
     def forget_the_copy(self) -> None:
-        """After this, nothing is being written, and nothing will be until the next `stage`."""
+        """Drop the staged copy and wait for any write. None begins until the next `stage`."""
         with self._lock:
             self._staged = None
             self.wait()
@@ -117,7 +120,7 @@ class Saver:
         self._store(state, name, taken)
         if self._when_written:
             self._when_written()
-        # About half of this went to the checksums, which the last save leaves out.
+        # About half of this time went to the checksums, which the last save leaves out.
         share = 0.5 if self.streams and last_save.CAN_SKIP_CHECKSUMS else 1
         self.last_save_seconds = (time.monotonic() - began) * share
         # On a CPU, the write competes with training.
@@ -139,7 +142,10 @@ class Saver:
     def _end_the_save(
         self, name: str, taken: float, head: Path | None, parts: Path | None = None
     ) -> None:
-        """Show the save as whole on this node. Only the first has a `head`, which gets `name`."""
+        """Rename the save's files so that it counts as whole on this node, and delete older ones.
+
+        Only node 0 has a `head`, which is the checkpoint file itself, and is renamed to `name`.
+        """
         newest = [parts]
         if self._node is not None:
             mark = self.folder / f"mark{protocol.PARTIAL_SUFFIX}"
@@ -151,7 +157,11 @@ class Saver:
         self._delete_all_but(newest)
 
     def _delete_all_but(self, newest: Collection[Path | None]) -> None:
-        """What was restored from other nodes goes too, even if it is of the same step."""
+        """Delete all saves but the newest.
+
+        Files that were restored from other nodes are deleted too, even if they are of the same
+        step.
+        """
         marks = [path for path in self.folder.iterdir() if protocol.is_a_node_mark(path.name)]
         for path in [*stored_in(self.folder), *marks, *self.folder.glob(f"{PARTS_PREFIX}*")]:
             if path not in newest:

@@ -1,4 +1,4 @@
-"""Copying training's state into buffers that are used again for each save."""
+"""This module copies training's state into buffers that are used again for each save."""
 
 import copy
 import mmap
@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-# Below this, what PyTorch's pinned allocator wastes is not worth a mapping of its own.
+# Below this size, PyTorch's pinned allocator wastes too little to justify a separate mapping.
 _LEAST_MAPPED_BYTES = 1024**2
 
 
 class Stager:
-    """Makes a copy on the CPU. From a GPU, part of it can go on beside the next forward pass."""
+    """A Stager copies a state to the CPU. From a GPU, part of that can overlap the next step."""
 
     def __init__(self) -> None:
         self._buffers: dict[tuple[object, ...], torch.Tensor] = {}
@@ -41,7 +41,7 @@ class Stager:
         return [tensor.nbytes for tensor in self._copies.values()]
 
     def hold_training(self) -> None:
-        """Have the GPU finish the copy before whatever it is given next."""
+        """Have the GPU finish the copy before any work that training gives it from now on."""
         for device in self._copying:
             torch.cuda.current_stream(device).wait_stream(self._side_streams[device])
         self._copying = []
@@ -93,13 +93,16 @@ class Stager:
 
 
 def _pinned_like(like: torch.Tensor) -> torch.Tensor:
-    """PyTorch's own allocator rounds each pinned tensor up to a power of two."""
+    """Return a pinned buffer of the tensor's exact size.
+
+    PyTorch's own allocator would round each pinned tensor up to a power of two.
+    """
     pages = mmap.mmap(-1, like.nbytes, flags=mmap.MAP_PRIVATE)
     strides = torch.empty_like(like, device="meta").stride()
     buffer = torch.frombuffer(pages, dtype=like.dtype).as_strided(like.shape, strides)
     runtime, address = torch.cuda.cudart(), buffer.data_ptr()  # type: ignore[no-untyped-call]
     torch.cuda.check_error(runtime.cudaHostRegister(address, like.nbytes, 0))
-    # The pages are kept until then, since they must be unpinned before they are unmapped.
+    # The finalizer holds the pages, since they must be unpinned before they are unmapped.
     weakref.finalize(buffer, lambda _: runtime.cudaHostUnregister(address), pages).atexit = False
     return buffer
 

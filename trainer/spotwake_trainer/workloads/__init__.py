@@ -1,1 +1,1 @@
-"""Training scripts that ship with spotwake."""
+"""These training scripts ship with spotwake."""

@@ -1,4 +1,4 @@
-"""Three gates that a run passes only on the right GPU. The evidence goes to its outputs."""
+"""This script runs three checks that pass only on the right GPU, and stores the evidence."""
 
 import json
 import os

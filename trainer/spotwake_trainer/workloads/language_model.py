@@ -1,4 +1,4 @@
-"""A small transformer that learns to predict the next byte of a text."""
+"""This script trains a small transformer to predict the next byte of a text."""
 
 import argparse
 import hashlib
@@ -22,11 +22,11 @@ WARM_UP_STEPS = 30
 MAX_TEXT_BYTES = 1024**3
 MAX_HELD_OUT_WINDOWS = 256
 
-_held: list[object] = []
+_last_barrier: list[object] = []
 
 
 class LanguageModel(nn.Module):
-    """A causal transformer of two layers, over bytes."""
+    """LanguageModel is a causal transformer of two layers, whose tokens are bytes."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class LanguageModel(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 256))
 
     def forward(self, windows: Tensor) -> Tensor:
-        """The loss of predicting each byte of the windows from those before it."""
+        """Return the loss of predicting each byte of the windows from the bytes before it."""
         inputs, targets = windows[:, :-1].long(), windows[:, 1:].long()
         mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT, device=windows.device)
         hidden = self.tokens(inputs) + self.positions
@@ -62,8 +62,9 @@ def main() -> None:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     distributed.init_process_group("nccl" if device == "cuda" else "gloo")
     _train(arguments, device)
-    # Held to the end: one of gloo's threads that frees tensors while Python exits aborts the rank.
-    _held.append(last := distributed.barrier(async_op=True))
+    # The barrier is kept to the end, since a thread of gloo's that frees tensors while Python exits
+    # aborts the rank.
+    _last_barrier.append(last := distributed.barrier(async_op=True))
     last.wait()
     distributed.destroy_process_group()
 
@@ -82,7 +83,7 @@ def _train(arguments: argparse.Namespace, device: str) -> None:
     else:
         forward, loader = model, DataLoader(data, BATCH_SIZE, shuffle=True)
     loss_before = _held_out_loss(model, held_out.to(device))
-    _say(f"Training on {device}; held-out loss before training: {loss_before:.3f}")
+    _print_on_rank_0(f"Training on {device}; held-out loss before training: {loss_before:.3f}")
 
     run = Resumable(
         model=model,
@@ -99,10 +100,12 @@ def _train(arguments: argparse.Namespace, device: str) -> None:
             scheduler.step()
             run.report(loss)
             if (run.step + 1) % 100 == 0:
-                _say(f"Step {run.step + 1}: loss {loss.item():.3f}")
+                _print_on_rank_0(f"Step {run.step + 1}: loss {loss.item():.3f}")
 
     loss_after = _held_out_loss(model, held_out.to(device))
-    _say(f"Trained {run.step} steps; held-out loss: {loss_before:.3f} -> {loss_after:.3f}")
+    _print_on_rank_0(
+        f"Trained {run.step} steps; held-out loss: {loss_before:.3f} -> {loss_after:.3f}"
+    )
     if not _is_the_first_rank():
         return
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
@@ -132,7 +135,7 @@ def _is_the_first_rank() -> bool:
     return not distributed.is_initialized() or distributed.get_rank() == 0
 
 
-def _say(message: str) -> None:
+def _print_on_rank_0(message: str) -> None:
     if _is_the_first_rank():
         print(message)
 
@@ -187,7 +190,7 @@ def _split(text: bytes) -> tuple[Tensor, Tensor]:
 
 
 def _learning_rate_factor(step: int) -> float:
-    # Independent of the run's length, so N steps give the same weights however they were asked for.
+    # The rate ignores the run's length, so N steps give the same weights by --steps or --seconds.
     return float(min((step + 1) / WARM_UP_STEPS, (WARM_UP_STEPS / (step + 1)) ** 0.5))
 
 

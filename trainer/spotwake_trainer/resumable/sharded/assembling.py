@@ -1,4 +1,4 @@
-"""Loading from all ranks' parts. PyTorch's planner works out which pieces this rank needs."""
+"""This module loads a state from all ranks' parts. PyTorch's planner picks this rank's pieces."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -36,12 +36,12 @@ def assembled(name: str, owner: Any, parts: Sequence[Any], rank: int, a_weight: 
     own, shards = parts[rank % len(parts)], [leaves(part, is_a_shard) for part in parts]
     if not any(shards):
         return deepcopy(own)
-    make_room = _room_in(owner, a_weight)
+    allocate = _allocator_for(owner, a_weight)
 
     def load(key: Key, value: Any) -> Any:
         if not is_a_shard(value):
             return deepcopy(value)
-        target = make_room(key, value[1])
+        target = allocate(key, value[1])
         stored = [each[key][1] for each in shards if key in each]
         _fill(".".join(map(str, (name, *key))), target, stored)
         return target
@@ -67,11 +67,14 @@ def as_one_part(owner: Any, state: Any) -> Any:
 
 
 def _weights_by_key(optimizer: torch.optim.Optimizer) -> dict[Key, Any]:
-    """An optimizer has no state before its first step, so its weights stand in."""
+    """Return the optimizer's weights by the keys of their state.
+
+    An optimizer has no state before its first step, so the weights show how it is to be sharded.
+    """
     return {("state", number): each for number, each in enumerate(weights_of(optimizer))}
 
 
-def _room_in(owner: Any, a_weight: Any) -> Callable[[Key, Fields], torch.Tensor]:
+def _allocator_for(owner: Any, a_weight: Any) -> Callable[[Key, Fields], torch.Tensor]:
     if isinstance(owner, torch.optim.Optimizer):
         weights = _weights_by_key(owner)
         return lambda key, fields: _empty(fields, weights.get(key[:2], a_weight))

@@ -1,4 +1,4 @@
-"""Telling what is sharded, without the second that importing PyTorch's DTensor takes."""
+"""These functions tell what is sharded without importing DTensor, which takes a second."""
 
 import copy
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 Key = tuple[object, ...]
-"""The way to a value through nested dicts and lists."""
+"""A Key is the path to a value through nested dicts and lists."""
 
 
 def is_dtensor(value: object) -> bool:
@@ -15,7 +15,7 @@ def is_dtensor(value: object) -> bool:
 
 
 def weights_of(each: object) -> list[Any]:
-    """Return a module's or an optimizer's, in the order in which an optimizer numbers them."""
+    """Return a module's or an optimizer's weights, in the order that an optimizer gives them."""
     if isinstance(each, torch.optim.Optimizer):
         return [weight for group in each.param_groups for weight in group["params"]]
     return list(each.parameters()) if isinstance(each, torch.nn.Module) else []
@@ -26,13 +26,19 @@ def is_sharded(each: object) -> bool:
 
 
 def wraps_a_sharded_one(each: object) -> bool:
-    """Goes by its attributes, since asking for its state can be a collective or take a step."""
+    """Return whether the object has a sharded module or optimizer among its attributes.
+
+    Its state is not asked for, since that can run a collective or take an optimizer step.
+    """
     return any(map(is_sharded, getattr(each, "__dict__", {}).values()))
 
 
 def flattened_by(each: object) -> str | None:
-    """Name a library whose shards are slices of flat buffers, and do not say where they belong."""
-    # DeepSpeed's engine and Accelerate's wrapper both have the real one in `optimizer`.
+    """Name the library that has sharded this object into slices of flat buffers, if any has.
+
+    Such slices do not say where in a tensor they belong.
+    """
+    # DeepSpeed's engine and Accelerate's wrapper both have the real optimizer in `optimizer`.
     kinds = (type(each).__name__, type(getattr(each, "optimizer", None)).__name__)
     if any(kind.startswith("DeepSpeedZeroOptimizer") for kind in kinds):
         return "DeepSpeed"

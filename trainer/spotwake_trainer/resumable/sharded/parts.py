@@ -1,8 +1,8 @@
-"""A checkpoint with a file for each rank, which exists only once all of them do.
+"""A sharded checkpoint has a file for each rank, and appears only once all of them are written.
 
-The ranks write in the background and never wait for one another, since a notice can reach one that
-is in a long validation while another is blocked in a collective. On several nodes,
-each has the files of its own ranks, and the worker puts them together.
+The ranks write in the background and never wait for one another, since a notice can reach one rank
+in a long validation while another is blocked in a collective. On several nodes, each node has the
+files of its own ranks, and the worker puts them together.
 """
 
 import tempfile
@@ -16,7 +16,7 @@ from spotwake_trainer.resumable.nodes import Node
 from spotwake_trainer.resumable.ranks import Ranks
 from spotwake_trainer.resumable.saver import Saver, State, load, store
 
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 def read_parts(folder: Path, count: int) -> list[State]:
@@ -29,26 +29,35 @@ def read_parts(folder: Path, count: int) -> list[State]:
 
 
 class PartsSaver(Saver):
-    """Saves a `part` in the `folder` that all ranks name, and for the first rank a `head` too."""
+    """A PartsSaver writes one rank's file of a sharded checkpoint.
+
+    The state that it is given has the rank's `part`, the name of the `folder` for all ranks' parts,
+    and on rank 0 the `head`, which becomes the checkpoint file.
+    """
 
     streams = False
 
     def __init__(self, folder: Path, ranks: Ranks, node: Node) -> None:
         super().__init__(folder, node.number)
-        self._ranks, self._neighbours = ranks, node.ranks
+        self._ranks, self._local_ranks = ranks, node.ranks
         self._require_a_shared_folder()
 
     def stage(self, state: State, name: str, taken: float, steady: Collection[int] = ()) -> None:
         super().stage(state, name, taken, steady)
         begun = self._unfinished(state)
-        threading.Thread(target=self._join_in, args=(self._staged, begun), daemon=True).start()
+        threading.Thread(
+            target=self._write_when_another_rank_does, args=(self._staged, begun), daemon=True
+        ).start()
 
-    def _join_in(self, staged: object, begun: Path) -> None:
-        """Write a spare copy if another rank does. A blocked rank runs no signal handler."""
+    def _write_when_another_rank_does(self, staged: object, begun: Path) -> None:
+        """Write this rank's spare copy as soon as another rank begins to write its own.
+
+        This runs in a thread, since a rank that is blocked in a collective runs no signal handler.
+        """
         while staged and self._staged is staged:
             if begun.exists():
                 self.write()
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
     def _store(self, state: State, name: str, taken: float) -> None:
         unfinished = self._unfinished(state)
@@ -58,13 +67,13 @@ class PartsSaver(Saver):
         own = _part_name(self._ranks.own)
         store(state["part"], written := unfinished / f"{own}{PARTIAL_SUFFIX}", taken)
         written.replace(unfinished / own)
-        if not all((unfinished / _part_name(rank)).exists() for rank in self._neighbours):
+        if not all((unfinished / _part_name(rank)).exists() for rank in self._local_ranks):
             return
         try:
             whole = unfinished.rename(self.folder / state["folder"])
         except FileNotFoundError:  # another rank finished at the same moment
             return
-        self._end_the_save(name, taken, whole / name if 0 in self._neighbours else None, whole)
+        self._end_the_save(name, taken, whole / name if 0 in self._local_ranks else None, whole)
 
     def _unfinished(self, state: State) -> Path:
         return self.folder / f"{state['folder']}{PARTIAL_SUFFIX}"
@@ -73,7 +82,7 @@ class PartsSaver(Saver):
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self.folder, suffix=PARTIAL_SUFFIX) as own:
             names = self._ranks.gather(Path(own.name).name)
-            files = [self.folder / names[rank] for rank in self._neighbours]
+            files = [self.folder / names[rank] for rank in self._local_ranks]
             (lacks_one,) = self._ranks.largest(not all(map(Path.exists, files)))
         if lacks_one:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""One rank's part of a sharded state."""
+"""This module takes one rank's part out of a sharded state."""
 
 from collections import defaultdict
 from typing import Any
@@ -16,7 +16,8 @@ from spotwake_trainer.resumable.sharded.detection import (
 def own_part(states: dict[str, Any], rank_count: int) -> Any:
     """Return the states with this rank's shard in place of each DTensor.
 
-    Under HSDP several ranks have the same shard. They share the work out alike, without a word.
+    Under HSDP several ranks have the same shard, and only one of them stores it. Each works out
+    which by the same rule, so they need not communicate.
     """
     taken: dict[int, int] = defaultdict(int)
 

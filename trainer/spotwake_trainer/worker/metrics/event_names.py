@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from spotwake_trainer.protocol import PASSING
+from spotwake_trainer.protocol import VOLATILE_NAME_PARTS
 
 _SPLITS = ("train", "training", "val", "valid", "validation", "eval", "evaluation", "test")
 _VERSION_OR_TIMESTAMP = re.compile(r"version_\d+|\d{9,}(\.\d+)?")
@@ -46,7 +46,8 @@ class EventNames:
             text = str(folder.relative_to(self._root)).encode(errors="replace").decode()
             text = text.replace(f"_{socket.gethostname()}", "").removeprefix("work")
             parts = (
-                PASSING.sub("", _VERSION_OR_TIMESTAMP.sub("", part)) for part in text.split("/")
+                VOLATILE_NAME_PARTS.sub("", _VERSION_OR_TIMESTAMP.sub("", part))
+                for part in text.split("/")
             )
             text = "/".join(filter(None, (part.strip("-_.") for part in parts))) or "work"
             self._name_counts[text] += 1
