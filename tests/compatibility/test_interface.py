@@ -1,26 +1,49 @@
-"""Programs and stacks that were written against the first release keep working."""
+"""Programs and stacks that were written against an earlier release keep working.
+
+Each release's interface.json lists its public names with their arguments, and its commands with
+their flags. Its urns.txt lists what its Pulumi program declared for the stacks below.
+"""
 
 import inspect
-import json
 from importlib import import_module
-from pathlib import Path
 
+import pytest
 import typer
 
 from spotwake_ops.cli import app
 from support.mocked import declare
+from support.release import RELEASES
 
-RELEASE = Path(__file__).with_name("release_1")
-INTERFACE = json.loads((RELEASE / "interface.json").read_text())
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+
+REMOVED = {"spotwake_components:read_settings": {"program_version"}}
+"""These arguments served only earlier programs, and CHANGELOG.md names each of them."""
 
 
 def test_no_released_resource_is_renamed():
     """A rename replaces users' resources. Add an alias instead of editing the list."""
+    size = {"vmSize": "Standard_NV36ads_A10_v5"}
     stacks = [
         declare(registry={"name": "images", "resourceGroup": "group"}),
         declare("a100"),
         declare("fallback"),
         declare("existing-cluster", {"aadProfile": {"managed": True}}),
+        declare(
+            "prod",
+            keyVault={
+                "name": "team",
+                "resourceGroup": "group",
+                "secrets": {"HF_TOKEN": "hf-token"},
+            },
+        ),
+        declare(
+            pools={
+                "spot": size | {"spreadZones": [1, 2]},
+                "steady": size | {"priority": "Regular"},
+            },
+            queues={"training-requests": {"pools": ["spot"], "onDemandPools": ["steady"]}},
+            secrets={"TOKEN": "secret"},
+        ),
     ]
     declared = set()
     for stack in stacks:
@@ -30,19 +53,22 @@ def test_no_released_resource_is_renamed():
             while parent and parent.kind != "Stack":
                 chain, parent = [parent.request.type, *chain], types.get(parent.request.parent)
             declared.add(f"{'$'.join(chain)}::{each.name}")
-    assert set((RELEASE / "urns.txt").read_text().splitlines()) - declared == set()
+    for release in RELEASES:
+        assert set((release.folder / "urns.txt").read_text().splitlines()) - declared == set()
 
 
-def test_every_public_name_is_there_and_takes_its_arguments():
-    for path, arguments in INTERFACE["python"].items():
+@each_release
+def test_every_public_name_is_there_and_takes_its_arguments(release):
+    for path, arguments in release.document("interface.json")["python"].items():
         module, name, *method = path.split(":")
         found = getattr(import_module(module), name)
         found = getattr(found, *method) if method else found
         taken = [each for each in inspect.signature(found).parameters if each in arguments]
-        assert taken == arguments, path
+        assert taken == [each for each in arguments if each not in REMOVED.get(path, ())], path
 
 
-def test_every_command_is_there_and_takes_its_flags():
+@each_release
+def test_every_command_is_there_and_takes_its_flags(release):
     commands = typer.main.get_command(app).commands
-    for name, flags in INTERFACE["commands"].items():
+    for name, flags in release.document("interface.json")["commands"].items():
         assert set(flags) <= {flag for each in commands[name].params for flag in each.opts}, name

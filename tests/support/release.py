@@ -1,23 +1,56 @@
-"""The first release's own code, taken from the repository's history."""
+"""Gives tests the earlier releases: what each of them stored, and its code from the history."""
 
 import io
+import json
 import os
 import subprocess
 import tarfile
+from dataclasses import dataclass
 
 import pytest
 
+from spotwake import Connection
+from spotwake.storage.blobs import Blobs
 from support import ROOT
 
-COMMIT = "b801b4c"
+
+@dataclass(frozen=True)
+class Release:
+    """An earlier release, whose stored data is in a folder under tests/compatibility."""
+
+    name: str
+    commit: str
+
+    @property
+    def folder(self):
+        return ROOT / "tests/compatibility" / self.name
+
+    @property
+    def connection(self):
+        return Connection.from_file(self.folder / "connection.json")
+
+    def document(self, name):
+        return json.loads((self.folder / name).read_text())
+
+    def fill(self, wire):
+        """Put the blobs that the release stored into a container, and return the way to it."""
+        metadata, blobs = self.document("metadata.json"), self.folder / "blobs"
+        # In this order each index entry is no older than its record, as it was when stored.
+        for file in sorted(filter(os.path.isfile, blobs.rglob("*"))):
+            name = file.relative_to(blobs).as_posix()
+            Blobs(wire).write(name, file.read_bytes(), metadata.get(name))
+        return wire
+
+    def check_out(self, folder):
+        """Put the release's code into a folder. Return the variables that make Python use it."""
+        archive = subprocess.run(["git", "archive", self.commit], cwd=ROOT, capture_output=True)
+        if archive.returncode != 0:
+            pytest.skip(f"needs the commit {self.commit}; run `git fetch --unshallow`")
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder, filter="data")
+        parts = ("", "components", "controller", "trainer", "ops")
+        return {"PYTHONPATH": os.pathsep.join(str(folder / part) for part in parts)}
 
 
-def check_out(folder):
-    """Put the release into the folder, and return the variables with which Python imports it."""
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
-    if archive.returncode != 0:
-        pytest.skip(f"needs the commit {COMMIT}; run `git fetch --unshallow`")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    parts = ("", "components", "trainer", "ops")
-    return {"PYTHONPATH": os.pathsep.join(str(folder / part) for part in parts)}
+FIRST, SECOND = Release("release_1", "b801b4c"), Release("release_2", "d04b8c1")
+RELEASES = [FIRST, SECOND]

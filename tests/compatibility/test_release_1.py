@@ -8,14 +8,12 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
-from spotwake import Connection, Request
+from spotwake import Request
 from spotwake.azure.retry import NO_RETRY
-from spotwake.model import record
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.records.runs import Runs
 from spotwake.storage.snapshots import uploads
@@ -24,40 +22,14 @@ from spotwake_trainer.worker.saves.listing import Tree
 from spotwake_trainer.worker.saves.restore import restore
 from support.memory_blobs import Wire, an_attempt
 from support.offline import client_on, deliver
+from support.release import FIRST
 
-RELEASE = Path(__file__).with_name("release_1")
-RECORDS = sorted(RELEASE.glob("blobs/re*/*.json"))
 STATES = ["queued", "running", "succeeded", "failed", "cancelled"]
 
 
 @pytest.fixture
 def wire():
-    wire, metadata = Wire(), json.loads((RELEASE / "metadata.json").read_text())
-    for file in (RELEASE / "blobs").rglob("*"):
-        if file.is_file():
-            name = file.relative_to(RELEASE / "blobs").as_posix()
-            wire.upload_blob(name, file.read_bytes(), metadata=metadata.get(name))
-    return wire
-
-
-def holds_all_of(new, old):
-    if isinstance(old, dict):
-        return all(key in new and holds_all_of(new[key], old[key]) for key in old)
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds_all_of, new, old))
-    return new == old
-
-
-@pytest.mark.parametrize("file", RECORDS, ids=lambda file: f"{file.parent.name}/{file.stem}")
-def test_a_record_keeps_every_value_when_it_is_read_and_written_again(file):
-    run = record.decode(record.encode(record.decode(file.read_bytes(), file.stem)), file.stem)
-    assert run.unknown_fields == []
-    assert holds_all_of(run.model_dump(mode="json"), json.loads(file.read_text()))
-
-
-def test_the_connection_file_keeps_every_value():
-    file = RELEASE / "connection.json"
-    assert holds_all_of(Connection.from_file(file).model_dump(), json.loads(file.read_text()))
+    return FIRST.fill(Wire())
 
 
 def test_the_runs_are_listed_followed_fetched_and_reported(wire, tmp_path):

@@ -1,0 +1,135 @@
+"""What the second release stored opens whole.
+
+release_2 was made by that release's own client, controller and workers, on its sandbox. blobs/ and
+metadata.json are the container, copied while the workers of `training` and `group-training` were
+suspended. messages.json is what the queues then held. shown.json is what the release's client gave
+for that copy, with the first 16 digits of a SHA-256 in place of each log and file.
+
+- The deletion of `deleted` was interrupted after it had written the tombstone.
+- The sweep `pending` was submitted and cancelled on the copy, with no controller. To keep the
+  sweeps small, the release was told to cancel even two runs in one write.
+- In the logs of `sharded`, the path of the Python installation has been replaced.
+
+Never edit those files: a later release adds a folder of its own.
+"""
+
+import hashlib
+import json
+
+import pytest
+
+from spotwake import Request, SpotwakeError
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.controller_report import read_report
+from spotwake.storage.snapshots import uploads
+from spotwake_controller.notifying import ledger
+from support.memory_blobs import Wire
+from support.offline import client_on
+from support.release import SECOND
+
+SHOWN = SECOND.document("shown.json")
+UNFINISHED = [run_id for run_id in SHOWN if SHOWN[run_id]["state"] in ("queued", "running")]
+
+
+@pytest.fixture
+def wire():
+    return SECOND.fill(Wire())
+
+
+@pytest.fixture
+def client(wire):
+    client = client_on(wire)
+    client.connection = SECOND.connection
+    return client
+
+
+def digest(data):
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def fetched(client, run_id, folder, **options):
+    """Return the digest of each file that `fetch` gives, or None if it refuses."""
+    try:
+        files = client.fetch(run_id, folder, **options)
+    except SpotwakeError:
+        return None
+    return {file.relative_to(folder).as_posix(): digest(file.read_bytes()) for file in files}
+
+
+def test_the_runs_are_listed_as_the_release_listed_them(client):
+    rows = client.list(limit=None)
+    assert [(row.id, row.state) for row in rows] == [(id_, SHOWN[id_]["state"]) for id_ in SHOWN]
+    assert client.list(limit=100) == rows
+    assert [run.state for run in client.status_all(["sweep", "pending"])] == ["cancelled"] * 5
+    assert len(client.report().runs) == len(rows)
+
+
+@pytest.mark.parametrize("run_id", SHOWN)
+def test_a_run_has_the_log_files_metrics_and_cost_that_the_release_showed(client, run_id, tmp_path):
+    run, expected = client.status(run_id), dict(SHOWN[run_id])
+    if figures := expected.pop("report", None):
+        report = client.report(run_id)
+        costs = {"cost": report.cost, "on_demand_cost": report.on_demand_cost}
+        times = {"gathering": report.gathering.seconds, **report.seconds}
+        assert costs | times == pytest.approx(figures)
+    assert expected == {
+        "state": run.state,
+        "log": digest(b"".join(client.logs(run_id))),
+        "outputs": fetched(client, run_id, tmp_path / "outputs"),
+        "checkpoint": fetched(client, run_id, tmp_path / "checkpoint", checkpoint=True),
+        "outputs_by_attempt": [
+            fetched(client, run_id, tmp_path / str(each.number), attempt=each.number)
+            for each in run.attempts
+        ],
+        "metrics": {
+            name: {str(step): str(value) for step, value in values.items()}
+            for name, values in client.metrics(run_id).items()
+        },
+    }
+
+
+def test_the_same_code_still_has_the_same_name(client, wire, tmp_path):
+    """Otherwise repeating `submit --id` after an upgrade would be refused."""
+    stored = client.status("queued").request
+    uploads.download(Blobs(wire), stored.code, tmp_path)
+    files = {file.relative_to(tmp_path).as_posix(): file for file in tmp_path.rglob("*.*")}
+    fields = {"name": stored.name, "queue": stored.queue, "command": "python3 count.py"}
+    assert Request(code=uploads.upload(Blobs(wire), files), **fields) == stored
+
+
+def test_a_run_that_was_cancelled_with_its_sweep_can_be_retried(client, monkeypatch):
+    monkeypatch.setattr("spotwake.client.submitting.submission.send", lambda *_: None)
+    assert client.retry("pending-1").round == 1
+    assert [run.state for run in client.status_all(["pending"])] == ["queued", "cancelled"]
+
+
+def test_an_interrupted_deletion_has_hidden_its_run_and_can_be_finished(client, wire):
+    with pytest.raises(SpotwakeError, match="is being deleted"):
+        client.status("deleted")
+    before = set(Blobs(wire).names(""))
+    assert client.delete("deleted").runs == ["deleted"]
+    assert before - set(Blobs(wire).names("")) == {name for name in before if "deleted" in name}
+
+
+def test_the_finished_runs_can_be_deleted_and_the_others_stay_whole(client, wire, tmp_path):
+    done = client.delete([*SHOWN, "deleted"])
+    assert sorted(done.kept) == sorted(UNFINISHED)
+    for name in Blobs(wire).names(""):
+        assert not {*name.removesuffix(".json").split("/")} & {*done.runs}, name
+    assert Blobs(wire).names("packages/") == Blobs(wire).names("revisions/") == []
+    for run_id in UNFINISHED:
+        found = fetched(client, run_id, tmp_path / run_id, checkpoint=True)
+        assert found == SHOWN[run_id]["checkpoint"]
+        uploads.download(Blobs(wire), client.status(run_id).request.code, tmp_path / run_id)
+
+
+def test_the_controller_still_knows_how_long_starts_have_taken(wire):
+    starts = read_report(Blobs(wire)).model_dump()["starts"]
+    assert starts == SECOND.document("blobs/controller.json")["starts"]
+
+
+def test_the_webhooks_ledger_keeps_what_was_told_and_what_is_owed(wire):
+    found = json.loads(ledger.read(Blobs(wire))[0].model_dump_json())
+    stored = SECOND.document("blobs/webhook/ledger.json")
+    assert sorted(found["ended"]) == sorted(stored["ended"])
+    assert (found["since"], found["outbox"]) == (stored["since"], stored["outbox"])
