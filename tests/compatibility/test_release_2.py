@@ -106,7 +106,8 @@ def test_a_run_that_was_cancelled_with_its_sweep_can_be_retried(client, monkeypa
 def test_an_interrupted_deletion_has_hidden_its_run_and_can_be_finished(client, wire):
     with pytest.raises(SpotwakeError, match="is being deleted"):
         client.status("deleted")
-    before = set(Blobs(wire).names(""))
+    # A deletion also writes the records of `pending`, which takes them out of this index.
+    before = {name for name in Blobs(wire).names("") if not name.startswith("unfinished/")}
     assert client.delete("deleted").runs == ["deleted"]
     assert before - set(Blobs(wire).names("")) == {name for name in before if "deleted" in name}
 
