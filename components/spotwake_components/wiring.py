@@ -5,7 +5,6 @@ from typing import Any
 import pulumi
 
 from spotwake.model.connection import ClusterAddress, Connection, PoolOffer, QueueOffer
-from spotwake.model.record import LATER_FEATURES
 from spotwake_components.access.principals import cluster_admins
 from spotwake_components.cluster.base import Aks
 from spotwake_components.cluster.existing import ExistingCluster, ExistingClusterArgs
@@ -99,7 +98,6 @@ def connection(
                 plugin_namespace=pools.namespace_name,
                 location=cluster.location,
             ),
-            request_fields=LATER_FEATURES,
             prices_url=target.prices_url,
             timers=target.timers,
             retention_days=settings.retention_days,

@@ -1,4 +1,4 @@
-"""Connecting to Service Bus, and sending, reading and counting messages."""
+"""These functions connect to Service Bus, and send, read and count its messages."""
 
 import os
 from collections.abc import Iterable
@@ -20,15 +20,14 @@ from spotwake.model.lanes.message import RunMessage
 
 TIMEOUT_SECONDS = 15
 _API = "2024-01-01"
-_TICKET, _SUBMITTED = b"ticket", b"submitted"  # as the SDK hands keys back
 
 
 @dataclass(frozen=True)
 class Counts:
-    """A queue's messages."""
+    """These are the numbers of a queue's active and dead-lettered messages."""
 
     active: int
-    """Locked ones too."""
+    """This includes the messages that a worker has locked."""
     dead: int
 
 
@@ -54,12 +53,7 @@ def send(bus: ServiceBusClient, queue: str, messages: Iterable[RunMessage]) -> N
 
 
 def send_one(sender: ServiceBusSender, message: RunMessage) -> None:
-    beside = {_TICKET: message.ticket, _SUBMITTED: message.submitted}
-    encoded = ServiceBusMessage(
-        message.model_dump_json(),
-        content_type="application/json",
-        application_properties={key.decode(): value for key, value in beside.items() if value},
-    )
+    encoded = ServiceBusMessage(message.model_dump_json(), content_type="application/json")
     sender.send_messages(encoded, timeout=2 * TIMEOUT_SECONDS)
 
 
@@ -67,16 +61,6 @@ def body_of(message: ServiceBusReceivedMessage) -> bytes:
     if message.body_type == AmqpMessageBodyType.DATA:
         return b"".join(message.body)
     return message.body if isinstance(message.body, bytes) else str(message.body).encode()
-
-
-def ticket_of(message: ServiceBusReceivedMessage) -> int:
-    ticket = (message.application_properties or {}).get(_TICKET)
-    return ticket if isinstance(ticket, int) else 0
-
-
-def submission_of(message: ServiceBusReceivedMessage) -> str | None:
-    stamp = (message.application_properties or {}).get(_SUBMITTED)
-    return stamp.decode(errors="replace") if isinstance(stamp, bytes) else None
 
 
 def count_messages(arm: ResourceManager, namespace_id: str, queue: str) -> Counts:

@@ -1,4 +1,4 @@
-"""Where a deployed platform is: endpoints, names and ids, and never a secret."""
+"""A connection says where a deployed platform is: endpoints, names and ids, and never a secret."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from spotwake.model.timers import Timers
 
 
 class ServiceBusAddress(BaseModel, frozen=True):
-    """How to reach the Service Bus namespace."""
+    """This says how to reach the Service Bus namespace."""
 
     host: str
     custom_endpoint: str | None = None
@@ -21,7 +21,7 @@ class ServiceBusAddress(BaseModel, frozen=True):
 
 
 class ClusterAddress(BaseModel, frozen=True):
-    """How to find the cluster, and the stack's namespaces in it."""
+    """This says how to find the cluster, and the stack's namespaces in it."""
 
     resource_manager: str
     id: str
@@ -31,7 +31,7 @@ class ClusterAddress(BaseModel, frozen=True):
 
 
 class PoolOffer(BaseModel, frozen=True):
-    """A pool's hardware, and its prices if the stack states them."""
+    """A pool offers this hardware, at these prices if the stack states them."""
 
     vm_size: str
     spot: bool
@@ -41,47 +41,45 @@ class PoolOffer(BaseModel, frozen=True):
 
 
 class QueueOffer(BaseModel, frozen=True):
-    """The pools that a queue's runs may go to, and the GPUs that each run gets."""
+    """A queue offers its runs these pools, and this many GPUs on each node."""
 
     pools: list[str]
     gpus: int
     on_demand_pools: list[str] | None = None
     workers: int | None = None
-    """The most that `pools` can ever hold at once. A run has one for each of its `nodes`."""
+    """`pools` can hold at most this many workers at once. A run has one for each of its nodes."""
     on_demand_workers: int | None = None
 
 
 @dataclass(frozen=True)
 class LaneOffer:
-    """One Service Bus queue with its ScaledJob."""
+    """A lane is one Service Bus queue with its ScaledJob."""
 
     queue: str
     lane: Lane
     pools: list[str]
     workers: int | None = None
-    """None if the stack does not say."""
+    """The lane can hold at most this many workers at once. It is None if the stack does not say."""
 
 
 def lane_name(queue: str, lane: Lane) -> str:
-    """Of the Service Bus queue and its ScaledJob."""
+    """Return the name of a lane's Service Bus queue and of its ScaledJob."""
     return queue if lane == "main" else f"{queue}-od"
 
 
 class Connection(BaseModel, frozen=True):
-    """The stack's `connection` output."""
+    """A connection is the stack's `connection` output, which clients and pods are given."""
 
-    format: int = 1
+    format: int = versions.FORMAT
     service_bus: ServiceBusAddress
     service_bus_id: str
     queues: dict[str, QueueOffer] = Field(min_length=1)
     pools: dict[str, PoolOffer]
-    """By the names that AKS knows them by."""
+    """The pools are listed under the names that AKS knows them by."""
     secrets: list[str] = []
-    """The names that a request can ask for."""
+    """A request can ask for the secrets of these names."""
     container_url: str
     cluster: ClusterAddress
-    request_fields: list[str] = []
-    """Those that the stack's workers know beyond the first release's, and such kinds of input."""
     prices_url: str | None = None
     timers: Timers = Timers()
     retention_days: float | None = None
@@ -89,7 +87,7 @@ class Connection(BaseModel, frozen=True):
 
     @property
     def lanes(self) -> dict[str, LaneOffer]:
-        """Every queue's, by their names."""
+        """Return the lanes of all queues, by the lanes' names."""
         found = {}
         for name, offer in self.queues.items():
             found[name] = LaneOffer(name, "main", offer.pools, offer.workers)

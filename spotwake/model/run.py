@@ -1,13 +1,16 @@
-"""A run: its request, its state and its attempts. `transitions` changes the state."""
+"""A run is a request with its state and its attempts. `transitions` changes the state."""
 
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field, computed_field
 
 from spotwake.errors import SpotwakeError
+from spotwake.model.codes import EndingCode, WarningCode
 from spotwake.model.request import Request
+from spotwake.model.versions import FORMAT
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Outcome = Literal["running", "succeeded", "failed", "cancelled", "evicted", "lost"]
@@ -16,62 +19,60 @@ Lane = Literal["main", "on-demand"]
 """A queue is its own main lane. `onDemandPools` gives it a second Service Bus queue."""
 Capacity = Literal["spot", "both", "on-demand"]
 """With `both`, a run trains on demand until a Spot worker is ready."""
+Metrics = dict[str, float | Literal["NaN", "Infinity", "-Infinity"]]
+"""This maps each metric's name to its newest value. JSON has no number for the last three."""
 
 
 def now() -> datetime:
     return datetime.now(UTC)
 
 
-class _Stored(BaseModel, extra="allow"):
-    """Keeps unknown fields, so that an older worker does not drop what a newer client wrote."""
-
-
-class Snapshot(_Stored):
-    """A committed copy of a folder: a checkpoint, or the outputs."""
+class Snapshot(BaseModel):
+    """A snapshot is a stored copy of a folder: a checkpoint, outputs, or a node's part of them."""
 
     prefix: str
     manifest_sha256: str
     size: int
     step: int | None = None
     taken: datetime | None = None
-    """When its last file was written."""
+    """This is when the last of the snapshot's files was written."""
     logs_only: bool = False
     """The command had written logs, and nothing that looks like a save."""
     doubts: list[str] = []
-    """What to tell the user when an attempt starts from it."""
+    """The user is given these warnings when an attempt starts from this snapshot."""
     parts: dict[int, "Snapshot"] = {}
-    """Of a group, by node. The prefix and the manifest above are then the newest part's."""
+    """A run's snapshot has a part for each node, and the prefix and manifest of the newest part."""
     helper_save: int | None = None
-    """Of a part: what the helper has dated all parts of one save to, in nanoseconds."""
+    """The helper dates all nodes' parts of one save to this moment, in nanoseconds."""
 
     @property
     def attempt(self) -> int:
-        """The number of the attempt that stored it, or 0 for a copy: its prefix's third part."""
+        """Return the number of the attempt that stored the snapshot, or 0 for a copy."""
         return int(self.prefix.split("/")[2])
 
 
-class Machine(_Stored):
-    """The node that an attempt ran on, as far as its price depends on it."""
+class Machine(BaseModel):
+    """A machine describes the node that a worker ran on, as far as its price depends on that."""
 
     pool: str
     vm_size: str
     spot: bool
     share: float
-    """The run's part of the node's GPUs, and so of its price."""
+    """The run has this part of the node's GPUs, and so pays this part of its price."""
 
 
 def is_on_demand(lane: Lane, machine: Machine | None) -> bool:
     return lane == "on-demand" or bool(machine and not machine.spot)
 
 
-class Holder(_Stored):
-    """A worker that holds one of the run's messages."""
+class Holder(BaseModel):
+    """A holder is a worker that has the lock on one of the run's messages."""
 
     round: int = 0
     worker: str
-    """Unique to the worker's process: only the newest attempt's worker may write the record."""
+    """This id is unique to the worker's hold on its message."""
     message: int
-    """The sequence number of the worker's message. The on-demand lane's are negated."""
+    """This is the sequence number of the worker's message. The on-demand lane's are negated."""
     lane: Lane = "main"
     node: str
     pod: str
@@ -79,24 +80,25 @@ class Holder(_Stored):
     machine: Machine | None = None
     started: datetime = Field(default_factory=now)
     heartbeat: datetime = Field(default_factory=now)
+    """The worker was last known to be alive then. `liveness` keeps this up to date."""
 
 
 class Seat(Holder):
-    """A worker of a run of several nodes. It stays seated from one attempt to the next."""
+    """A seat is a worker's place in a run. An attempt begins once every node has a live seat."""
 
     number: int = 0
     ticket: int = 0
-    address: str
+    address: str = ""
     is_given_up: bool = False
-    """The group has gone on without it, and it has not reported since."""
+    """The run has gone on without this worker, which has not reported since."""
     gathering_since: datetime | None = None
-    """When the first of those came with whom it waits, who may since have gone."""
+    """This is when the first of the workers that wait together came, even if it has since gone."""
     counted: datetime = Field(default_factory=now)
-    """Its waiting is in the run's `waits` up to this."""
+    """The run's `waits` include this worker's waiting up to this moment."""
 
 
-class Wait(_Stored):
-    """The time that nodes of one kind were held outside attempts, for the rest of their group."""
+class Wait(BaseModel):
+    """A wait adds up the time for which nodes of one kind were paid for outside any attempt."""
 
     round: int
     lane: Lane
@@ -104,104 +106,115 @@ class Wait(_Stored):
     seconds: float = 0
 
 
-class Verdict(_Stored):
-    """How an attempt has ended for one member."""
+@dataclass(frozen=True)
+class Ending:
+    """An ending says how an attempt ended for one of its nodes, or for all of them."""
 
     outcome: Outcome
     reason: str | None = None
-    at: datetime
+    code: EndingCode | None = None
     final: bool = False
-    moved: bool = False
+    """Another attempt would end the same way, so the run fails without one."""
+    at: datetime = field(default_factory=lambda: now(), compare=False)
     exit_code: int | None = None
     follows: bool = False
-    """It stopped only because another member did."""
+    """The node stopped only because another node did."""
     is_abrupt: bool = False
-    """Its ranks will join in no save, so the others need no time for one."""
+    """The node's ranks will join in no save, so the other nodes need no time for one."""
     has_the_error: bool = False
-    """One of its ranks raised an error of its own."""
+    """One of the node's ranks raised an error of its own."""
     lost_a_peer: bool = False
-    """Its ranks failed for want of another node's."""
+    """The node's ranks failed because their connection to another node's broke."""
 
 
-class Offer(_Stored):
-    """A part that a member has uploaded, and that is in no checkpoint yet."""
+class Offer(BaseModel):
+    """An offer is a part that a node has uploaded, and that is in no checkpoint yet."""
 
     part: Snapshot
     began: datetime | None = None
     written: datetime | None = None
-    """With `began`, when the command wrote it. None if only logs or reports are new."""
+    """The command wrote the part from `began` until then. It is None if only logs are new."""
     kinds: list[str] = []
-    """The names of its new files, without their numbers."""
+    """These are the names of the part's new files, without their numbers."""
     names_a_rank: bool = False
-    """One of its new files does, so other ranks may well write one too."""
+    """One of the new files has a rank in its name, so other ranks may well write one too."""
     is_spent: bool = False
-    """It did not fit the others' offers, so a later one may take its place."""
+    """The offer did not fit the other nodes' offers, so a later one may take its place."""
 
 
-class PastSave(_Stored):
-    """Which nodes of a group wrote when a save last had files of these kinds."""
+class PastSave(BaseModel):
+    """A past save records which nodes wrote when a save last had files of these kinds."""
 
     kinds: list[str]
     writers: list[int]
     at: datetime
 
 
-class Turn(_Stored):
-    """How far a member has got in the open attempt."""
+class Turn(BaseModel):
+    """A turn is the state of one node in the open attempt. It is dropped when the attempt ends."""
 
     is_ready: bool = False
     restored: str | None = None
-    """The prefix of the checkpoint that it is ready with."""
+    """This is the prefix of the checkpoint that the node is ready with."""
     port: int | None = None
     signs_of_life: int = 0
     offer: Offer | None = None
     earlier_offer: Offer | None = None
-    """Of the helper's save before that, which may be all that an evicted node has time for."""
+    """This offers the helper's previous save, which may be all that an evicted node can store."""
     quiet_until: datetime | None = None
-    """Until then, its command wrote nothing beyond its offer, or else its last part."""
+    """Until then, the node's command wrote nothing beyond its offer, or else its last part."""
     has_moved_on: bool = False
+    """The node's command has written files beyond its offer, or else its last part."""
     command_ended: Literal["in order", "otherwise"] | None = None
-    verdict: Verdict | None = None
+    verdict: Ending | None = None
+    """The node gives this as soon as it knows why it stops, so that the others stop too."""
     is_done: bool = False
 
 
-class Member(_Stored):
-    """One of the workers that share an attempt."""
+class Member(BaseModel):
+    """A member is the worker on one node of an attempt."""
 
     worker: str
     message: int
     node: str
     pod: str
-    address: str
+    address: str = ""
     machine: Machine | None = None
     turn: Turn | None = None
 
 
 class Attempt(Holder):
-    """One worker's turn at a run, or one group's. Its holder is then that of node 0."""
+    """An attempt is one execution of the command on all nodes. Its holder is node 0's worker."""
 
     number: int
     members: list[Member] = []
     ended: datetime | None = None
     outcome: Outcome = "running"
     reason: str | None = None
+    code: EndingCode | None = None
     exit_code: int | None = None
     activities: dict[Activity, datetime] = {}
-    """When each began, in order."""
+    """This has the time at which each activity began, in order."""
     restored: Snapshot | None = None
+    read_the_checkpoint: bool = False
+    """The command was seen to read a save that was restored for it."""
     ignored_the_checkpoint: bool = False
-    """The command did not read what was restored, and so began again."""
+    """The command did not read the weights that were restored, and so began again."""
     outputs: Snapshot | None = None
-    """What this attempt wrote."""
+    """These are the outputs that this attempt wrote."""
     first_step: int | None = None
     last_step: int | None = None
     first_step_at: datetime | None = None
     stalled_seconds: float = 0
-    """How long saves have held up the training loop."""
+    """Saves have held up the training loop for this long."""
     seconds_left: float | None = None
-    """As the command last reported it."""
-    moved: bool = False
-    """It made way for the other lane. Earlier releases know no outcome for that but `evicted`."""
+    """This is the time that the command last reported to be left."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def moved(self) -> bool:
+        """Return whether the attempt ended so that the run could go on in its other lane."""
+        return self.code == "moved"
 
     @property
     def is_on_demand(self) -> bool:
@@ -209,11 +222,11 @@ class Attempt(Holder):
 
     @property
     def machines(self) -> list[Machine | None]:
-        return [member.machine for member in self.members] or [self.machine]
+        return [member.machine for member in self.members]
 
     @property
     def made_no_step(self) -> bool:
-        """Whether the helper counted steps, and counted none."""
+        """Return whether the helper counted steps in this attempt, and counted none."""
         return self.first_step is not None and self.last_step == self.first_step
 
     @property
@@ -221,8 +234,8 @@ class Attempt(Holder):
         return ((self.ended or self.heartbeat) - self.started).total_seconds()
 
 
-class Reading(_Stored):
-    """The loss at one step."""
+class Reading(BaseModel):
+    """A reading is the loss at one step, as records of format 1 kept it."""
 
     at: datetime
     attempt: int
@@ -230,85 +243,104 @@ class Reading(_Stored):
     loss: float
 
 
-class Ticket(_Stored):
-    """Which of a run's messages in one lane count. See `tickets`."""
+class Ticket(BaseModel):
+    """A ticket says which of a run's messages in one lane count. `lanes.tickets` has the rules."""
 
     round: int
     number: int
     is_open: bool
     at: datetime
     not_before: datetime | None = None
-    """A group that has given its nodes back asks for none until then."""
+    """A run that has given its nodes back asks this lane for none until then."""
 
 
-class Relief(_Stored):
-    """A worker that is ready, and waits for the other lane's attempt to hand over."""
+class RunWarning(BaseModel, frozen=True):
+    """A run's warning has a code for programs, and a text for people."""
 
-    lane: Lane
-    heartbeat: datetime
+    code: WarningCode
+    text: str
 
 
-class Run(_Stored):
-    """One request, and all that has happened to it."""
+class Run(BaseModel):
+    """A run is one request, and all that has happened to it."""
 
-    format: int = 1
+    format: int = FORMAT
     id: str
     request: Request | None
-    """None if the message could not be read."""
-    unknown_fields: list[str] = []
-    """The fields of the stored request that this release does not understand."""
-    full_request: dict[str, Any] | None = None
-    """The request as it is stored, if it has such fields. `request` then has only the others."""
+    """This is None if the run stands for a message that could not be read."""
     owner: str | None = None
     sweep: str | None = None
-    """The id of the sweep that it was submitted in."""
+    """This is the id of the sweep that the run was submitted in."""
     state: State = "queued"
     reason: str | None = None
+    code: EndingCode | None = None
+    """This says for programs what `reason` says for people."""
     submitted: AwareDatetime = Field(default_factory=now)
     changed: AwareDatetime = Field(default_factory=now)
-    """When the state last changed."""
+    """This is when the state last changed."""
     round: int = 0
-    """How often `spotwake retry` has reopened the run. Retries and limits count within one."""
+    """`spotwake retry` has reopened the run this often. Retries and limits count within a round."""
     cancelling: bool = False
     step: int | None = None
     total_steps: int | None = None
-    loss: float | None = None
-    metrics: dict[str, float | Literal["NaN", "Infinity", "-Infinity"]] = {}
-    """The newest of each. JSON has no number for the last three."""
+    metrics: Metrics = {}
     seconds_left: float | None = None
     losses: list[Reading] = []
+    """Only a migrated record has these. They are the whole curve of the first release's runs."""
     attempts: list[Attempt] = []
     checkpoints: list[Snapshot] = []
-    """Oldest first."""
+    """The checkpoints that are kept are listed oldest first."""
     passed_over: list[Snapshot] = []
-    """Checkpoints that were suspected of making attempts fail. They stay stored."""
-    outputs: Snapshot | None = None
-    """Of all attempts together."""
-    warnings: list[str] = []
+    """These checkpoints were suspected of making attempts fail. They stay stored."""
+    former_prefixes: list[str] = []
+    """A migrated run has snapshots under these prefixes too, which node 0 prunes."""
+    coded_warnings: list[RunWarning] = []
     spare_messages: list[int] = []
-    """These are being discarded, and so must never start an attempt."""
+    """These messages are being discarded, and so must never start an attempt."""
     prices: dict[str, float] = {}
-    """For `max_cost`: each pool's hourly price when the run was submitted."""
+    """`max_cost` is counted with these hourly prices, which the pools had at submission."""
     tickets: dict[Lane, Ticket] = {}
     awaits: list[str] = []
-    """Those of `after` and of run:// inputs that are not yet known to have succeeded."""
+    """These runs, named in `after` or in run:// inputs, are not yet known to have succeeded."""
     copies: dict[str, Snapshot] = {}
-    """By an input's address: the checkpoint of a run that had failed or was cancelled."""
+    """This maps an input's address to the copied checkpoint of a run that did not succeed."""
     revisions: str | None = None
-    """The prefix of the blobs that hold the commits of its hf:// inputs. A sweep has one."""
+    """The blobs under this prefix hold the commits of the hf:// inputs. A sweep shares them."""
     deadline: AwareDatetime | None = None
     capacity: Capacity = "spot"
-    """What the controller has last chosen, for the deadline."""
-    relief: Relief | None = None
+    """The controller has last chosen this capacity, for the sake of the deadline."""
     seats: list[Seat] = []
     waits: list[Wait] = []
     past_saves: list[PastSave] = []
     given_back: int = 0
-    """How often in a row only some of its nodes could be had."""
+    """Only some of the run's nodes could be had this many times in a row."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def loss(self) -> float | None:
+        """Return the newest value of the metric `loss`, if that is a finite number."""
+        return loss if isinstance(loss := self.metrics.get("loss"), float | int) else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        """Return the texts of the run's warnings."""
+        return [warning.text for warning in self.coded_warnings]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def outputs(self) -> Snapshot | None:
+        """Return the outputs of the last attempt that stored any."""
+        return next((each.outputs for each in reversed(self.attempts) if each.outputs), None)
 
     @property
     def nodes(self) -> int:
         return self.request.nodes if self.request else 1
+
+    @property
+    def is_gang(self) -> bool:
+        """Return whether the run needs several nodes at once, and so the controller's admission."""
+        return self.nodes > 1
 
     @property
     def finished(self) -> bool:
@@ -319,7 +351,7 @@ class Run(_Stored):
         return [attempt for attempt in self.attempts if attempt.round == self.round]
 
     def require_a_checkpoint(self) -> Snapshot:
-        """Return the newest."""
+        """Return the newest checkpoint, or explain to the user that the run has none."""
         if self.checkpoints and not self.checkpoints[-1].logs_only:
             return self.checkpoints[-1]
         raise SpotwakeError(
@@ -330,7 +362,7 @@ class Run(_Stored):
 
     @property
     def steps_redone(self) -> int:
-        """Steps that one attempt reported and the next had to train again."""
+        """Return how many steps one attempt reported and the next had to train again."""
         spans = [
             (attempt.first_step, attempt.last_step)
             for attempt in self.attempts

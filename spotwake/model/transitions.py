@@ -1,128 +1,72 @@
-"""Every change of a run's state. docs/architecture.md draws them.
+"""These functions make every change of a run's state. docs/architecture.md draws them.
 
 Each function changes the run in place, inside a conditional write of its record, and so may be
 called again on its own result. `at` is the time by Azure's clock.
 """
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
-from spotwake.model.lanes import handover, tickets
+from spotwake.model import liveness
+from spotwake.model.codes import EndingCode, WarningCode
+from spotwake.model.lanes import tickets
 from spotwake.model.lanes.message import RunMessage
-from spotwake.model.record import NEEDS_A_NEWER_WORKER, REFUSAL_RETRIES
-from spotwake.model.run import Attempt, Lane, Outcome, Run, Snapshot, State
+from spotwake.model.run import Attempt, Ending, Lane, Run, RunWarning, Snapshot, State
 
 KEPT_CHECKPOINTS = 2
 CANCELLED = "cancelled on request"
+MORE_WARNINGS = RunWarning(
+    code="more-warnings",
+    text="There are more warnings than are shown here. `spotwake logs` has the rest",
+)
 
 _KEPT_WARNINGS = 20
-MORE_WARNINGS = "There are more warnings than are shown here. `spotwake logs` has the rest"
-_DEAD_AFTER = timedelta(minutes=1)
-
-
-@dataclass(frozen=True)
-class Ending:
-    """How an attempt ended."""
-
-    outcome: Outcome
-    reason: str | None = None
-    final: bool = False
-    """Another attempt would end the same way, so the run fails without one."""
-    moved: bool = False
-
-
-def begin_attempt(
-    run: Run,
-    attempt: Attempt,
-    lock_seconds: float,
-    deaths: Mapping[int, str],
-    at: datetime,
-    ticket: int = 0,
-) -> None:
-    """Give the run to the attempt's worker, unless its message is not needed to finish the run.
-
-    `deaths` has the cause for earlier attempts whose pods are known to have died by themselves.
-    """
-    reopen(run, attempt.round, at)
-    last = run.attempts[-1] if run.attempts else None
-    if run.finished or attempt.message in run.spare_messages:
-        return
-    message = RunMessage(run=run.id, round=attempt.round, ticket=ticket)
-    if (last and last.worker == attempt.worker) or tickets.is_void(run, attempt.lane, message):
-        return
-    tickets.note_a_message(run, attempt.lane, message, at)
-    if last and last.outcome == "running":
-        # Being handed the same message proves that its last holder lost the lock. A second
-        # message proves nothing, and is a spare for as long as that worker shows signs of life.
-        alive = at - last.heartbeat < timedelta(seconds=lock_seconds)
-        if alive and last.lane != attempt.lane:
-            handover.arrive(run, attempt.lane, at)
-            return
-        if alive and last.message != attempt.message:
-            run.spare_messages.append(attempt.message)
-            return
-        if last.number not in deaths:
-            end_attempt(run, Ending("lost", "the worker stopped without notice"), at)
-    if last and last.number in deaths and last.round == run.round:
-        end_attempt(run, Ending("failed", deaths[last.number]), at)
-    if not run.finished:
-        open_attempt(run, attempt, at)
 
 
 def open_attempt(run: Run, attempt: Attempt, at: datetime) -> None:
     place = {"number": len(run.attempts) + 1, "round": run.round}
     run.attempts.append(attempt.model_copy(update=place))
-    run.relief = None
-    _become(run, "running", None, at)
+    _become(run, "running", at)
 
 
 def end_attempt(run: Run, ending: Ending, at: datetime) -> None:
     """Close the newest attempt, and finish the run or queue it again."""
-    attempt = run.attempts[-1]
-    attempt.outcome, attempt.reason = ending.outcome, ending.reason and _storable(ending.reason)
-    attempt.ended, run.seconds_left = attempt.heartbeat, None
-    attempt.moved = ending.moved
+    attempt = _close(run, ending)
     if ending.outcome == "succeeded":
-        _become(run, "succeeded", None, at)
+        _become(run, "succeeded", at)
     elif run.cancelling:
-        _become(run, "cancelled", CANCELLED, at)
+        _become(run, "cancelled", at, "cancelled", CANCELLED)
     elif ending.final or _is_out_of_retries(run):
-        _become(run, "failed", attempt.reason, at)
+        _become(run, "failed", at, attempt.code, attempt.reason)
     elif count := _too_many_unsaved_evictions(run):
         reason = (
             f"evicted {count} times in a row without saving anything new. Have the script save "
             "more often, or submit it with `max_unsaved_evictions: off`"
         )
-        _become(run, "failed", reason, at)
+        _become(run, "failed", at, "unsaved-evictions", reason)
     else:
-        _become(run, "queued", attempt.reason, at)
-        if ending.moved:
+        _become(run, "queued", at, attempt.code, attempt.reason)
+        if attempt.moved:
             tickets.close(run, attempt.lane, at)
 
 
 def cancel(run: Run, at: datetime) -> None:
-    """Cancel a queued run, or ask the worker of a running one to save and stop."""
-    if run.state == "running":
-        last = run.attempts[-1]
-        if at - last.heartbeat < _DEAD_AFTER:
-            run.cancelling = True
-            return
-        # No worker may ever come to close it, and this one can write nothing if it comes back.
-        last.outcome, last.ended = "lost", last.heartbeat
-    if not run.finished:
-        _become(run, "cancelled", CANCELLED, at)
+    """Cancel a queued run, or ask the workers of a running one to save and stop."""
+    if not _close_a_dead_attempt(run, at):
+        run.cancelling = True
+    elif not run.finished:
+        _become(run, "cancelled", at, "cancelled", CANCELLED)
 
 
 def is_obsolete(run: Run, lane: Lane, message: RunMessage) -> bool:
-    """Whether a message can never begin an attempt. A later `retry` sends one of its own."""
+    """Return whether a message can never begin an attempt. A later `retry` sends its own."""
     is_over = run.state == "succeeded" or (run.finished and message.round <= run.round)
     return is_over or tickets.is_void(run, lane, message)
 
 
 def settle_a_wait(run: Run, other: str, state: State | None, at: datetime) -> None:
-    """Take note that a run which this one awaits has ended. None is for one without a record."""
+    """Record that a run which this one awaits has ended. `state` is None if that has no record."""
     if other not in run.awaits or run.finished:
         return
     if state == "succeeded":
@@ -133,22 +77,17 @@ def settle_a_wait(run: Run, other: str, state: State | None, at: datetime) -> No
         why = f"which {fate}. Retry that run, and then this one"
         if state is None:
             why = "whose record is gone or cannot be read. Submit this run again without it"
-        _become(run, "failed", f"it was to start after {other}, {why}", at)
+        fail(run, "dependency-failed", f"it was to start after {other}, {why}", at)
 
 
-def strand(run: Run, message_round: int, message: int | None, reason: str, at: datetime) -> None:
-    """Fail a run whose message has left its queue. With None, all its messages have."""
-    last = run.this_round[-1] if run.this_round else None
-    holds_another = last and message not in (None, last.message)
-    if run.nodes > 1:
-        holds_another = message in run.spare_messages
-    if run.finished or message_round < run.round or holds_another:
-        return
-    if last and last.outcome == "running":
-        if at - last.heartbeat < _DEAD_AFTER:
-            return
-        last.outcome, last.ended = "lost", last.heartbeat
-    _become(run, "failed", _storable(reason), at)
+def fail_for_lost_message(
+    run: Run, message_round: int, message: int | None, reason: str, at: datetime
+) -> None:
+    """Fail a run that needs a message which has left its queue. With None, all of them have."""
+    is_needed = message is None or not _has_enough_without(run, message)
+    is_current = not run.finished and message_round >= run.round
+    if is_needed and is_current and _close_a_dead_attempt(run, at):
+        fail(run, "message-lost", reason, at)
 
 
 def reopen(run: Run, to_round: int, at: datetime) -> None:
@@ -156,15 +95,17 @@ def reopen(run: Run, to_round: int, at: datetime) -> None:
     if run.round < to_round and run.state in ("failed", "cancelled"):
         run.round, run.cancelling, run.capacity = to_round, False, "spot"
         run.given_back = 0
+        tickets.begin_a_round(run, at)
         if run.deadline and run.deadline <= at:
             run.deadline = None
-            warn(run, "Its deadline had passed when it was retried, so it now trains on Spot alone")
-        _become(run, "queued", None, at)
+            said = "Its deadline had passed when it was retried, so it now trains on Spot alone"
+            warn(run, "deadline-passed", said)
+        _become(run, "queued", at)
 
 
-def fail(run: Run, reason: str, at: datetime) -> None:
+def fail(run: Run, code: EndingCode, reason: str, at: datetime) -> None:
     """Fail a run that has no open attempt."""
-    _become(run, "failed", _storable(reason), at)
+    _become(run, "failed", at, code, _storable(reason))
 
 
 def fail_unreadable(document: Any, message: int, reason: str) -> bool:
@@ -179,12 +120,12 @@ def fail_unreadable(document: Any, message: int, reason: str) -> bool:
             pass
         case _:
             return False
-    document |= {"state": "failed", "reason": _storable(reason)}
+    document |= {"state": "failed", "code": "unreadable", "reason": _storable(reason)}
     return True
 
 
 def begin_with(run: Run, checkpoints: list[Snapshot]) -> None:
-    """Give a run that is not stored yet what was copied for it from another."""
+    """Give a run that is not stored yet the checkpoints that were copied for it from another."""
     run.checkpoints = list(checkpoints)
 
 
@@ -199,46 +140,79 @@ def commit_checkpoint(run: Run, checkpoint: Snapshot) -> None:
     run.checkpoints = [*run.checkpoints, checkpoint][-KEPT_CHECKPOINTS:]
 
 
-def commit_outputs(run: Run, by_attempt: Mapping[int, Snapshot], together: Snapshot) -> None:
-    for number, outputs in by_attempt.items():
-        run.attempts[number - 1].outputs = outputs
-    run.outputs = together
+def commit_outputs(run: Run, node: int, part: Snapshot) -> None:
+    """Make an uploaded snapshot this node's part of the open attempt's outputs."""
+    attempt = run.attempts[-1]
+    parts = (attempt.outputs.parts if attempt.outputs else {}) | {node: part}
+    size = sum(each.size for each in parts.values())
+    attempt.outputs = part.model_copy(update={"parts": parts, "size": size})
 
 
 def discard_checkpoint(run: Run, checkpoint: Snapshot, warning: str) -> None:
-    """Stop counting a bad checkpoint, so that it cannot push out a good one."""
+    """Stop counting a damaged checkpoint, so that it cannot push out a good one."""
     if checkpoint in run.checkpoints:
         run.checkpoints.remove(checkpoint)
-        warn(run, warning)
+        warn(run, "checkpoint-damaged", warning)
 
 
-def warn(run: Run, warning: str) -> None:
-    if (warning := _storable(warning)) not in run.warnings:
-        run.warnings = [*run.warnings, warning]
-    if len(run.warnings) > _KEPT_WARNINGS:
-        others = [each for each in run.warnings if each != MORE_WARNINGS]
-        run.warnings = [MORE_WARNINGS, *others[1 - _KEPT_WARNINGS :]]
+def warning_of(code: WarningCode, text: str) -> RunWarning:
+    """Return the warning as a record stores it."""
+    return RunWarning(code=code, text=_storable(text))
 
 
-def withdraw(run: Run, warnings: Collection[str]) -> None:
-    """Take back warnings that no longer hold."""
-    stored = set(map(_storable, warnings))
-    run.warnings = [warning for warning in run.warnings if warning not in stored]
+def warn(run: Run, code: WarningCode, text: str) -> None:
+    if (warning := warning_of(code, text)) not in run.coded_warnings:
+        run.coded_warnings = [*run.coded_warnings, warning]
+    if len(run.coded_warnings) > _KEPT_WARNINGS:
+        others = [each for each in run.coded_warnings if each != MORE_WARNINGS]
+        run.coded_warnings = [MORE_WARNINGS, *others[1 - _KEPT_WARNINGS :]]
 
 
-def is_refusal(attempt: Attempt) -> bool:
-    """Whether the attempt's worker was too old for the request, and so trained nothing."""
-    return attempt.outcome == "failed" and NEEDS_A_NEWER_WORKER in (attempt.reason or "")
+def withdraw(run: Run, no_longer_holds: Callable[[RunWarning], bool]) -> None:
+    """Take back the warnings that no longer hold."""
+    run.coded_warnings = [each for each in run.coded_warnings if not no_longer_holds(each)]
+
+
+def _close(run: Run, ending: Ending) -> Attempt:
+    attempt = run.attempts[-1]
+    attempt.outcome, attempt.code = ending.outcome, ending.code
+    attempt.reason = ending.reason and _storable(ending.reason)
+    attempt.ended, run.seconds_left = attempt.heartbeat, None
+    for member in attempt.members:
+        member.turn = None
+    if attempt.restored:  # the record would grow by a whole checkpoint's parts with each attempt
+        attempt.restored = attempt.restored.model_copy(update={"parts": {}})
+    return attempt
+
+
+def _close_a_dead_attempt(run: Run, at: datetime) -> bool:
+    """Close the open attempt if its workers are dead. Return whether no attempt is open now.
+
+    No worker may ever come to close it, and one that comes back can write nothing afterwards.
+    """
+    if run.state != "running":
+        return True
+    if is_dead := liveness.is_dead(run.attempts[-1].heartbeat, at):
+        _close(run, Ending("lost", code="worker-lost"))
+    return is_dead
+
+
+def _has_enough_without(run: Run, message: int) -> bool:
+    """Return whether the message is a spare, or the last attempt's own messages still count."""
+    if message in run.spare_messages:
+        return True
+    if not run.this_round:
+        return False
+    last = run.this_round[-1]
+    ticket = run.tickets.get(last.lane)
+    still_count = not ticket or (ticket.is_open and ticket.at <= last.started)
+    return still_count and all(member.message != message for member in last.members)
 
 
 def _is_out_of_retries(run: Run) -> bool:
-    """Only the run's own failures spend a retry. Refusals are counted apart."""
-    if not run.request:
-        return True
-    refusals = sum(map(is_refusal, run.this_round))
-    failures = sum(attempt.outcome == "failed" for attempt in run.this_round) - refusals
-    refused_too_often = refusals > REFUSAL_RETRIES and is_refusal(run.attempts[-1])
-    return failures > run.request.retries or refused_too_often
+    """Return whether the run has failed too often. Evictions and losses spend no retry."""
+    failures = sum(attempt.outcome == "failed" for attempt in run.this_round)
+    return not run.request or failures > run.request.retries
 
 
 def _too_many_unsaved_evictions(run: Run) -> int | None:
@@ -255,8 +229,10 @@ def _too_many_unsaved_evictions(run: Run) -> int | None:
     return count if most and count >= most else None
 
 
-def _become(run: Run, state: State, reason: str | None, at: datetime) -> None:
-    run.state, run.reason, run.changed = state, reason, at
+def _become(
+    run: Run, state: State, at: datetime, code: EndingCode | None = None, reason: str | None = None
+) -> None:
+    run.state, run.code, run.reason, run.changed = state, code, reason, at
     if run.finished:
         run.seats = []
 

@@ -1,4 +1,4 @@
-"""Reading the versioned JSON documents that spotwake stores."""
+"""Each stored JSON document has a format number, by which a release that is too old knows it."""
 
 import json
 import re
@@ -8,6 +8,12 @@ from pydantic import BaseModel, ValidationError
 
 from spotwake.errors import SpotwakeError
 from spotwake.validation import describe, shortened
+
+FORMAT = 3
+"""Records, messages, the connection and the controller's report have this format.
+
+It is raised whenever an earlier release would misread one of them, and `migrations` reads the rest.
+"""
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from pydantic import AwareDatetime, BaseModel, Field
 
 from spotwake.model.run import Lane
+from spotwake.model.versions import FORMAT
 
 STALE_AFTER = timedelta(minutes=3)
 """A controller that runs writes its report every minute."""
@@ -40,7 +41,7 @@ class Start(BaseModel, frozen=True):
 class ControllerReport(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """The report is one blob, which the controller writes whenever its content changes."""
 
-    format: int = 1
+    format: int = FORMAT
     at: AwareDatetime
     auto_pauses: dict[str, AutoPause] = Field(default={}, alias="holds")
     """The pauses that are in force are keyed by the name of their lane."""

@@ -7,6 +7,7 @@ from statistics import median
 
 from pydantic import AwareDatetime, BaseModel
 
+from spotwake.model.lanes import handover
 from spotwake.model.run import Attempt, Capacity, Lane, Run
 from spotwake.model.timeline import timeline
 from spotwake.scheduling.controller_report import Start
@@ -150,16 +151,16 @@ def facts_of(run: Run, is_silent: bool = False) -> DeadlineFacts | None:
     # Giving nodes back and asking again does not start the wait anew.
     has_had_a_node = run.given_back or (run.this_round and run.nodes == 1)
     ticket = None if has_had_a_node else run.tickets.get("main")
-    relief = run.relief if run.state == "queued" and run.this_round else None
+    standby = handover.standby_lane(run) if run.state == "queued" else None
     return DeadlineFacts(
         deadline=run.deadline,
         left=left,
         preparation=max(filter(None, map(preparation_seconds, run.attempts)), default=0),
         capacity=run.capacity,
         since=max(run.changed, ticket.at) if ticket else run.changed,
-        lane=relief.lane if relief else lane,
+        lane=standby or lane,
         unsaved=unsaved,
-        is_handing_over=relief is not None,
+        is_handing_over=standby is not None,
     )
 
 

@@ -1,4 +1,4 @@
-"""The blobs' names, but for those in `package_paths`. Releases read them, so none may change."""
+"""These functions build the blobs' names, but for those in `package_paths`. None may change."""
 
 import re
 from datetime import datetime
@@ -17,7 +17,8 @@ CONTROLLER = "controller.json"
 CANCELLATIONS = "cancellations.json"
 WEBHOOK_LEDGER = "webhook/ledger.json"
 
-_WITH_A_FOLDER_FOR_EACH_RUN = re.compile(r"(data|outputs|logs|metrics|parts-\d+)/")
+# Records of format 1 name snapshots under `data/` and `outputs/`.
+_WITH_A_FOLDER_FOR_EACH_RUN = re.compile(r"(data|outputs|logs|metrics|heartbeats|parts-\d+)/")
 
 
 def record(run_id: str) -> str:
@@ -25,12 +26,20 @@ def record(run_id: str) -> str:
 
 
 def run_of_record(name: str) -> str:
-    """This serves for an accepted request's name too."""
+    """Return the run's id from the name of its record, or of its accepted request."""
     return name.partition("/")[2].removesuffix(".json")
 
 
 def accepted(run_id: str) -> str:
     return f"{REQUESTS}{check_run_id(run_id)}.json"
+
+
+def heartbeats(run_id: str) -> str:
+    return f"heartbeats/{run_id}/"
+
+
+def heartbeat(run_id: str, worker: str) -> str:
+    return heartbeats(run_id) + worker
 
 
 def newest_entry(run_id: str, submitted: datetime) -> str:
@@ -86,39 +95,18 @@ def kind_of_snapshot(name: str) -> str | None:
     return "checkpoints" if re.match(r"(data|parts-\d+|copies)/", name) else None
 
 
-def run_data(run_id: str) -> str:
-    return f"data/{run_id}/"
-
-
-def run_outputs(run_id: str) -> str:
-    """Return the prefix of a run's outputs. The first release would delete them under `data/`."""
-    return f"outputs/{run_id}/"
-
-
 def of_attempt(run_prefix: str, attempt: int) -> str:
     """Return an attempt's own part of a run's prefix. Those of later attempts sort after it."""
     return f"{run_prefix}{attempt:06}/"
 
 
-def checkpoint(run_id: str, attempt: int, number: int) -> str:
-    return f"{of_attempt(run_data(run_id), attempt)}checkpoint-{number:06}/"
-
-
-def outputs(run_id: str, attempt: int, number: int) -> str:
-    return f"{of_attempt(run_outputs(run_id), attempt)}{number:06}/"
-
-
 def run_parts(run_id: str, node: int) -> str:
-    """Return the prefix of all that one node of a group stores. No other node deletes from it."""
+    """Return the prefix of all that one node of a run stores. No other node deletes from it."""
     return f"parts-{node}/{run_id}/"
 
 
 def part(run_id: str, node: int, attempt: int, kind: str, number: int) -> str:
     return f"{of_attempt(run_parts(run_id, node), attempt)}{kind}-{number:06}/"
-
-
-def merged_outputs(outputs_prefix: str) -> str:
-    return f"{outputs_prefix}all/"
 
 
 def copy(run_id: str, token: str) -> str:

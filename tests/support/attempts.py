@@ -11,15 +11,14 @@ from pathlib import Path
 
 import psutil
 
+from spotwake.model.timers import Timers, WorkerTimers
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.snapshots import snapshots
-from spotwake_trainer.worker.attempt import runner, supervisor
-from spotwake_trainer.worker.attempt.reporting import run_log
+from spotwake_trainer.worker.attempt import runner
+from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
 from spotwake_trainer.worker.attempt.stop import StoppedError
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.process import tree
-from spotwake_trainer.worker.saves import outputs
-from spotwake_trainer.worker.saves.detection import completeness
 from support.memory_blobs import Wire, next_claim, runs_with_one
 from support.offline import client_on, worker_config
 from support.waiting import until
@@ -32,10 +31,11 @@ class Attempt:
         self.world, self.notices, self.lock_lost = world, Notices(120), False
         self.root = world.scratch / ".spotwake"
         shutil.rmtree(self.root, ignore_errors=True)
-        self.claim = next_claim(world.runs, world.id)
-        settings = worker_config(world.scratch, **config)
-        self.runner = runner.Runner(self.claim, lambda: self.lock_lost, self.notices, settings)
-        self._result = ThreadPoolExecutor(1).submit(self.runner.run)
+        self.claim = next_claim(world.runs, world.id, world.timers)
+        settings = worker_config(world.scratch, world.timers, **config)
+        disk = KeptDisk(world.scratch, world.scratch)
+        node = runner.Runner(self.claim, lambda: self.lock_lost, self.notices, settings, disk)
+        self._result = ThreadPoolExecutor(1).submit(node.run)
 
     @property
     def output(self):
@@ -76,10 +76,15 @@ class World:
     """One run, and the storage that outlasts its attempts."""
 
     id = "run"
+    timers = Timers()
 
     def __init__(self, scratch):
         self.scratch, self.wire, self.attempts = scratch, Wire(), []
         self.client = client_on(Wire(self.wire.container))
+
+    def set_timers(self, **seconds):
+        """Change the worker's timers for the attempts that follow."""
+        self.timers = Timers(worker=WorkerTimers(**self.timers.worker.model_dump() | seconds))
 
     def start(self, command, config=None, **request):
         self.runs = runs_with_one(self.wire, command=command, **request)
@@ -126,17 +131,10 @@ def as_if_alone_in_a_container(monkeypatch):
 
 @contextmanager
 def quick_world(scratch, monkeypatch, quiet_seconds=0.3):
-    for module, name in [
-        (runner, "_HEARTBEAT_SECONDS"),
-        (runner, "_PUBLISH_SECONDS"),
-        (runner, "_FIRST_BACK_OFF_SECONDS"),
-        (run_log, "_SEND_SECONDS"),
-        (supervisor, "_GUARD_SECONDS"),
-        (outputs, "LOOK_SECONDS"),
-    ]:
-        monkeypatch.setattr(module, name, 0.1)
-    monkeypatch.setattr(completeness, "QUIET_SECONDS", quiet_seconds)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}")
-    yield (world := World(scratch))
+    world = World(scratch)
+    periods = ("heartbeat", "publish", "first_back_off", "log", "guard", "outputs")
+    world.set_timers(quiet_seconds=quiet_seconds, **{f"{name}_seconds": 0.1 for name in periods})
+    yield world
     for attempt in world.attempts:
         attempt.stop()

@@ -12,23 +12,19 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 
 from spotwake.model.lanes import tickets
+from spotwake.model.lanes.message import RunMessage
 from spotwake.model.run import now
+from spotwake.model.timers import Timers, WorkerTimers
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.records.runs import Runs
-from spotwake_trainer.worker.attempt import runner, storing
-from spotwake_trainer.worker.attempt.reporting import run_log
-from spotwake_trainer.worker.group import silence
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.queue import receive
-from spotwake_trainer.worker.saves import outputs
-from spotwake_trainer.worker.saves.detection import completeness
 from support import ROOT
 from support.attempts import World
 from support.memory_blobs import Wire, runs_with_one
@@ -37,6 +33,17 @@ from support.shelf import wire_to
 from support.waiting import until
 
 SILENT_SECONDS = 8
+TIMERS = Timers(
+    silent_seconds=SILENT_SECONDS,
+    worker=WorkerTimers(
+        heartbeat_seconds=0.3,
+        log_seconds=0.3,
+        outputs_seconds=0.3,
+        first_back_off_seconds=0.1,
+        quiet_seconds=1,
+        unsaved_seconds=15,
+    ),
+)
 SCRIPTS = ROOT / "tests/groups/scripts"
 
 
@@ -158,28 +165,22 @@ def running_group(scratch):
 
 
 def work(folder, message, ticket):
-    runner._HEARTBEAT_SECONDS = run_log._SEND_SECONDS = outputs.LOOK_SECONDS = 0.3
-    runner._FIRST_BACK_OFF_SECONDS, completeness.QUIET_SECONDS = 0.1, 1
-    silence.SILENT, storing.UNSAVED_SECONDS = timedelta(seconds=SILENT_SECONDS), 15
     (notices := Notices(30)).listen(None)
     settled = folder.with_suffix(".settled")
     delivery = SimpleNamespace(
-        body=b'{"run": "run"}',
+        body=RunMessage(run="run", ticket=ticket).model_dump_json().encode(),
         queue="queue",
         sequence_number=message,
-        ticket=ticket,
+        properties={},
         enqueued=now(),
-        submitted=None,
         lock_seconds=60,
         lock_lost=False,
         complete=lambda: settled.write_text("completed"),
         release=lambda: settled.write_text("released"),
     )
-    config = worker_config(folder, node=folder.name, pod=folder.name, address="127.0.0.1")
+    config = worker_config(folder, TIMERS, node=folder.name, pod=folder.name, address="127.0.0.1")
     kubernetes = SimpleNamespace(cause_of_own_death=lambda _: None)
-    receive._serve(
-        delivery, config, "cpu", Runs(Blobs(wire_to(folder.parent))), notices, kubernetes
-    )
+    receive.serve(delivery, config, "cpu", Runs(Blobs(wire_to(folder.parent))), notices, kubernetes)
 
 
 if __name__ == "__main__":

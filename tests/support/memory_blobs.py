@@ -14,10 +14,11 @@ from azure.core.exceptions import (
 )
 
 from spotwake import Request, Run
-from spotwake.model.run import Attempt, now
+from spotwake.model.group import seats
+from spotwake.model.run import Attempt, Member, Seat, now
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.records.runs import Runs
-from spotwake_trainer.worker.claim import claim
+from spotwake_trainer.worker.claim import Claim
 
 _URL = "https://localhost/runs/"
 
@@ -145,10 +146,27 @@ def runs_with_one(wire=None, **request):
     return runs
 
 
+def a_worker(worker="worker", message=1, **fields):
+    """The seat that a worker asks for."""
+    place = {"node": "node", "pod": "pod", "device": "cpu"}
+    return Seat(worker=worker, message=message, **(place | fields))
+
+
 def an_attempt(worker="worker", message=1, **fields):
-    place = {"number": 0, "node": "node", "pod": "pod", "device": "cpu"}
-    return Attempt(worker=worker, message=message, **(place | fields))
+    """An attempt of one node, as a record has it."""
+    fields = {"number": 0, "node": "node", "pod": "pod", "device": "cpu", **fields}
+    fields |= {"worker": worker, "message": message}
+    return Attempt(**{"members": [Member(**fields)], **fields})
 
 
-def next_claim(runs, run_id="run"):
-    return claim(runs, run_id, an_attempt(f"worker-{len(runs.read(run_id).attempts)}"), 60, {})
+def next_claim(runs, run_id="run", timers=None, **seat):
+    """Begin the next attempt of a run of one node, as a worker that gets its message would."""
+    run = runs.read(run_id)
+    seat = a_worker(**{"worker": f"worker-{len(run.attempts)}", "round": run.round, **seat})
+    run = runs.update(run_id, lambda run: seats.take(run, seat, {}, now()))
+    return Claim(runs, run, seat.worker, timers)
+
+
+def whole(part):
+    """The checkpoint of a run of one node that has this part."""
+    return part.model_copy(update={"parts": {0: part}})

@@ -5,19 +5,19 @@ from types import SimpleNamespace
 from unittest import mock
 
 from spotwake import Client, Connection
-from spotwake.model.record import LATER_FEATURES
-from spotwake.model.run import now
+from spotwake.model.run import Ending, now
+from spotwake.model.timers import Timers
 from spotwake.storage.blobs import Blobs
 from spotwake_trainer.worker.config import WorkerConfig
 from spotwake_trainer.worker.queue.dispatch import dispatch
-from support.memory_blobs import an_attempt
+from spotwake_trainer.worker.queue.seat import Pod
+from support.memory_blobs import a_worker
 
 CONNECTION = Connection(
     service_bus={"host": "localhost"},
     service_bus_id="bus",
     queues={"queue": {"pools": ["gpu"], "gpus": 1}},
     pools={"gpu": {"vm_size": "size", "spot": True, "gpus": 1, "price_per_hour": 1}},
-    request_fields=LATER_FEATURES,
     container_url="https://localhost/runs",
     cluster=dict.fromkeys(
         ("resource_manager", "id", "namespace", "plugin_namespace", "location"), ""
@@ -33,29 +33,42 @@ def client_on(wire):
     return client
 
 
-def worker_config(scratch, **changes):
+def worker_config(scratch, timers=None, **changes):
     folders = dict.fromkeys(("scratch", "secrets", "shared_memory"), scratch)
     settings = {"queue": "queue", "lock_seconds": 60, "node": "node", "pod": "pod", **folders}
     sizes = {"memory_mib": 10**6, "disk_mib": 10**6}
-    return WorkerConfig(connection=CONNECTION, **(settings | sizes | changes))
+    connection = CONNECTION.model_copy(update={"timers": timers or Timers()})
+    return WorkerConfig(connection=connection, **(settings | sizes | changes))
 
 
-def deliver(runs, body=None, cause_of_own_death=lambda _: None, submitted=None):
-    """Hand a worker a message, by default that of the run "run", and return what it did."""
+def deliver(runs, body=None, cause_of_own_death=lambda _: None, properties=None):
+    """Hand a worker a message, by default that of the run "run", and return what it did.
+
+    If it trains, it is evicted at once.
+    """
     done = []
     delivery = SimpleNamespace(
         body=body or json.dumps({"run": "run"}).encode(),
         queue="queue",
         sequence_number=1,
-        ticket=0,
+        properties=properties or {},
         enqueued=now(),
-        submitted=submitted,
         lock_seconds=60,
         lock_lost=False,
         complete=lambda: done.append("completed"),
         release=lambda: done.append("released"),
         dead_letter=lambda _: done.append("dead-lettered"),
     )
-    attempt = an_attempt(f"worker at {now()}")
-    dispatch(delivery, runs, attempt, cause_of_own_death, lambda _: done.append("trained"))
+
+    def train(claim):
+        done.append("trained")
+        claim.end(Ending("evicted", "evicted (SIGTERM)", "evicted"))
+
+    pod = Pod(
+        train=train,
+        has_a_notice=lambda: False,
+        cause_of_own_death=cause_of_own_death,
+        timers=Timers(),
+    )
+    dispatch(delivery, runs, a_worker(f"worker at {now()}"), pod)
     return done

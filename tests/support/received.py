@@ -5,13 +5,11 @@ from types import SimpleNamespace
 from azure.servicebus.amqp import AmqpMessageBodyType
 
 
-def received(body, number=1, deliveries=0, reason=None, ticket=0, submitted=None):
+def received(body, number=1, deliveries=0, reason=None, properties=None):
     return SimpleNamespace(
         body=[body],
         body_type=AmqpMessageBodyType.DATA,
-        application_properties={b"ticket": ticket, b"submitted": submitted}
-        if ticket or submitted
-        else None,
+        application_properties=properties,
         sequence_number=number,
         delivery_count=deliveries,
         dead_letter_reason=reason,

@@ -94,10 +94,10 @@ class Stepped:
 class SteppedDelivery(Stepped):
     """A worker that is its own delivery, so that settling can wait as each call to storage does."""
 
-    enqueued, submitted = now(), None
+    enqueued = now()
 
     def __init__(self, world, messages, message):
-        self.messages, self.message, self.ticket = messages, message, message.ticket
+        self.messages, self.message, self.properties = messages, message, {}
         self.name = message.holder = f"worker-{next(world.numbers)}"
         self.sequence_number, self.body = message.number, message.body
         super().__init__(world)
@@ -128,7 +128,7 @@ class Receiver:
         free = [each for each in self.messages if not each.holder][:count]
         for message in free:
             message.holder = self.owner.name
-        return [received(each.body, each.number, ticket=each.ticket) for each in free]
+        return [received(each.body, each.number) for each in free]
 
     def complete_message(self, message):
         for held in self._held(message):

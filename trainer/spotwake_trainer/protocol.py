@@ -101,7 +101,6 @@ class Progress:
     first_step: int
     step: int
     total_steps: int | None = None
-    loss: float | None = None
     seconds_left: float | None = None
     first_step_at: float | None = None
     stalled_seconds: float = 0

@@ -9,9 +9,9 @@ from functools import partial
 
 from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
 
-from spotwake.azure.service_bus import body_of, submission_of, ticket_of
+from spotwake.azure.service_bus import body_of
 from spotwake.errors import SpotwakeError
-from spotwake.model import transitions, versions
+from spotwake.model import transitions
 from spotwake.model.lanes import tickets
 from spotwake.model.lanes.message import RunMessage, stored_number
 from spotwake.model.run import Holder, Lane, Run, now
@@ -86,7 +86,7 @@ def fail_dead_lettered(
                     "`spotwake retry` goes on from its last checkpoint"
                 )
                 strand = partial(
-                    transitions.strand,
+                    transitions.fail_for_lost_message,
                     message_round=pointer.round,
                     message=stored_number(letter.sequence_number or 0, lane),
                     reason=reason,
@@ -98,7 +98,10 @@ def fail_dead_lettered(
 def fail_without_a_queue(runs: Runs, run_id: str, queue: str) -> None:
     reason = f"its queue {queue} has been removed. Declare that again, and `spotwake retry`"
     with suppress(SpotwakeError):
-        runs.update(run_id, lambda run: transitions.strand(run, run.round, None, reason, now()))
+        runs.update(
+            run_id,
+            lambda run: transitions.fail_for_lost_message(run, run.round, None, reason, now()),
+        )
 
 
 def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None, RunMessage] | None:
@@ -118,10 +121,7 @@ def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None,
 
 
 def _pointer_in(message: ServiceBusReceivedMessage) -> RunMessage:
-    pointer = versions.parse(RunMessage, body_of(message), "The message")
-    return pointer.model_copy(
-        update={"ticket": ticket_of(message), "submitted": submission_of(message)}
-    )
+    return RunMessage.decode(body_of(message), message.application_properties or {})
 
 
 def _peek_at_all(receiver: ServiceBusReceiver) -> Iterator[ServiceBusReceivedMessage]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from spotwake.errors import SpotwakeError
-from spotwake.model import transitions
+from spotwake.model import liveness, transitions
 from spotwake.model.group import seats
 from spotwake.model.lanes import tickets
 from spotwake.model.lanes.message import RunMessage
@@ -54,7 +54,7 @@ def send_again(run: Run, lane: Lane, runs: Runs, send: Send) -> None:
     """Send a run's messages again, since they have vanished from the lane."""
 
     def unseat_silent_workers(run: Run) -> None:
-        live = seats.live_in(run, lane, now())
+        live = liveness.live_seats(run, lane, now())
         for seat in [each for each in run.seats if each.lane == lane and each not in live]:
             seats.leave(run, seat.worker, now())
 

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 from spotwake.cluster.objects import Json, is_paused, started
 from spotwake.labels import POOL_LABEL
+from spotwake.model import liveness
 from spotwake.model.connection import LaneOffer, lane_name
-from spotwake.model.group import seats
 from spotwake.model.run import Run, now
 from spotwake.model.timers import Timers
 from spotwake.scheduling import deadlines
@@ -195,6 +195,8 @@ def _queue_view(main: LaneView, indexed: dict[str, Entry], records: list[Run]) -
         at=main.at,
         slots=main.slots,
         entries=entries,
-        seated={run.id: len(seats.live_in(run, "main", main.at)) for run in records if run.seats},
+        seated={
+            run.id: len(liveness.live_seats(run, "main", main.at)) for run in records if run.seats
+        },
         deadline_facts=deadline_facts,
     )

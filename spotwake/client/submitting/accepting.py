@@ -78,7 +78,7 @@ def _reserve(runs: Runs, created: list[str], ours: Run) -> tuple[Run, bool]:
     run, has_record = runs.accept(ours)
     if run is ours:
         created.append(run.id)
-    if run.request != ours.request or run.unknown_fields:
+    if run.request != ours.request:
         raise SpotwakeError(f"The id {run.id} belongs to a different request. Choose another id.")
     return run, has_record
 

@@ -46,11 +46,8 @@ def read_request(
 
 def request_of(run: Run, changes: Sequence[str]) -> Request:
     """Return a run's request with these changes, for a new run. Its uploads are used again."""
-    if not run.request or run.unknown_fields:
-        raise SpotwakeError(
-            f"This release cannot read the request of {run.id}. Name a request file, or upgrade "
-            "spotwake."
-        )
+    if not run.request:
+        raise SpotwakeError(f"The run {run.id} has no readable request. Name a request file.")
     # The runs that it waited for have ended long ago, and may be gone.
     document = run.request.model_dump(mode="json", exclude_defaults=True, exclude={"after"})
     if run.sweep:  # its name spells out values that may now change

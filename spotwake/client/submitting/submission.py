@@ -18,7 +18,6 @@ from spotwake.errors import SpotwakeError
 from spotwake.model.connection import Connection
 from spotwake.model.lanes import tickets
 from spotwake.model.lanes.message import RunMessage
-from spotwake.model.record import later_features
 from spotwake.model.request import Request, check_run_id
 from spotwake.model.run import Run, now
 from spotwake.parallel import many_at_once
@@ -48,12 +47,6 @@ def plan(connection: Connection, requests: Sequence[Request]) -> Plan:
         if secret not in connection.secrets:
             hint = suggestion(secret, connection.secrets)
             raise SpotwakeError(f"secrets: the stack has no secret {secret}; {hint}")
-    if unknown := sorted(later_features(first) - set(connection.request_fields)):
-        what = "kind of input" if unknown[0].endswith("://") else "key"
-        raise SpotwakeError(
-            f"{unknown[0]}: this stack's workers do not know that {what}. Have the stack deployed "
-            "with this release of spotwake, and get a new connection file if you use one."
-        )
     placement.check_the_deadline(connection, first, name)
     placement.check_the_nodes(connection, first, name)
     launch_checks.check(requests, connection.queues[name].gpus)

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from spotwake.errors import SpotwakeError
+from spotwake.model import liveness
 from spotwake.model.group import members, seats
 from spotwake.model.lanes import tickets
 from spotwake.model.run import Holder, Member, Run, Seat
@@ -35,7 +36,7 @@ def busy_pods(entries: Mapping[str, Entry], groups: Mapping[str, Run]) -> set[st
 
 def gathered(run: Run, at: datetime) -> list[Seat]:
     """Return the live seats of the lane that has the most."""
-    return max((seats.live_in(run, lane, at) for lane in tickets.OTHER), key=len)
+    return max((liveness.live_seats(run, lane, at) for lane in tickets.OTHER), key=len)
 
 
 def silent(run: Run, at: datetime) -> dict[int, datetime]:
@@ -44,7 +45,7 @@ def silent(run: Run, at: datetime) -> dict[int, datetime]:
     for node, turn in enumerate(members.turns_of(run)):
         attempt = run.attempts[-1]
         seat = seats.seat_of(run, attempt.members[node].worker)
-        if seat and not turn.is_done and seat not in seats.live_in(run, attempt.lane, at):
+        if seat and not turn.is_done and seat not in liveness.live_seats(run, attempt.lane, at):
             found[node] = seat.heartbeat
     return found
 

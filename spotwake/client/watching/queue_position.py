@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from spotwake.client.watching import nodes
-from spotwake.model.group import seats
+from spotwake.model import liveness
 from spotwake.model.run import Lane, Run
 from spotwake.scheduling import order
 from spotwake.scheduling.order import Entry
@@ -37,7 +37,7 @@ def position_of(
     before = order.ahead_of(run, entries, last_starts, slots or math.inf)
     ahead = [entry for entry in before if lane == "main" or lane in entry.lanes]
     missing = {
-        run_id: group.nodes - len(seats.live_in(group, lane, at))
+        run_id: group.nodes - len(liveness.live_seats(group, lane, at))
         for run_id, group in groups.items()
     }
     pods_ahead = sum(entry.nodes == 1 and entry.pod is None for entry in ahead)

@@ -1,1 +1,1 @@
-"""Runs of several nodes: gathering their workers, and ending an attempt that they share."""
+"""Every run is a group of one or more nodes. These modules gather its workers and end attempts."""

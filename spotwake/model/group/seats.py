@@ -1,4 +1,4 @@
-"""Gathering a group. A run of N nodes has N messages, and whoever holds one takes a seat.
+"""A run of N nodes has N messages. Whoever holds one takes a seat, and N seats begin an attempt.
 
 Like those in `transitions`, these functions change the run inside a conditional write.
 """
@@ -6,24 +6,20 @@ Like those in `transitions`, these functions change the run inside a conditional
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from spotwake.model import transitions
+from spotwake.model import liveness, transitions
 from spotwake.model.group import members
 from spotwake.model.lanes import handover, tickets
-from spotwake.model.run import Attempt, Holder, Lane, Member, Run, Seat, Turn, Wait
+from spotwake.model.run import Attempt, Holder, Lane, Member, Run, Seat, Turn
 
 MOST_GIVE_BACKS = 20
 
 _LONGEST_REST_SECONDS = 4 * 3600
 # A run that asks for on-demand nodes has no time to spare.
 _LONGEST_ON_DEMAND_REST = timedelta(minutes=5)
-# A seat whose worker has not reported for this long is not counted on for an attempt.
-_LIVE = timedelta(seconds=15)
-# Members give one another up sooner. This is for when none is left to do so.
-_DEAD = timedelta(minutes=1)
 
 
 def rest_seconds(hold: float, given_back: int) -> float:
-    """How long a run asks for no node, after it has given a partial group back this often."""
+    """Return how long a run asks for no node, after giving a partial group back this often."""
     return float(min(hold * 2 ** (given_back - 1), _LONGEST_REST_SECONDS))
 
 
@@ -31,14 +27,9 @@ def seat_of(run: Run, worker: str) -> Seat | None:
     return next((seat for seat in run.seats if seat.worker == worker), None)
 
 
-def live_in(run: Run, lane: Lane, at: datetime) -> list[Seat]:
-    here = (seat for seat in run.seats if seat.lane == lane and not seat.is_given_up)
-    return [seat for seat in here if at - seat.heartbeat < _LIVE]
-
-
 def held_until(run: Run, lane: Lane, at: datetime) -> datetime | None:
-    """When the nodes that wait in this lane are given back, unless the rest has come by then."""
-    live, last = live_in(run, lane, at), run.attempts[-1] if run.attempts else None
+    """Return when the nodes that wait in this lane are given back, unless the rest have come."""
+    live, last = liveness.live_seats(run, lane, at), run.attempts[-1] if run.attempts else None
     own = last if last and last.lane == lane else None
     if not (live and run.request) or len(live) == run.nodes or (own and not own.ended):
         return None
@@ -49,7 +40,7 @@ def held_until(run: Run, lane: Lane, at: datetime) -> datetime | None:
 
 
 def take(run: Run, seat: Seat, deaths: Mapping[str, str], at: datetime) -> None:
-    """Seat a worker, unless its message is not needed.
+    """Seat a worker, unless its message is not needed. The last seat begins an attempt.
 
     `deaths` has the cause for those of the last attempt's pods that died by themselves.
     """
@@ -57,31 +48,33 @@ def take(run: Run, seat: Seat, deaths: Mapping[str, str], at: datetime) -> None:
     is_void = tickets.is_void(run, seat.lane, tickets.message_of(run, seat))
     if run.finished or is_void or seat.message in run.spare_messages or seat_of(run, seat.worker):
         return
-    run.seats = [each for each in run.seats if each.round == run.round]
     members.blame(run, deaths, at)
-    since = min((each.gathering_since or at for each in live_in(run, seat.lane, at)), default=at)
-    # Being handed the same message proves that its last holder lost the lock.
-    for earlier in [each for each in run.seats if each.message == seat.message]:
+    live = liveness.live_seats(run, seat.lane, at)
+    since = min((each.gathering_since or at for each in live), default=at)
+    if earlier := _seat_to_take_over(run, seat, at):
         leave(run, earlier.worker, at)
     taken = {each.number for each in run.seats if each.lane == seat.lane}
     if len(taken) >= run.nodes:
         run.spare_messages.append(seat.message)
     elif not run.finished:
         number = min(set(range(run.nodes)) - taken)
-        place = {"number": number, "counted": at, "gathering_since": since}
+        place = {"number": number, "counted": at, "heartbeat": at, "gathering_since": since}
         run.seats.append(seat.model_copy(update=place))
         wait(run, seat.worker, at)
 
 
 def wait(run: Run, worker: str, at: datetime) -> None:
-    """A heartbeat between attempts. It begins the next one, or gives up on it, when that is due."""
+    """Act for a worker that is in no attempt: begin the next one, or give up on it, when due.
+
+    `at` is the time of the worker's newest heartbeat, so that waiting alone changes no record.
+    """
     if not (seat := seat_of(run, worker)):
         return
-    seat.heartbeat, seat.is_given_up = at, False
-    _count_the_wait(run, seat, at)
-    for dead in [each for each in run.seats if at - each.heartbeat > _DEAD]:
+    liveness.note_alive(run, seat, at)
+    seat.is_given_up = False
+    for dead in [each for each in run.seats if liveness.is_dead(each.heartbeat, at)]:
         members.lose(run, dead.worker, at)
-    if len(live := live_in(run, seat.lane, at)) < run.nodes:
+    if len(live := liveness.live_seats(run, seat.lane, at)) < run.nodes:
         if (end := held_until(run, seat.lane, at)) and at >= end:
             _give_back(run, seat.lane, len(live), at)
         return
@@ -89,7 +82,7 @@ def wait(run: Run, worker: str, at: datetime) -> None:
     if run.state == "queued":
         _begin_an_attempt(run, live, at)
     elif run.attempts[-1].lane != seat.lane:
-        handover.arrive(run, seat.lane, at)
+        handover.close_if_unwanted(run, seat.lane, at)
 
 
 def leave(run: Run, worker: str, at: datetime) -> None:
@@ -97,10 +90,22 @@ def leave(run: Run, worker: str, at: datetime) -> None:
     members.lose(run, worker, at)
 
 
+def _seat_to_take_over(run: Run, new: Seat, at: datetime) -> Seat | None:
+    """Return the seat that a new worker replaces, if there is one.
+
+    Being handed the same message proves that its last holder lost the lock. A further message
+    proves nothing, and is a spare unless a worker of the full lane is dead.
+    """
+    here = [seat for seat in run.seats if seat.lane == new.lane]
+    same = [seat for seat in here if seat.message == new.message]
+    dead = [seat for seat in here if liveness.is_dead(seat.heartbeat, at)]
+    return next(iter(same or (dead if len(here) >= run.nodes else [])), None)
+
+
 def _begin_an_attempt(run: Run, seats: list[Seat], at: datetime) -> None:
     seats = sorted(seats, key=lambda seat: seat.number)
     for seat in seats:
-        _count_the_wait(run, seat, at)
+        liveness.count_the_wait(run, seat, at)
     first = seats[0].model_dump(include=Holder.model_fields.keys() - {"started", "heartbeat"})
     group = [
         Member(**seat.model_dump(include=set(Member.model_fields)), turn=Turn()) for seat in seats
@@ -108,21 +113,6 @@ def _begin_an_attempt(run: Run, seats: list[Seat], at: datetime) -> None:
     run.given_back = 0
     attempt = Attempt(**first, number=0, started=at, heartbeat=at, members=group)
     transitions.open_attempt(run, attempt, at)
-
-
-def _count_the_wait(run: Run, seat: Seat, at: datetime) -> None:
-    """Add the node's time outside attempts to what the run has paid for."""
-    last, since = run.attempts[-1] if run.attempts else None, seat.counted
-    if last and any(member.worker == seat.worker for member in last.members):
-        since = max(since, last.ended or at)
-    if at > since:
-        kind = (run.round, seat.lane, seat.machine)
-        found = [each for each in run.waits if (each.round, each.lane, each.machine) == kind]
-        if not found:
-            found = [Wait(round=run.round, lane=seat.lane, machine=seat.machine)]
-            run.waits += found
-        found[0].seconds += (at - since).total_seconds()
-        seat.counted = at
 
 
 def _give_back(run: Run, lane: Lane, had: int, at: datetime) -> None:
@@ -134,7 +124,9 @@ def _give_back(run: Run, lane: Lane, had: int, at: datetime) -> None:
     tickets.void(run, lane, at, not_before=at + rest)
     if run.state != "queued":
         return
+    run.code = "nodes-unavailable"
     run.reason = f"only {had} of its {run.nodes} nodes could be had, and were given back"
     if run.given_back >= MOST_GIVE_BACKS:
         remedy = "Check the pool's quota, ask for fewer `nodes`, or retry it later"
-        transitions.fail(run, f"{run.reason} {run.given_back} times in a row. {remedy}", at)
+        reason = f"{run.reason} {run.given_back} times in a row. {remedy}"
+        transitions.fail(run, run.code, reason, at)

@@ -1,19 +1,27 @@
-"""How one lane's worker takes a run over from the other's. It needs no controller."""
+"""One lane's workers take a run over from the other lane's. This needs no controller.
 
-from datetime import datetime, timedelta
+The standby workers take their seats and wait. The open attempt sees them, saves, and ends.
+"""
 
+from datetime import datetime
+
+from spotwake.model import liveness
 from spotwake.model.lanes import tickets
-from spotwake.model.run import Lane, Relief, Run
-
-# Both workers write at least every 6 s.
-_FRESH = timedelta(seconds=10)
+from spotwake.model.run import Lane, Run
 
 
-def arrive(run: Run, lane: Lane, at: datetime) -> None:
-    """A worker has found the run training in the other lane. It waits unless its lane is closed."""
-    if (lane == "on-demand") == (run.capacity == "on-demand"):
-        run.relief = Relief(lane=lane, heartbeat=at)
-    elif at - run.attempts[-1].heartbeat < _FRESH:
+def standby_lane(run: Run) -> Lane | None:
+    """Return the lane that the run should move to, if a worker is seated there for every node."""
+    if not run.this_round:
+        return None
+    other = tickets.OTHER[run.attempts[-1].lane]
+    seated = sum(seat.lane == other and not seat.is_given_up for seat in run.seats)
+    return other if seated == run.nodes and _is_wanted(run, other) else None
+
+
+def close_if_unwanted(run: Run, lane: Lane, at: datetime) -> None:
+    """Send standby workers away if the run is well where it trains, in its other lane."""
+    if not _is_wanted(run, lane) and not liveness.is_silent(run.attempts[-1].heartbeat, at):
         tickets.close(run, lane, at)
 
 
@@ -22,8 +30,12 @@ def reason_to_move(run: Run, at: datetime) -> str | None:
     other = tickets.OTHER[run.attempts[-1].lane]
     if not tickets.is_open(run, other):
         return None
-    if run.relief and run.relief.lane == other and at - run.relief.heartbeat < _FRESH:
+    if standby_lane(run) and len(liveness.live_seats(run, other, at)) == run.nodes:
         return "moved back to Spot" if other == "main" else "moved on demand, for its deadline"
     if other == "main" and run.capacity == "spot":
         return "left its on-demand node, since there is time to wait for Spot"
     return None
+
+
+def _is_wanted(run: Run, lane: Lane) -> bool:
+    return (lane == "on-demand") == (run.capacity == "on-demand")

@@ -1,27 +1,36 @@
-"""The queue's message, which claims a GPU for a run."""
+"""A message in a queue asks for one node for a run."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, field_validator
 
+from spotwake.model import migrations, versions
 from spotwake.model.request import is_run_id
 from spotwake.model.run import Lane, Run
 
 
 class RunMessage(BaseModel):
-    """Points at a stored run, so that a request's size is not bound by the queue's limit."""
+    """A message only points at a stored run, so the queue's limit on size binds no request."""
 
-    format: int = 1
+    format: int = versions.FORMAT
     run: str
     round: int = 0
-    ticket: int = Field(default=0, exclude=True)
-    """It travels beside the body, in which the first release refuses any other key."""
-    submitted: str | None = Field(default=None, exclude=True)
-    """This travels beside it too, and tells the run from an earlier one that had its id."""
+    ticket: int = 0
+    submitted: str | None = None
+    """This time tells the run from an earlier one that had the same id, and was deleted."""
 
     @classmethod
     def of(cls, run: Run, round_: int, ticket: int = 0) -> Self:
         return cls(run=run.id, round=round_, ticket=ticket, submitted=_stamp(run))
+
+    @classmethod
+    def decode(cls, body: bytes, properties: Mapping[Any, Any]) -> Self:
+        """Read a message of any release up to this one, given its application properties too."""
+        document = versions.load(body, "The message")
+        if isinstance(document, dict):
+            document = migrations.message(document, properties)
+        return versions.validate(cls, document, "The message")
 
     def is_of_a_deleted_namesake(self, run: Run) -> bool:
         return self.submitted not in (None, _stamp(run))
@@ -35,7 +44,7 @@ class RunMessage(BaseModel):
 
     @property
     def was_sent_by_spotwake(self) -> bool:
-        """Its run was then accepted once. A message that someone typed has no round."""
+        """Return whether the run was once accepted. A message that someone typed has no round."""
         return "round" in self.model_fields_set
 
 
@@ -44,5 +53,5 @@ def _stamp(run: Run) -> str:
 
 
 def stored_number(sequence_number: int, lane: Lane) -> int:
-    """Each lane counts its own messages, and a record must tell them apart."""
+    """Return the number that a record knows a message by. Each lane counts its own messages."""
     return sequence_number if lane == "main" else -sequence_number

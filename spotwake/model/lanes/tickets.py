@@ -1,9 +1,9 @@
-"""Calling a run's message back, which Service Bus cannot do.
+"""Tickets call a run's messages back, which Service Bus itself cannot do.
 
 Each lane of a run is open, and then has a message, or closed. A message carries a ticket number.
 Closing a lane raises its number, which makes its messages void: whoever receives one drops it.
 A lane is opened by sending a message first, and noting that afterwards, so no crash loses a run.
-A run of several nodes has a message for each, with one ticket. Only the controller sends those.
+A run has a message for each of its nodes, all with one ticket.
 """
 
 from datetime import datetime
@@ -18,25 +18,27 @@ def is_open(run: Run, lane: Lane) -> bool:
     if run.awaits:
         return False
     ticket = _this_rounds(run, lane)
-    if ticket and not _takes_any_message(run, lane):
-        return ticket.is_open
-    return lane == "main" and run.nodes == 1
+    return ticket.is_open if ticket else _is_sent_by_the_client(run, lane)
 
 
 def is_held(run: Run) -> bool:
-    """Whether the run waits for the controller to send its message."""
+    """Return whether the run waits for the controller to send its message."""
     return run.state == "queued" and not any(is_open(run, lane) for lane in OTHER)
 
 
 def is_void(run: Run, lane: Lane, message: RunMessage) -> bool:
     if message.round > run.round:
         return False  # of a `retry` that has yet to reach the record
-    if run.awaits or ((lane == "on-demand" or run.nodes > 1) and message.round < run.round):
-        return True
     ticket = run.tickets.get(lane)
-    if not ticket or _takes_any_message(run, lane):
-        return False
-    return (message.round, message.ticket) < (ticket.round, ticket.number)
+    oldest_valid = (ticket.round, ticket.number) if ticket else (0, 0)
+    return bool(run.awaits) or (message.round, message.ticket) < oldest_valid
+
+
+def begin_a_round(run: Run, at: datetime) -> None:
+    """Void all messages of earlier rounds. `retry` has sent what a client sends for a new run."""
+    for lane in OTHER:
+        is_open = _is_sent_by_the_client(run, lane)
+        run.tickets[lane] = Ticket(round=run.round, number=0, is_open=is_open, at=at)
 
 
 def next_message(run: Run, lane: Lane) -> RunMessage:
@@ -49,7 +51,7 @@ def message_of(run: Run, seat: Seat) -> RunMessage:
 
 
 def resting_until(run: Run, lane: Lane) -> datetime | None:
-    """When a group that has given its nodes back may ask this lane again."""
+    """Return when a run that has given its nodes back may ask this lane again."""
     ticket = _this_rounds(run, lane)
     return ticket.not_before if ticket else None
 
@@ -79,11 +81,13 @@ def void(run: Run, lane: Lane, at: datetime, not_before: datetime | None = None)
 
 
 def _this_rounds(run: Run, lane: Lane) -> Ticket | None:
-    """`retry` sends a message to the main lane, whatever was there before."""
     ticket = run.tickets.get(lane)
     return ticket if ticket and ticket.round == run.round else None
 
 
-def _takes_any_message(run: Run, lane: Lane) -> bool:
-    """The first release's workers know no tickets, and may have begun with a void message."""
-    return lane == "main" and bool(run.this_round) and not run.deadline and run.nodes == 1
+def _is_sent_by_the_client(run: Run, lane: Lane) -> bool:
+    """Return whether `submit` and `retry` send this lane's message, unless they say otherwise.
+
+    Only the controller sends a gang's messages, since two partial gangs could block each other.
+    """
+    return lane == "main" and not run.is_gang

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from spotwake.errors import SpotwakeError
 from spotwake.model import record
+from spotwake.model.run import Run
 from spotwake.model.summary import summary_in
 from spotwake.parallel import many_at_once
 from spotwake.storage import paths
@@ -80,14 +81,12 @@ class Inventory:
     def _read(self, blob: Blob) -> tuple[str | None, Needs | None]:
         run_id = paths.run_of_record(blob.name)
         try:
-            data, _ = self._blobs.read_with_etag(blob.name)
-        except MissingBlobError:  # another deletion has just finished
-            data = record.tombstone(run_id)
-        try:
-            run = record.decode(data, run_id)
+            run = record.decode(self._blobs.read_with_etag(blob.name)[0], run_id)
+        except (record.DeletedRunError, MissingBlobError):  # or another deletion has just finished
+            run = Run(id=run_id, request=None)
         except SpotwakeError:
             return None, None
-        return run.sweep, None if run.unknown_fields else needs_of(run)
+        return run.sweep, needs_of(run)
 
     def _state_in(self, blob: Blob | None) -> tuple[str | None, datetime | None]:
         if not blob or DELETED in blob.metadata:

@@ -1,4 +1,4 @@
-"""Finding runs without reading every record. An index can lag, so it is only ever a hint."""
+"""The indexes find runs without reading every record. They can lag, so they are only hints."""
 
 from datetime import UTC, datetime
 
@@ -49,9 +49,8 @@ def run_folders(blobs: Blobs) -> list[str]:
 
 def _from_record(blobs: Blobs, run_id: str, time_if_unreadable: datetime) -> Summary | None:
     try:
-        data = blobs.read(paths.record(run_id))
-        return None if data == record.tombstone(run_id) else summary_of(record.decode(data, run_id))
-    except MissingBlobError:  # its submitter died before writing the record
+        return summary_of(record.decode(blobs.read(paths.record(run_id)), run_id))
+    except (MissingBlobError, record.DeletedRunError):  # or its submitter died before writing it
         return None
     except SpotwakeError as error:
         return unreadable(run_id, time_if_unreadable, str(error))

@@ -1,27 +1,30 @@
-"""The runs' records. Each write is conditional, so that two writers never undo each other."""
+"""This module stores the runs' records. Each write is conditional, so no writer undoes another."""
 
 import json
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from azure.core.exceptions import ResourceModifiedError
 
 from spotwake.errors import SpotwakeError
-from spotwake.model import record, transitions
+from spotwake.model import liveness, record, transitions
+from spotwake.model.liveness import Heartbeat
 from spotwake.model.run import Run
 from spotwake.model.summary import summary_of
 from spotwake.parallel import in_parallel
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, MissingBlobError
-from spotwake.storage.records import cancellations, indexes, unfinished
+from spotwake.storage.records import cancellations, heartbeats, indexes, unfinished
 from spotwake.storage.records.cancellations import Cancellation, Cancellations
 
 _WRITE_TRIES = 20
 _JITTER_SECONDS = 0.01
 DELETED = "deleted"
-"""The key of the metadata by which a listing shows a tombstone."""
+"""A tombstone has this key in its metadata, so that a listing shows it."""
+
+Heartbeats = Mapping[str, Heartbeat]
 
 
 class UnknownRunError(SpotwakeError):
@@ -42,7 +45,7 @@ class Runs:
     """
 
     def __init__(self, blobs: Blobs, cancelled: Cancellations | None = None) -> None:
-        """Whoever reads many runs gives `cancelled`, which is otherwise read for each."""
+        """A caller that reads many runs gives `cancelled`, which is otherwise read for each run."""
         self.blobs, self._cancelled = blobs, cancelled
 
     def accept(self, run: Run) -> tuple[Run, bool]:
@@ -54,7 +57,7 @@ class Runs:
         return self._read(paths.accepted(run.id), run.id)[0], has_record
 
     def is_gone(self, run_id: str) -> bool:
-        """Whether the run was deleted, or never was. An accepted one gets its record later."""
+        """Return whether the run was deleted or never existed, and so will never get a record."""
         for name in (paths.record(run_id), paths.accepted(run_id)):
             with suppress(MissingBlobError):
                 return DELETED in self.blobs.describe(name).metadata
@@ -84,8 +87,13 @@ class Runs:
         except UnknownRunError:
             return self.open(self._read(paths.accepted(run_id), run_id)[0])
 
-    def read(self, run_id: str) -> Run:
+    def read(self, run_id: str, *, known: Heartbeats | None = None) -> Run:
+        """Return the run, with its workers' heartbeats laid over its record.
+
+        A worker gives the heartbeats that it has `known` of, which spares a listing.
+        """
         run = self._read(paths.record(run_id), run_id)[0]
+        self._apply_heartbeats(run, known)
         self._apply_cancellations(run)
         return run
 
@@ -107,18 +115,25 @@ class Runs:
             cancellations.update(self.blobs, forget_them)
 
     def update(
-        self, run_id: str, change: Callable[[Run], None], seen: tuple[Run, str] | None = None
+        self,
+        run_id: str,
+        change: Callable[[Run], None],
+        seen: tuple[Run, str] | None = None,
+        *,
+        known: Heartbeats | None = None,
     ) -> Run:
         """Apply `change` to the current record, and write it only if nobody else wrote first.
 
         `change` can run more than once, even on its own result when a reply was lost.
         `seen` is the run and its ETag, which spare the first read. That run is changed in place.
+        Nothing is written if `change` changes nothing, however new the heartbeats are.
         """
         name = paths.record(run_id)
         for lost_races in range(_WRITE_TRIES):
             if lost_races > 1:  # a large group's members would go on colliding in step
                 time.sleep(random.uniform(0, _JITTER_SECONDS * lost_races))
             run, etag = seen if seen and not lost_races else self._read(name, run_id)
+            self._apply_heartbeats(run, known)
             before, old_entry = record.encode(run), unfinished.as_metadata(run)
             had_begun = bool(run.this_round)
             self._apply_cancellations(run)
@@ -148,6 +163,10 @@ class Runs:
                 else:
                     self.blobs.create(name, failed)
 
+    def _apply_heartbeats(self, run: Run, known: Heartbeats | None) -> None:
+        if run.seats:
+            liveness.apply(run, heartbeats.read(self.blobs, run.id) if known is None else known)
+
     def _apply_cancellations(self, run: Run) -> None:
         if run.sweep and run.state == "queued":
             (self._cancelled or cancellations.read(self.blobs)).apply_to(run)
@@ -160,11 +179,8 @@ class Runs:
     def _read(self, name: str, run_id: str) -> tuple[Run, str]:
         try:
             data, etag = self.blobs.read_with_etag(name)
+            return record.decode(data, run_id), etag
         except MissingBlobError:
             raise no_such_run(run_id) from None
-        if data == record.tombstone(run_id):
-            raise UnknownRunError(
-                f"The run {run_id} is being deleted. If that was interrupted, `spotwake delete "
-                f"{run_id}` finishes it."
-            )
-        return record.decode(data, run_id), etag
+        except record.DeletedRunError as error:
+            raise UnknownRunError(str(error)) from None

@@ -1,4 +1,4 @@
-"""The index of unfinished runs. It can lag, so whoever acts on it asks the record first."""
+"""This index lists the unfinished runs. It can lag, so whoever acts on it asks the record first."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +9,7 @@ from azure.core.exceptions import AzureError
 from pydantic import ValidationError
 
 from spotwake.errors import SpotwakeError
-from spotwake.model import record
+from spotwake.model import migrations, record
 from spotwake.model.run import Run
 from spotwake.model.summary import summary_in
 from spotwake.scheduling.order import Entry, entry_of
@@ -20,7 +20,7 @@ _ENTRY = "entry"
 
 
 def as_metadata(run: Run) -> dict[str, str]:
-    """The record carries this too, so that a listing shows where the index is behind."""
+    """Return the run's entry. The record carries it too, so a listing shows any lag."""
     if run.finished:
         return {}
     return {_ENTRY: quote(entry_of(run).model_dump_json(exclude_defaults=True), safe='":,{}[]')}
@@ -42,8 +42,7 @@ def update(blobs: Blobs, run: Run) -> None:
         if run.finished:
             blobs.delete(name)
         else:
-            pod = {"pod": run.attempts[-1].pod} if run.state == "running" else {}
-            blobs.write(name, b"", as_metadata(run) | pod)
+            blobs.write(name, b"", as_metadata(run))
 
 
 def of_queue(blobs: Blobs, queue: str, limit: int | None = None) -> dict[str, Entry]:
@@ -61,7 +60,7 @@ def by_queue(blobs: Blobs) -> dict[str, dict[str, Entry]]:
 
 
 def note_a_start(blobs: Blobs, run: Run) -> None:
-    """Owners take turns, and a finished run leaves no entry to tell whose it was last."""
+    """Store when the owner last had a run begin, since a finished run leaves no entry to say so."""
     if run.request:
         owner = entry_of(run).owner
         said = {"owner": f"-{quote(owner)}", "at": run.changed.isoformat()}
@@ -103,11 +102,12 @@ def _differ(stored: Blob, indexed: Blob | None) -> bool:
         return True
     if _ENTRY in stored.metadata:
         return stored.metadata[_ENTRY] != indexed.metadata[_ENTRY]
-    return indexed.modified < stored.modified  # the first release wrote the record
+    return indexed.modified < stored.modified  # the record has no entry to compare with
 
 
 def _entry_in(blob: Blob) -> Entry:
     with suppress(ValidationError):
         return Entry.model_validate_json(unquote(blob.metadata.get(_ENTRY, "")))
-    pod = blob.metadata.get("pod")  # all that the first release writes
-    return Entry(since=paths.submission_of_entry(blob.name), pod=pod, has_begun=pod is not None)
+    return Entry(
+        since=paths.submission_of_entry(blob.name), **migrations.index_entry(blob.metadata)
+    )

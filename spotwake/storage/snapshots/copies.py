@@ -1,4 +1,4 @@
-"""Copying a run's checkpoint, within Blob Storage, to where no worker deletes it."""
+"""This module copies a run's checkpoint, within Blob Storage, to where no worker deletes it."""
 
 import secrets
 from collections.abc import Callable
@@ -26,7 +26,7 @@ def copy_the_checkpoint(
     newest: Callable[[Run], Snapshot] = Run.require_a_checkpoint,
     edit: Edit = lambda _, same: same,
 ) -> Snapshot:
-    """Copy it for a run of this many nodes. `edit` is given the source and each manifest."""
+    """Copy the source's checkpoint for a run of this many nodes. `edit` changes each manifest."""
     # A token, so that a second `submit` with the same id cannot write over a copy that is in use.
     copier = _Copier(blobs, paths.copy(for_run, secrets.token_hex(8)), edit)
     for _ in range(_TRIES):
@@ -48,7 +48,7 @@ def copy_the_checkpoint(
 
 
 class _Copier:
-    """Remembers its pieces, since the source's next checkpoint may well have some of them."""
+    """A copier remembers its pieces, since the source's next checkpoint may share some of them."""
 
     def __init__(self, blobs: Blobs, prefix: str, edit: Edit) -> None:
         self._blobs, self._prefix, self._edit = blobs, prefix, edit
@@ -56,13 +56,10 @@ class _Copier:
 
     def whole(self, source: Run, checkpoint: Snapshot, nodes: int) -> Snapshot:
         # Another number of nodes gets one part. Node 0 owns it, and so is the one to replace it.
-        originals = checkpoint.parts if checkpoint.parts and nodes == source.nodes else {}
-        parts = {
-            node: self._part(source, part, node)
-            for node, part in (originals or {0: checkpoint}).items()
-        }
+        originals = checkpoint.parts if nodes == source.nodes else {0: checkpoint}
+        parts = {node: self._part(source, part, node) for node, part in originals.items()}
         stored = parts[min(parts)].model_dump(include={"prefix", "manifest_sha256"})
-        return checkpoint.model_copy(update={**stored, "parts": parts if nodes > 1 else {}})
+        return checkpoint.model_copy(update={**stored, "parts": parts})
 
     def _part(self, source: Run, part: Snapshot, node: int) -> Snapshot:
         manifest = self._edit(source, snapshots.read_manifest(self._blobs, part))

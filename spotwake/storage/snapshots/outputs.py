@@ -1,4 +1,4 @@
-"""A run's outputs as one folder: every attempt's files, the later over the earlier."""
+"""This module merges a run's outputs into one folder, with later attempts' files on top."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -7,19 +7,18 @@ from pathlib import PurePosixPath
 from spotwake.errors import SpotwakeError
 from spotwake.model.manifest import Manifest, overlay
 from spotwake.model.run import Run, Snapshot
-from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.snapshots.snapshots import read_manifest
 
 ASIDE = "SPOTWAKE_OUTPUT_DIR/"
-"""Where a file of the output folder goes if one of the request's `outputs` has its name."""
+"""A file of the output folder goes here if one of the request's `outputs` has its name."""
 CHECKPOINT_ASIDE = "SPOTWAKE_CHECKPOINT_DIR/"
-"""The same for a file of the checkpoint folder."""
+"""A file of the checkpoint folder goes here if one of the request's `outputs` has its name."""
 
 
 @dataclass(frozen=True)
 class Hidden:
-    """A file of one attempt, over which a later one has written its own."""
+    """A file of one attempt is hidden when a later attempt has written a file of the same name."""
 
     name: str
     earlier: int
@@ -28,28 +27,23 @@ class Hidden:
 
 @dataclass(frozen=True)
 class Merged:
-    """What `fetch` writes, and where names met."""
+    """This is the folder that `fetch` writes, with the files whose names collided in it."""
 
     manifest: Manifest
     hidden: list[Hidden]
     set_aside: list[str]
     by_node: list[str] = field(default_factory=list)
-    """The files that went into a folder of their node's, since another node has their name."""
+    """These files went into a folder named for their node, since another node has their name."""
 
 
 def by_attempt(run: Run) -> dict[int, Snapshot]:
-    """Return each attempt's own outputs. A worker of the first release names them only once."""
-    found = {attempt.number: attempt.outputs for attempt in run.attempts if attempt.outputs}
-    if run.outputs and run.outputs.prefix.startswith(paths.run_data(run.id)):
-        found[run.outputs.attempt] = run.outputs
-    return dict(sorted(found.items()))
+    """Return each attempt's own outputs, by the attempt's number."""
+    return {attempt.number: attempt.outputs for attempt in run.attempts if attempt.outputs}
 
 
 def merged(blobs: Blobs, run: Run, own: dict[int, Snapshot]) -> Merged:
     """Lay these attempts' outputs over one another, and add the request's `outputs`."""
-    if run.nodes > 1:
-        return _side_by_side([of_one_node(blobs, run, own, node) for node in range(run.nodes)])
-    return _in_layers(blobs, own, _with_the_work(run))
+    return _side_by_side([of_one_node(blobs, run, own, node) for node in range(run.nodes)])
 
 
 def of_one_node(blobs: Blobs, run: Run, own: dict[int, Snapshot], node: int) -> Merged:
@@ -81,10 +75,8 @@ def _in_layers(blobs: Blobs, own: dict[int, Snapshot], checkpoint: Snapshot | No
 
 
 def of_one_attempt(blobs: Blobs, own: Snapshot) -> Merged:
-    if own.parts:
-        parts = ({1: own.parts[n]} if n in own.parts else {} for n in range(max(own.parts) + 1))
-        return _side_by_side([_in_layers(blobs, part, None) for part in parts])
-    return _in_layers(blobs, {1: own}, None)
+    parts = ({1: own.parts[n]} if n in own.parts else {} for n in range(max(own.parts) + 1))
+    return _side_by_side([_in_layers(blobs, part, None) for part in parts])
 
 
 def of_a_checkpoint(blobs: Blobs, checkpoint: Snapshot) -> Merged:
@@ -110,7 +102,7 @@ def as_an_input(blobs: Blobs, run: Run, *, checkpoint: bool) -> Manifest:
 
 
 def _side_by_side(nodes: list[Merged]) -> Merged:
-    """Of files that have one name and differ, the lowest node's keeps it."""
+    """Merge the nodes' files. Where files of one name differ, the lowest node's keeps the name."""
     layers, moved, taken = [], [], dict[str, object]()
     for node, each in enumerate(nodes):
         contents = each.manifest.contents()

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from spotwake import Request, Run
-from spotwake.model import transitions
+from spotwake.model import liveness, transitions
 from spotwake.model.group import members, seats
 from spotwake.model.lanes import tickets
 from spotwake.model.run import Seat, Verdict, now
@@ -63,7 +63,7 @@ class Pool:
             on_demand_slots=self.on_demand_slots,
             entries=entries,
             workers=self.workers,
-            seated={r: len(seats.live_in(self.runs.read(r), "main", now())) for r in entries},
+            seated={r: len(liveness.live_seats(self.runs.read(r), "main", now())) for r in entries},
             deadline_facts={r: p for r in entries if (p := deadlines.facts_of(self.runs.read(r)))},
             last_starts=unfinished.last_starts(self.runs.blobs, "queue", entries),
         )

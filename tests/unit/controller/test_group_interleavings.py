@@ -12,6 +12,7 @@ from functools import partial
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
+from spotwake_trainer.worker.group.member_claim import MemberClaim
 
 from spotwake import Request, Run
 from spotwake.azure.retry import Retry
@@ -24,7 +25,6 @@ from spotwake.model.run import Offer, Snapshot, Verdict, now
 from spotwake.model.transitions import Ending
 from spotwake.storage.records import unfinished
 from spotwake_controller.acting import run_actions
-from spotwake_trainer.worker.group.member_claim import MemberClaim
 from spotwake_trainer.worker.queue import dispatch, gathering
 from spotwake_trainer.worker.saves import agreement
 from support.memory_blobs import an_attempt

@@ -5,8 +5,7 @@ from datetime import timedelta
 import pytest
 
 from spotwake.model import transitions
-from spotwake.model.run import Snapshot, now
-from spotwake.model.transitions import Ending
+from spotwake.model.run import Ending, Snapshot, now
 from spotwake_trainer.worker.claim import ReplacedError
 from support.memory_blobs import next_claim, runs_with_one
 from support.offline import deliver

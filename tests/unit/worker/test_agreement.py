@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pytest
 
-from spotwake.model.run import Member, Offer, Snapshot, Turn, Verdict, now
+from spotwake.model.run import Ending, Member, Offer, Snapshot, Turn, now
 from spotwake_trainer.worker.saves import agreement, writers
 from support.memory_blobs import next_claim, runs_with_one
 
 START = now()
-STOPPED = Verdict(outcome="evicted", at=START + timedelta(seconds=100))
+STOPPED = Ending(outcome="evicted", at=START + timedelta(seconds=100))
 
 
 def at(seconds):
@@ -36,7 +36,7 @@ def commits(*moments):
     for turns in moments:
         run.attempts[0].members = [Member(**member, turn=each) for each in turns]
         before = list(run.checkpoints)
-        agreement.settle(run)
+        agreement.settle(run, quiet_seconds=5)
         found.append(run.checkpoints != before)
     return found
 

@@ -14,6 +14,7 @@ from spotwake.storage.snapshots import snapshots
 from spotwake.storage.snapshots.pruning import prune
 from spotwake_trainer.worker.saves.detection import completeness
 from spotwake_trainer.worker.saves.listing import Tree
+from spotwake_trainer.worker.saves.offers import Offers
 from spotwake_trainer.worker.saves.publish import Publisher
 from spotwake_trainer.worker.saves.restore import restore
 from support.memory_blobs import Wire, next_claim, runs_with_one
@@ -30,10 +31,13 @@ class Attempt:
         self.folder = scratch / f"attempt-{self.claim.number}"
         self.folder.mkdir()
         tree, self.warnings = Tree(self.folder, scratch), []
-        self.restored = restore(self.claim, tree, NO_RETRY, self.warnings.append)
-        self.saves = completeness.SaveDetector(tree)
+        self.restored = restore(
+            self.claim, tree, NO_RETRY, lambda _, text: self.warnings.append(text)
+        )
+        self.saves = completeness.SaveDetector(tree, quiet_seconds=0)
         self.saves.start(restored=bool(self.restored))
-        self.publisher = Publisher(self.claim, self.saves, scratch / "staging")
+        (offers := Offers(self.claim, self.saves)).start()
+        self.publisher = Publisher(self.claim, self.saves, offers, scratch / "staging")
 
     def publish(self, retry=NO_RETRY):
         for _ in range(2):
@@ -53,7 +57,6 @@ def wire():
 
 @pytest.fixture
 def attempt(wire, tmp_path, monkeypatch):
-    monkeypatch.setattr(completeness, "QUIET_SECONDS", 0)
     monkeypatch.setattr(completeness, "_PAUSE_PER_LOOK", 0)
     runs = runs_with_one(wire, retries=5)
     return lambda: Attempt(runs, tmp_path)
@@ -116,7 +119,7 @@ def test_a_replaced_worker_that_prunes_late_spares_the_pieces_that_its_successor
 
     save_twice(first := attempt())
     save_twice(second := attempt())
-    prune(first.claim.blobs, first.claim.run, first.claim.number)
+    prune(first.claim.blobs, first.claim.run, first.claim.number, 0)
     assert attempt().files == second.files
 
 
@@ -131,10 +134,10 @@ def test_a_folder_is_published_only_when_quiet_and_with_no_file_open(attempt, mo
     until(lambda: first.files.get("model.pt"))
     assert not first.publish()
     writer.communicate(b"\n")
-    monkeypatch.setattr(completeness, "QUIET_SECONDS", 3600)
+    first.saves.quiet_seconds = 3600
     assert not first.publish()
     assert first.claim.run.checkpoints == []
-    monkeypatch.setattr(completeness, "QUIET_SECONDS", 0)
+    first.saves.quiet_seconds = 0
     assert first.publish()
     assert attempt().files == {"model.pt": b"half\nwhole\n"}
 

@@ -24,17 +24,17 @@ ASKED = Exit(0, asked_to_stop=True)
         (ASKED, ["lost lock"], "lost", False),
         (ASKED, ["budget"], "failed", True),
         (None, ["notice"], "evicted", False),
-        (Fault("no secret", final=True), [], "failed", True),
-        (Fault("disk full"), ["notice"], "evicted", False),
+        (Fault("no secret", "secret-missing", final=True), [], "failed", True),
+        (Fault("disk full", "storage-failed"), ["notice"], "evicted", False),
     ],
 )
 def test_the_first_stop_decides_unless_the_command_had_finished(result, causes, outcome, final):
-    ending = decide(result, [Stop(cause, cause) for cause in causes])
+    ending = decide(result, [Stop(cause, cause, "unknown") for cause in causes])
     assert (ending.outcome, ending.final) == (outcome, final)
 
 
 @pytest.mark.parametrize("cause", get_args(Cause))
 def test_a_command_that_was_asked_to_stop_never_succeeds(cause):
-    ending = decide(ASKED, [Stop(cause, "the reason")])
+    ending = decide(ASKED, [Stop(cause, "the reason", "unknown")])
     assert ending.outcome != "succeeded"
     assert ending.reason.startswith("the reason")

@@ -16,9 +16,10 @@ from spotwake_trainer.resumable.saver import Saver, best_interval
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.reporting import save_costs
-from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
+from spotwake_trainer.worker.attempt.reporting.status import StatusReporter
 from spotwake_trainer.worker.saves.detection.completeness import SaveDetector
 from spotwake_trainer.worker.saves.listing import Tree
+from spotwake_trainer.worker.saves.offers import Offers
 from spotwake_trainer.worker.saves.publish import Publisher, Upload
 from support.memory_blobs import Wire, an_attempt, next_claim, runs_with_one
 from support.offline import worker_config
@@ -36,7 +37,9 @@ class Node:
         self.claim = next_claim(runs_with_one(self.wire))
         self.saves = SaveDetector(Tree(self.folders.checkpoint, self.folders.work))
         self.saves.start(restored=False)
-        self.publisher = Publisher(self.claim, self.saves, self.folders.staging)
+        self.publisher = Publisher(
+            self.claim, self.saves, Offers(self.claim, self.saves), self.folders.staging
+        )
         self.state = {number: torch.rand(size) for number, size in enumerate(SIZES)}
         self.goes_on, self.dies = threading.Event(), False
         write = last_save._JournalingFile.write
@@ -55,7 +58,7 @@ class Node:
         until(protocol.journal_beside(self.folders.progress).exists)
 
     def pieces(self):
-        return [name for name in list(self.wire.container.blobs) if name.startswith("data/")]
+        return [name for name in list(self.wire.container.blobs) if name.startswith("parts-0/")]
 
     def upload_ahead(self):
         ahead = threading.Thread(target=self.publisher.start_ahead, args=(NO_RETRY, lambda: True))
@@ -118,18 +121,18 @@ def test_saves_are_more_frequent_where_evictions_leave_none():
 
 def test_status_says_what_an_eviction_costs_while_a_checkpoint_cannot_fit_a_notice(tmp_path):
     claim = next_claim(runs_with_one())
-    heartbeat = Heartbeat(claim, Folders(tmp_path), worker_config(tmp_path))
-    heartbeat.note_a_checkpoint(Upload(50, 40 * 10**9, 2500), 500)
-    heartbeat.send()
-    heartbeat = Heartbeat(claim, Folders(tmp_path), worker_config(tmp_path))  # the next attempt's
+    status = StatusReporter(claim, Folders(tmp_path), worker_config(tmp_path))
+    status.note_a_checkpoint(Upload(50, 40 * 10**9, 2500), 500)
+    status.send()
+    status = StatusReporter(claim, Folders(tmp_path), worker_config(tmp_path))  # the next attempt's
     for taken in (1000, 1600):
-        heartbeat.note_a_checkpoint(Upload(40, 40 * 10**9, 2500), taken)
-    heartbeat.send()
+        status.note_a_checkpoint(Upload(40, 40 * 10**9, 2500), taken)
+    status.send()
     (warning,) = claim.run.warnings
     assert "takes 40 s to store (40 GB, uploaded at 1,000 MB/s)" in warning
     assert "about 5 min 40 s of training, and at most 10 min 40 s" in warning
-    heartbeat.note_a_checkpoint(Upload(2, 2 * 10**9, 120), 2000)
-    heartbeat.send()
+    status.note_a_checkpoint(Upload(2, 2 * 10**9, 120), 2000)
+    status.send()
     assert claim.run.warnings == []
 
 
@@ -137,8 +140,8 @@ def test_steady_training_writes_fewer_heartbeats_and_a_save_all_of_them(tmp_path
     monkeypatch.setattr(background, "WATCHED_SECONDS", 0)
     monkeypatch.setattr(background, "_STEADY_PAUSE_SECONDS", 3600)
     claim = next_claim(runs_with_one())
-    heartbeat = Heartbeat(claim, Folders(tmp_path), worker_config(tmp_path))
+    status = StatusReporter(claim, Folders(tmp_path), worker_config(tmp_path))
     for activity, written in (("training", []), ("saving", ["training", "saving"])):
-        heartbeat.begin(activity)
-        heartbeat.send()
+        status.begin(activity)
+        status.send()
         assert list(claim.run.attempts[0].activities) == written

@@ -49,7 +49,6 @@ def test_every_attempts_files_are_fetched_the_later_over_the_earlier(world, inte
     assert "Later attempts hid best.pt of attempt 1" in caplog.text
     assert "best.pt hides an earlier attempt's" in str(run.warnings)
     assert world.fetch(attempt=1) == {"best.pt": "1", "only-1": "1"}
-    assert world.files_of(run.outputs) == world.fetch(), "what the first release would fetch"
     with pytest.raises(SpotwakeError, match="Those that did: 1, 2"):
         world.fetch(attempt=3)
 
@@ -97,7 +96,6 @@ def test_listed_outputs_resume_a_script_with_each_row_once(world, notice, path):
     run = world.again().ended()
     assert (run.state, run.warnings) == ("succeeded", [])
     assert world.fetch() == {"out/last.pt": "8", "out/metrics.csv": "\n".join("12345678")}
-    assert world.files_of(run.outputs) == world.fetch()
 
 
 def test_a_failed_run_keeps_its_listed_outputs_as_evidence(world):

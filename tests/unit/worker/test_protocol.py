@@ -24,24 +24,29 @@ from hypothesis.stateful import (
 )
 
 from spotwake import pod_environment
-from spotwake.model import record, transitions
+from spotwake.model import liveness, record, transitions
+from spotwake.model.lanes.message import RunMessage
 from spotwake.model.run import now
+from spotwake.model.timers import Timers, WorkerTimers
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.snapshots import pruning, snapshots
 from spotwake_controller.acting import messages
 from spotwake_trainer.worker.attempt import background, supervisor
+from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
 from spotwake_trainer.worker.attempt.runner import Runner
 from spotwake_trainer.worker.environment import overlay
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.queue.dispatch import dispatch
+from spotwake_trainer.worker.queue.seat import Pod
 from spotwake_trainer.worker.saves import listing
 from spotwake_trainer.worker.saves.detection import completeness
-from support.memory_blobs import Wire, an_attempt, runs_with_one
+from support.memory_blobs import Wire, a_worker, runs_with_one
 from support.offline import client_on, worker_config
 from support.stepped import Receiver, Stepped, SteppedDelivery, in_turn, search
 
 STEPS = 4
 RECORD = "records/run.json"
+TIMERS = Timers(silent_seconds=3600, worker=WorkerTimers(quiet_seconds=1e-9))
 ANY = st.integers(0, 2)
 
 this_thread = threading.local()
@@ -109,19 +114,30 @@ class Worker(SteppedDelivery):
     queue = "queue"
 
     def __init__(self, world, message, patient, evicted):
-        self.evicted = evicted
-        # An impatient one finds every heartbeat too old.
-        self.lock_seconds = 3600 if patient else 0
+        self.patient, self.evicted = patient, evicted
         self.notices, self.tasks = Notices(3600), []
         super().__init__(world, world.messages, message)
 
     def work(self, runs):
-        this_thread.worker, attempt = self, an_attempt(self.name, self.sequence_number)
-        dispatch(self, runs, attempt, lambda _: None, self._train)
+        this_thread.worker = self
+        pod = Pod(
+            train=self._train,
+            has_a_notice=lambda: self.notices.notice is not None,
+            cause_of_own_death=lambda _: None,
+            timers=TIMERS,
+        )
+        dispatch(self, runs, a_worker(self.name, self.sequence_number), pod)
 
     def _train(self, claim):
         (scratch := self.world.folder / self.name).mkdir()
-        Runner(claim, lambda: self.lock_lost, self.notices, worker_config(scratch)).run()
+        config, disk = worker_config(scratch, TIMERS), KeptDisk(scratch, scratch)
+        Runner(claim, lambda: self.lock_lost, self.notices, config, disk).run()
+
+
+def is_dead_to_this_worker(heartbeat, at):
+    """An impatient worker finds every heartbeat too old."""
+    worker = getattr(this_thread, "worker", None)
+    return bool(worker and not worker.patient and heartbeat < at)
 
 
 class World(RuleBasedStateMachine):
@@ -139,9 +155,9 @@ class World(RuleBasedStateMachine):
         return record.decode(self.container.blobs[RECORD].data, "run")
 
     def send(self, round_=0):
-        body = json.dumps({"run": "run", "round": round_}).encode()
+        body = RunMessage(run="run", round=round_).model_dump_json().encode()
         number = next(self.numbers)
-        self.messages.append(SimpleNamespace(number=number, body=body, ticket=0, holder=None))
+        self.messages.append(SimpleNamespace(number=number, body=body, holder=None))
 
     def check_write(self, writer, before):
         after = self.run
@@ -226,9 +242,7 @@ class World(RuleBasedStateMachine):
     @invariant()
     def all_that_the_record_names_is_stored(self):
         run = self.run
-        for snapshot in filter(
-            None, [*run.checkpoints, run.outputs, *(each.outputs for each in run.attempts)]
-        ):
+        for snapshot in filter(None, [*run.checkpoints, *(each.outputs for each in run.attempts)]):
             pieces = snapshots.read_manifest(self.runs.blobs, snapshot).pieces
             assert all(piece.blob in self.container.blobs for piece in pieces)
 
@@ -263,7 +277,7 @@ def explore(monkeypatch):
     monkeypatch.setattr(supervisor, "_SIGNAL_SECONDS", 0)
     monkeypatch.setattr(messages, "_SWEEP_SECONDS", 3600)
     monkeypatch.setattr(overlay, "suits", lambda _: False)
-    monkeypatch.setattr(completeness, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(liveness, "is_dead", is_dead_to_this_worker)
     monkeypatch.setattr(completeness, "_PAUSE_PER_LOOK", 0)
     monkeypatch.setattr(listing, "open_for_writing", list)
     return lambda: search(World, examples=150, steps=25)

@@ -4,7 +4,6 @@ import pytest
 
 from spotwake.model.request import Request
 from spotwake_ops.output import views
-from spotwake_trainer.worker.attempt import storing
 
 LISTS_MODULES = "python3 -c 'import sys; print(*sorted(sys.modules))'"
 
@@ -32,7 +31,7 @@ def test_a_framework_that_cannot_be_joined_trains_as_it_would_and_the_run_is_tol
 
 
 def test_a_trainer_that_has_saved_nothing_is_told_of_the_key(world, monkeypatch):
-    monkeypatch.setattr(storing, "UNSAVED_SECONDS", 0.2)
+    world.set_timers(unsaved_seconds=0.2)
     command = "echo 'from transformers import Trainer' > train.py; sleep 60"
     world.start(command).printed("`resume: auto`")
 

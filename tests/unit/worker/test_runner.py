@@ -72,7 +72,7 @@ def test_a_command_that_a_dying_node_signals_before_the_worker_has_not_finished(
 
 def test_a_save_that_misses_the_notice_is_named_and_the_attempt_still_ends(world):
     def unreachable(call, name):
-        if name.startswith("data/"):
+        if "/checkpoint-" in name:
             raise ServiceRequestError("unreachable")
 
     attempt = world.start(SAVE_ON_SIGTERM).ready()
@@ -148,7 +148,7 @@ def test_a_name_that_is_not_utf_8_is_published_restored_and_fetched(world):
     [
         ("publishing", completeness.SaveDetector, "whole_save"),
         ("watching", completeness.SaveDetector, "look"),
-        ("heartbeat", runner.Heartbeat, "update"),
+        ("heartbeat", runner.StatusReporter, "_heartbeat"),
         ("disk guard", resource_guard.DiskGuard, "exceeded"),
         ("memory guard", supervisor, "memory_exceeded"),
     ],
@@ -181,28 +181,11 @@ def test_a_checkpoint_that_cannot_be_read_is_a_warning_and_training_goes_on(worl
     assert outcomes(attempt.ended()) == ["evicted"]
 
 
-@pytest.mark.parametrize("value", [None, "high"])
-def test_a_field_added_to_a_running_request_stops_neither_heartbeat_nor_cancel(world, value):
-    attempt = world.start(SAVE_ON_SIGTERM).ready()
-
-    def add_the_field():
-        data, etag = world.runs.blobs.read_with_etag("records/run.json")
-        document = json.loads(data)
-        document["request"]["priority"] = value
-        return world.runs.blobs.replace("records/run.json", json.dumps(document).encode(), etag)
-
-    until(add_the_field)
-    assert [each.state for each in world.client.list()] == ["running"]
-    world.client.cancel("run")
-    run = attempt.ended()
-    assert (run.state, len(run.checkpoints)) == ("cancelled", 1)
-
-
 def test_a_permanent_refusal_of_the_outputs_fails_the_attempt_at_once(world):
     refused = []
 
     def refuse(call, name):
-        if call == "upload_blob" and name.startswith("outputs/"):
+        if call == "upload_blob" and "/outputs-" in name:
             refused.append(name)
             raise http_error(409, "BlobImmutableDueToPolicy")
 
@@ -252,7 +235,7 @@ def test_orphans_are_collected_while_the_command_runs(world):
 
 def test_a_refused_delete_is_a_warning_and_training_goes_on(world):
     def refuse(call, name):
-        if call == "delete_blob" and name.startswith("data/"):
+        if call == "delete_blob" and "/checkpoint-" in name:
             raise http_error(409, "SnapshotsPresent")
 
     world.wire.before = refuse
@@ -266,7 +249,7 @@ def test_a_refused_delete_is_a_warning_and_training_goes_on(world):
 
 def test_an_outage_is_neither_a_stall_nor_a_slow_upload(world):
     def unreachable(call, name):
-        if name.startswith("data/"):
+        if "/checkpoint-" in name:
             raise ServiceRequestError("unreachable")
 
     world.wire.before = unreachable
@@ -274,7 +257,10 @@ def test_an_outage_is_neither_a_stall_nor_a_slow_upload(world):
     attempt = world.start(f"{saving}; {IDLE}", stall_timeout=5).ready()
     world.wire.before = lambda *_: None
     until(lambda: world.run.checkpoints, 60)
-    assert attempt.runner._storing._publisher.last_upload.seconds < 5
+    hints = attempt.root / "save-hints.json"
+    beat = world.run.attempts[0].heartbeat
+    until(lambda: world.run.attempts[0].heartbeat > beat + timedelta(seconds=0.5), 30)
+    assert json.loads(hints.read_text())["upload_seconds"] < 5
     attempt.notices.give("SIGTERM", 30)
     assert outcomes(attempt.ended()) == ["evicted"]
 
@@ -297,3 +283,43 @@ def test_a_log_that_someone_deletes_from_storage_is_sent_again(world):
     world.runs.blobs.delete(*world.runs.blobs.names("logs/"))
     until(lambda: "first" in world.log, 60)
     assert world.run.state == "running"
+
+
+def test_steady_training_leaves_the_record_alone_and_its_progress_is_still_seen(world):
+    report = """printf '{"first_step": 0, "step": %s, "metrics": {"loss": 0.5}}' $((++n))"""
+    note = '"$SPOTWAKE_PROGRESS_FILE"'
+    loop = f"while :; do {report} > {note}.new; mv {note}.new {note}; sleep 0.05; done"
+    world.start(["bash", "-c", loop])
+    until(lambda: world.run.step and "training" in world.run.attempts[0].activities, 60)
+    written, step = [], world.run.step
+    world.wire.before = lambda call, name: call == "upload_blob" and written.append(name)
+    until(lambda: world.run.step > step + 20, 60)
+    assert world.run.loss == 0.5
+    # Under soft delete, each blob that is overwritten would leave a snapshot.
+    assert [name for name in written if name.startswith(("records/", "heartbeats/"))] == []
+
+
+def test_the_progress_of_a_worker_that_died_is_kept_in_its_attempt(world):
+    progress = """echo '{"first_step": 0, "step": 20}' > "$SPOTWAKE_PROGRESS_FILE" """
+    attempt = world.start(f"{progress}; {IDLE}")
+    until(lambda: world.run.step == 20, 60)
+    attempt.lose_the_node()
+    next_claim(world.runs)
+    world.runs.blobs.delete(*world.runs.blobs.names("heartbeats/"))
+    lost = world.run.attempts[0]
+    assert (lost.outcome, lost.code, lost.last_step) == ("lost", "worker-lost", 20)
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ({"command": "exit 3"}, "command-failed"),
+        ({"command": ["no-such-program"]}, "command-not-run"),
+        ({"command": "true", "secrets": ["TOKEN"]}, "secret-missing"),
+        ({"command": "true", "code": "spotwake:" + "0" * 64}, "fetch-failed"),
+        ({"command": "sleep 60", "max_runtime": 0.5}, "max-runtime"),
+    ],
+)
+def test_a_failure_has_a_code_on_the_attempt_and_on_the_run(world, fields, code):
+    run = world.start(**fields, retries=0).ended()
+    assert (run.state, run.code, run.attempts[0].code) == ("failed", code, code)

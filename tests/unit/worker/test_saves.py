@@ -6,7 +6,6 @@ import textwrap
 
 import pytest
 
-from spotwake_trainer.worker.attempt import storing
 from spotwake_trainer.worker.saves import publish
 from spotwake_trainer.worker.saves.detection import completeness
 from spotwake_trainer.worker.saves.detection.pattern import Pattern
@@ -37,8 +36,8 @@ def in_a_file(world, text):
 
 
 @pytest.fixture
-def never_quiet(monkeypatch):
-    monkeypatch.setattr(completeness, "QUIET_SECONDS", 3600)
+def never_quiet(world):
+    world.set_timers(quiet_seconds=3600)
 
 
 @pytest.fixture
@@ -141,6 +140,7 @@ def test_a_script_that_is_stopped_between_two_files_leaves_the_save_before(world
     ids=["by the script", "by Trainer"],
 )
 def test_a_save_that_is_marked_is_published_once_it_is(world, never_quiet, files, last):
+    world.set_timers(unsaved_seconds=0.5)
     attempt = world.start(
         script(f"""
         for name in {files}:
@@ -148,7 +148,7 @@ def test_a_save_that_is_marked_is_published_once_it_is(world, never_quiet, files
         idle()
         """)
     ).ready()
-    until(lambda: "marks its save as whole" in (attempt.runner._storing.saves.obstacle or ""), 60)
+    until(lambda: any("marks its save as whole" in each for each in world.run.warnings), 60)
     assert world.run.checkpoints == []
     (attempt.root / "checkpoint" / last).write_text("{}")
     assert world.files_of(until(lambda: world.run.checkpoints, 60)[0]).keys() == {*files, last}
@@ -238,8 +238,9 @@ def test_rows_are_stored_up_to_the_weights_whatever_else_is_written_later(
 
 
 def test_an_archive_that_is_cut_short_is_never_published(world):
+    world.set_timers(unsaved_seconds=0.5)
     attempt = world.start(script('open("last.pt", "wb").write(b"PK\\x03\\x04 half"); idle()'))
-    until(lambda: "cut short" in (attempt.runner._storing.saves.obstacle or ""), 60)
+    until(lambda: any("cut short" in each for each in world.run.warnings), 60)
     assert attempt.evict().checkpoints == []
 
 
@@ -309,7 +310,7 @@ def test_one_failure_makes_no_checkpoint_suspect_and_a_suspect_is_never_deleted(
 
 
 def test_a_run_that_saves_nothing_is_told_why_until_it_does(world, monkeypatch):
-    monkeypatch.setattr(storing, "UNSAVED_SECONDS", 0.5)
+    world.set_timers(unsaved_seconds=0.5)
     attempt = world.start(
         script("""
         while not os.path.exists("../open"): time.sleep(0.05)

@@ -17,9 +17,8 @@ from spotwake.storage.snapshots import snapshots
 from spotwake.storage.snapshots.pruning import prune
 from spotwake_ops import cli
 from spotwake_ops.commands import submitting
-from spotwake_trainer.worker.saves.detection import completeness
 from support.chains import a_platform, forget
-from support.memory_blobs import Wire, next_claim
+from support.memory_blobs import Wire, next_claim, whole
 
 MODEL = '"$SPOTWAKE_CHECKPOINT_DIR/model"'
 IDLE = "echo ready; while :; do sleep 0.05; done"
@@ -42,10 +41,15 @@ def save(platform, tmp_path):
         for index, (name, text) in enumerate(files.items()):
             (file := tmp_path / f"file-{index}").write_text(text)
             sources[name] = snapshots.Source(file, len(text))
-        prefix = paths.checkpoint("first", 1, next(numbers))
+        prefix = paths.part("first", 0, 1, "checkpoint", next(numbers))
         manifest = snapshots.upload_pieces(claim.blobs, prefix, sources)
         saved = snapshots.store_manifest(claim.blobs, prefix, manifest)
-        prune(claim.blobs, claim.write(lambda run: transitions.commit_checkpoint(run, saved)), 1)
+        prune(
+            claim.blobs,
+            claim.write(lambda run: transitions.commit_checkpoint(run, whole(saved))),
+            1,
+            0,
+        )
         return manifest
 
     return save
@@ -79,7 +83,7 @@ def test_a_mended_script_exports_a_finished_training_and_trains_no_step(platform
 
 
 def test_a_save_that_a_crash_followed_at_once_is_taken_from_the_outputs(platform, monkeypatch):
-    monkeypatch.setattr(completeness, "QUIET_SECONDS", 600)
+    platform.world.set_timers(quiet_seconds=600)
     report = 'echo 1 > "$SPOTWAKE_OUTPUT_DIR/report"'
     first = platform.train("first", f"{report}; echo weights > model; exit 1", outputs=["model"])
     assert (first.state, first.checkpoints) == ("failed", [])
@@ -246,7 +250,7 @@ def test_the_command_takes_the_sources_request_unless_there_is_a_file(
 
 def test_files_that_are_newer_than_the_checkpoint_are_named(platform, monkeypatch):
     platform.train("first", "echo 1 > model; echo same > other", outputs=["model", "other"])
-    monkeypatch.setattr(completeness, "QUIET_SECONDS", 600)
+    platform.world.set_timers(quiet_seconds=600)
     fields = {"outputs": ["model", "other", "final"]}
     platform.train("second", "echo 2 > final; exit 1", start_from="first", **fields)
     (checkpoint,) = platform.submit("third", start_from="second", **fields).checkpoints

@@ -166,7 +166,6 @@ class Reporter:
             first_step=self._first_step,
             step=self._offset + self.step,
             total_steps=self.total_steps and self._offset + self.total_steps,
-            loss=metrics.get("loss"),
             seconds_left=max(0, min(left)),
             first_step_at=self._first_step_at,
             stalled_seconds=self.stalled_seconds,

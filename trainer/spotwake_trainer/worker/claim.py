@@ -1,103 +1,154 @@
-"""The right to write a run's record. One attempt has it at a time."""
+"""A claim is one node's right to write the run's record, which lasts for one attempt."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import Literal
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
-from spotwake.model import transitions
-from spotwake.model.lanes import tickets
-from spotwake.model.lanes.message import RunMessage
-from spotwake.model.run import Attempt, Run, Snapshot, now
-from spotwake.model.transitions import Ending
+from spotwake.model import liveness
+from spotwake.model.group import members, seats
+from spotwake.model.group.silence import SilenceDetector
+from spotwake.model.liveness import Heartbeat
+from spotwake.model.run import Ending, Run, Snapshot, Turn, now
+from spotwake.model.timers import Timers
+from spotwake.storage.records import heartbeats
 from spotwake.storage.records.runs import Runs, no_such_run
 
 Change = Callable[[Run], None]
 
 
 class ReplacedError(Exception):
-    """The attempt is over, or another has begun: nothing that this one writes takes effect."""
+    """The attempt is over for this node, so nothing that the node writes takes effect."""
 
 
-def claim(
-    runs: Runs,
-    run_id: str,
-    attempt: Attempt,
-    lock_seconds: float,
-    deaths: Mapping[int, str],
-    ticket: int = 0,
-) -> "Claim | Literal['wait'] | None":
-    """Begin an attempt, or return None if this message is not needed to finish the run.
-
-    With "wait", the other lane's attempt has yet to end.
-    """
-
-    def begin(run: Run) -> None:
-        transitions.begin_attempt(run, attempt, lock_seconds, deaths, now(), ticket)
-
-    run = runs.update(run_id, begin)
-    if run.state != "running":
-        return None
-    if run.attempts[-1].worker == attempt.worker:
-        return Claim(runs, run)
-    message = RunMessage(run=run_id, round=attempt.round, ticket=ticket)
-    is_spare = attempt.message in run.spare_messages or tickets.is_void(run, attempt.lane, message)
-    return None if is_spare else "wait"
+def _no_change(run: Run) -> None:
+    pass
 
 
 class Claim:
-    """An attempt's only way to write the record. It may be used from several threads."""
+    """A claim is an attempt's only way to write the record. Several threads may use it.
 
-    node = 0
-    """Its place in a group."""
+    It ends when its node is done, or when another worker has given the node up for dead. No node
+    leads: whichever write completes a checkpoint or the attempt also commits it.
+    """
 
-    def __init__(self, runs: Runs, run: Run) -> None:
-        self.blobs = runs.blobs
-        self.number = run.attempts[-1].number
+    def __init__(self, runs: Runs, run: Run, worker: str, timers: Timers | None = None) -> None:
+        node = members.node_of(run, worker)
+        assert node is not None
+        self.blobs, self.number, self.node = runs.blobs, run.attempts[-1].number, node
+        self.timers = timers or Timers()
+        self.has_peers = len(run.attempts[-1].members) > 1
         self.run = run
-        """The record as this attempt last saw it."""
+        """This is the run as this node last saw it."""
         self.replaced = False
-        self._runs = runs
+        self.reports: list[Change] = []
+        """These changes are made along with every write and every heartbeat."""
+        self._runs, self._worker = runs, worker
+        self._silence = SilenceDetector(self.timers.silent_seconds)
+        self._heartbeats: dict[str, Heartbeat] = {}
         self._writing = threading.Lock()
 
-    def write(self, change: Change = lambda _: None) -> Run:
-        """Store a heartbeat along with the change, and return the new record.
+    @property
+    def is_alone(self) -> bool:
+        """Return whether no other worker is seated, to be watched or to watch this one."""
+        return all(seat.worker == self._worker for seat in self.run.seats)
 
-        Raises ReplacedError, and stores nothing, unless this is still the run's open attempt.
+    def own_turn(self, run: Run) -> Turn:
+        return members.turns_of(run)[self.node]
+
+    def own_parts(self, snapshots: Iterable[Snapshot]) -> list[Snapshot]:
+        """Return this node's parts of the snapshots. Only their blobs are safe for it to reuse."""
+        return [each.parts[self.node] for each in snapshots if self.node in each.parts]
+
+    def beat(self, heartbeat: Heartbeat, change: Change = _no_change) -> Run:
+        """Store the heartbeat and read the run. The record is written only if something is new."""
+
+        def fenced(run: Run) -> None:
+            self._require_membership(run)
+            self._silence.give_up_on_the_silent(run, now())
+            for each in (change, *self.reports):
+                each(run)
+
+        heartbeats.write(self.blobs, self.run.id, self._worker, heartbeat)
+        others = {} if self.is_alone else heartbeats.read(self.blobs, self.run.id)
+        self._heartbeats = others | {self._worker: heartbeat}
+        return self._update(fenced)
+
+    def look(self) -> Run:
+        """Read the record, for what the other nodes have written."""
+        while True:
+            seen = self.run
+            # Outside the lock, so that a read that hangs cannot hold up the heartbeat.
+            run = self._runs.read(seen.id, known=self._heartbeats)
+            with self._writing:
+                if self.run is seen:  # or else another thread may have brought a newer record
+                    self._require_membership(run)
+                    self.run = run
+                    return run
+
+    def write(self, change: Change = _no_change, then: Change = _no_change) -> Run:
+        """Write the record with the change, the reports and `then`, in that order. Return it.
+
+        This writes even if nothing changes, and so voids any earlier write that is still on its
+        way. It raises ReplacedError, and stores nothing, unless this node is still a member.
         """
 
         def fenced(run: Run) -> None:
-            self._require_the_same_run(run)
-            last = run.attempts[-1]
-            if last.number != self.number or last.outcome != "running":
-                self.replaced, self.run = True, run
-                raise ReplacedError
-            last.heartbeat = now()
-            change(run)
+            self._require_membership(run)
+            if seat := seats.seat_of(run, self._worker):
+                liveness.note_alive(run, seat, now())
+            if own := self._heartbeats.get(self._worker):
+                self.note_progress(run, own)
+            for each in (change, *self.reports, then):
+                each(run)
 
+        return self._update(fenced)
+
+    def note_progress(self, run: Run, heartbeat: Heartbeat) -> None:
+        liveness.note_progress(run, self._worker, heartbeat)
+
+    def announce(self, verdict: Ending) -> None:
+        """Tell the other nodes why this one is stopping, so that they stop too."""
+        self.write(lambda run: setattr(self.own_turn(run), "verdict", verdict))
+
+    def end(
+        self,
+        verdict: Ending,
+        change: Change = _no_change,
+        must_leave: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Be done with the attempt. The last node to be done closes it.
+
+        A node with peers stays seated for the next attempt, unless it `must_leave`. Without peers
+        nobody waits for it, so the next attempt gets a fresh pod.
+        """
+
+        def give_the_verdict(run: Run) -> None:
+            change(run)
+            self.own_turn(run).verdict = verdict
+
+        def be_done(run: Run) -> None:
+            self.own_turn(run).is_done = True
+            members.close_if_done(run, now())
+            if must_leave() or not self.has_peers:
+                seats.leave(run, self._worker, now())
+
+        # If the newest attempt is still this one, this node is done with it already: an earlier
+        # call got through and only its reply was lost, or another worker has given the node up.
+        with suppress(ReplacedError):
+            self.write(give_the_verdict, be_done)
+        if self.run.attempts[-1].number != self.number:
+            raise ReplacedError
+
+    def _update(self, fenced: Change) -> Run:
         with self._writing:
-            self.run = self._runs.update(self.run.id, fenced)
+            self.run = self._runs.update(self.run.id, fenced, known=self._heartbeats)
             return self.run
 
-    def _require_the_same_run(self, run: Run) -> None:
-        """Its run can have been cancelled and deleted while it was cut off, and the id reused."""
+    def _require_membership(self, run: Run) -> None:
+        # The run can have been deleted while this node was cut off, and its id reused.
         if run.submitted != self.run.submitted:
             self.replaced = True
             raise no_such_run(run.id)
-
-    def own_parts(self, snapshots: Iterable[Snapshot]) -> list[Snapshot]:
-        """Return what this node has stored of them. Only those blobs are safe for it to reuse."""
-        parts = (each.parts.get(self.node) if each.parts else each for each in snapshots)
-        return list(filter(None, parts))
-
-    def end(self, ending: Ending, change: Change = lambda _: None) -> None:
-        def close(run: Run) -> None:
-            change(run)
-            transitions.end_attempt(run, ending, now())
-
-        try:
-            self.write(close)
-        except ReplacedError:
-            # If the newest attempt is still this one, it is closed already: an earlier call got
-            # through, and only its reply was lost.
-            if self.run.attempts[-1].number != self.number:
-                raise
+        if run.attempts[-1].number != self.number or members.node_of(run, self._worker) is None:
+            self.replaced, self.run = True, run
+            raise ReplacedError

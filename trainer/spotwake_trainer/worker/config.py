@@ -1,4 +1,4 @@
-"""What the pod's environment tells the worker."""
+"""The worker reads its configuration from the pod's environment."""
 
 import json
 import os
@@ -16,23 +16,23 @@ _LOW_GPU_PRICE = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerConfig:
-    """The stack's settings for this pod."""
+    """These are the stack's settings for this pod."""
 
     connection: Connection
     queue: str
-    """The Service Bus queue, which is that of one lane."""
+    """This is the name of the Service Bus queue of the pod's lane."""
     lock_seconds: float
     node: str
     pod: str
     address: str = ""
-    """At which the other workers of a group reach this pod."""
+    """The run's other nodes reach this pod at this address."""
     scratch: Path
     secrets: Path
     shared_memory: Path
     memory_mib: int
     disk_mib: int
     vault_secrets: dict[str, str] = field(default_factory=dict)
-    """The URL of each secret that is in a Key Vault."""
+    """This has the URL of each secret that is in a Key Vault."""
 
     @property
     def offer(self) -> LaneOffer:
@@ -45,7 +45,7 @@ class WorkerConfig:
 
     @property
     def dollars_per_hour(self) -> float:
-        """What the pod's share of its node costs. The worker asks no price list."""
+        """Return what the pod's share of its node costs. The worker asks no price list."""
         machine = self.machine
         stated = machine and self.connection.pools[machine.pool].price_per_hour
         gpus = self.connection.queues[self.offer.queue].gpus

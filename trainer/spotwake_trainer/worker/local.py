@@ -1,4 +1,6 @@
-"""One attempt for `spotwake run`. Arguments: the container's folder, the run, and when to evict.
+"""This program makes one attempt for `spotwake run`.
+
+Its arguments are the container's folder, the run's id, and the seconds after which to evict.
 
 A byte on standard input cancels the attempt. The end of that input kills it, so that nothing
 outlives `spotwake run`, however that ends.
@@ -13,16 +15,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from spotwake.model.run import Attempt
-from spotwake.model.transitions import CANCELLED, Ending
+from spotwake.model.group import seats
+from spotwake.model.run import Ending, Seat, now
+from spotwake.model.transitions import CANCELLED
 from spotwake.storage.folder_blobs import FolderBlobs
 from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker import LOGGERS
 from spotwake_trainer.worker.attempt import background
+from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
 from spotwake_trainer.worker.attempt.runner import Runner
 from spotwake_trainer.worker.attempt.stages import Stage
 from spotwake_trainer.worker.attempt.stop import Stop
-from spotwake_trainer.worker.claim import Claim, claim
+from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.config import read_config
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.node.gpu_probe import NoGpuError, find_gpu
@@ -32,11 +36,13 @@ _SHOW_SECONDS = 0.1
 
 
 class LocalRunner(Runner):
-    """Shows its log as it grows, and gives itself Azure's notice."""
+    """The local runner shows its log as it grows, and gives itself Azure's notice."""
 
     def __init__(self, claim: Claim, evict_after: float) -> None:
         self._notices, self._evict_after = Notices(_NOTICE_SECONDS), evict_after
-        super().__init__(claim, lambda: False, self._notices, read_config())
+        config = read_config()
+        disk = KeptDisk(config.scratch, config.shared_memory)
+        super().__init__(claim, lambda: False, self._notices, config, disk)
 
     def run(self) -> None:
         self._notices.listen(None)
@@ -49,7 +55,7 @@ class LocalRunner(Runner):
 
     def _obey(self) -> None:
         while os.read(sys.stdin.fileno(), 1):
-            self._stop.give(Stop("cancel", CANCELLED))
+            self._stop.give(Stop("cancel", CANCELLED, "cancelled"))
         self._notices.give("`spotwake run` has ended", 0)
 
     def _show(self, log: BinaryIO) -> None:
@@ -57,10 +63,10 @@ class LocalRunner(Runner):
             sys.stdout.buffer.write(log.read())
             sys.stdout.buffer.flush()
         except OSError:  # as behind `head`
-            self._stop.give(Stop("cancel", "its output was closed"))
+            self._stop.give(Stop("cancel", "its output was closed", "cancelled"))
 
     def _new_keeper(self) -> None:
-        """The container goes with the trial, so storing packages in it would only take time."""
+        """Store no packages, since the container goes with the trial."""
 
     @cached_property
     def _secrets(self) -> dict[str, str]:
@@ -81,10 +87,12 @@ def main(container: str, run_id: str, evict_after: str) -> None:
     except NoGpuError:
         device = "cpu"
     place = {"node": "this machine", "pod": "", "device": device}
-    attempt = Attempt(number=0, worker=uuid.uuid4().hex, message=1, **place)
-    claimed = claim(Runs(FolderBlobs(Path(container))), run_id, attempt, 0, {})
-    assert isinstance(claimed, Claim)
-    LocalRunner(claimed, float(evict_after)).run()
+    seat, runs = (
+        Seat(worker=uuid.uuid4().hex, message=1, **place),
+        Runs(FolderBlobs(Path(container))),
+    )
+    run = runs.update(run_id, lambda run: seats.take(run, seat, {}, now()))
+    LocalRunner(Claim(runs, run, seat.worker), float(evict_after)).run()
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""One attempt at a run, from its claim to its recorded end."""
+"""These modules see one node through one attempt, from its claim to its recorded end."""

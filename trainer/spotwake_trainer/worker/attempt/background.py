@@ -1,4 +1,4 @@
-"""An attempt's background tasks. None can die unseen: its failure gives the stop signal."""
+"""An attempt's background tasks cannot die unseen, since each failure gives the stop signal."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ WATCHED_SECONDS, _STEADY_PAUSE_SECONDS = 120, 5
 
 
 class Task:
-    """A named piece of work that can be run again and again."""
+    """A task is a named piece of work that can be run again and again."""
 
     def __init__(self, name: str, work: Callable[[], None], stop: StopSignal) -> None:
         self.name = name
@@ -39,7 +39,7 @@ class Task:
                 cause = f"{type(error).__name__}: {first_line(error)}"
                 reason = f"the worker's {self.name} task failed ({cause})"
                 self.failed = True
-                self._stop.give(Stop("task failure", reason))
+                self._stop.give(Stop("task failure", reason, "worker-failed"))
                 log.exception("The %s task failed (%s)", self.name, cause)
                 return False
             # Training goes on while storage is out of reach.
@@ -49,8 +49,11 @@ class Task:
         return True
 
 
-class Thrift:
-    """Each write is paid for. People watch an attempt's start, and later ones can be fewer."""
+class WriteThrottle:
+    """The throttle allows a write at most every 5 s once an attempt is two minutes old.
+
+    Each write is paid for, and people watch an attempt closely only at its start.
+    """
 
     def __init__(self) -> None:
         self._began = self._done = time.monotonic()
@@ -59,7 +62,7 @@ class Thrift:
         at = time.monotonic()
         return at - self._began < WATCHED_SECONDS or at - self._done >= _STEADY_PAUSE_SECONDS
 
-    def note_it_done(self) -> None:
+    def note_a_write(self) -> None:
         self._done = time.monotonic()
 
 

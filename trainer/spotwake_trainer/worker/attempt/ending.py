@@ -1,10 +1,10 @@
-"""Deciding how an attempt ended, from what was seen of it."""
+"""`decide` says how an attempt ended on this node, from what was seen of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from spotwake.model.run import Outcome
-from spotwake.model.transitions import Ending
+from spotwake.model.codes import EndingCode
+from spotwake.model.run import Ending, Outcome
 from spotwake_trainer.worker.attempt.stop import Cause, Stop
 
 _BROKEN_PIPE, _KILLED, _TERMINATED = 120, 137, 143
@@ -20,27 +20,28 @@ _OUTCOMES: dict[Cause, Outcome] = {
 
 @dataclass(frozen=True)
 class Exit:
-    """How the process of a stage ended."""
+    """An exit says how the process of a stage ended."""
 
     code: int
     failure: str = ""
-    """What to say ahead of the exit code, such as "the command failed:"."""
+    """This is said ahead of the exit code, such as "the command failed:"."""
     log_tail: str = ""
     asked_to_stop: bool = False
     killed: bool = False
-    """It was still running when its time to save was up."""
+    """The process was still running when its time to save was up."""
     orphan_crashed: bool = False
     final: bool = False
     """Another attempt would fail in the same way."""
+    failure_code: EndingCode = "command-failed"
 
     @property
     def is_orderly(self) -> bool:
-        """Whether the process chose this code, rather than crashing or dying of a signal."""
+        """Return whether the process chose this code, rather than crashing or dying of a signal."""
         return self.code not in (1, _BROKEN_PIPE) and self.code <= 128 and not self.orphan_crashed
 
     @property
     def is_a_wrappers(self) -> bool:
-        """Whether the code says nothing of the program that saves.
+        """Return whether the code says nothing of the program that saves.
 
         A script that starts it dies of SIGTERM, and torchrun exits 1 however its ranks have ended.
         """
@@ -50,9 +51,10 @@ class Exit:
 
 @dataclass(frozen=True)
 class Fault:
-    """What kept the worker from running a stage, or from storing a result."""
+    """A fault is what kept the worker from running a stage, or from storing a result."""
 
     reason: str
+    code: EndingCode
     final: bool = False
 
 
@@ -71,10 +73,10 @@ def decide(result: Exit | Fault | None, stops: Sequence[Stop]) -> Ending:
         if cause == "stall" and isinstance(result, Exit):
             reason = f"{reason}\n{result.log_tail}"
         outcome = _OUTCOMES.get(cause, "failed")
-        return Ending(outcome, reason, final=cause == "budget", moved=cause == "move")
+        return Ending(outcome, reason, stops[0].code, final=cause == "budget")
     if isinstance(result, Fault):
-        return Ending("failed", result.reason, result.final)
+        return Ending("failed", result.reason, result.code, result.final)
     assert result, "only a stop can leave an attempt without a result"
     hint = ", killed, most often for memory" if result.code == _KILLED else ""
     reason = f"{result.failure} exit code {result.code}{hint}\n{result.log_tail}"
-    return Ending("failed", reason, result.final)
+    return Ending("failed", reason, result.failure_code, result.final)

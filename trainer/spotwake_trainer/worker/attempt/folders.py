@@ -1,10 +1,10 @@
-"""An attempt's folders and files on the node."""
+"""This module lays out an attempt's folders and files on the node."""
 
 from pathlib import Path
 
 
 class Folders:
-    """An attempt's paths. They share a mount with /tmp, so files can be renamed between them."""
+    """An attempt's paths share a mount with /tmp, so that files can be renamed between them."""
 
     def __init__(self, scratch: Path) -> None:
         # The same in every attempt, since frameworks store absolute paths in their checkpoints.

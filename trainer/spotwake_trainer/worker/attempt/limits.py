@@ -1,4 +1,4 @@
-"""The limits that a request sets: its time, its money, and how long it may make no progress."""
+"""A request limits a run's time, its money, and how long it may make no progress."""
 
 from collections.abc import Hashable
 from datetime import datetime
@@ -20,7 +20,7 @@ def over_budget(run: Run, at: datetime) -> Stop | None:
     ]
     remedy = "`spotwake retry` goes on from its last checkpoint, with as much again"
     if (most := run.request.max_runtime) and sum(seconds for _, seconds in used) >= most:
-        return Stop("budget", f"stopped at its max_runtime of {most:g} s; {remedy}")
+        return Stop("budget", f"stopped at its max_runtime of {most:g} s; {remedy}", "max-runtime")
     if most := run.request.max_cost:
         paid = [(machine, seconds) for each, seconds in used for machine in each.machines]
         paid += [(wait.machine, wait.seconds) for wait in run.waits if wait.round == run.round]
@@ -29,12 +29,12 @@ def over_budget(run: Run, at: datetime) -> Stop | None:
             hourly = run.prices.get(machine.pool, dearest) * machine.share if machine else dearest
             cost += hourly * seconds / 3600
         if cost >= most:
-            return Stop("budget", f"stopped at its max_cost of ${most:g}; {remedy}")
+            return Stop("budget", f"stopped at its max_cost of ${most:g}; {remedy}", "max-cost")
     return None
 
 
 class Watchdog:
-    """Notices a stall. While the helper counts steps, only those are progress, and not output."""
+    """The watchdog notices a stall. While the helper counts steps, output is no progress."""
 
     def __init__(self, timeout: float, started: float) -> None:
         self._timeout = timeout
@@ -59,7 +59,9 @@ class Watchdog:
         if progress and counting:
             steps = progress.step - (self._step or 0)
             symptom = f"only {steps} steps, far below its earlier pace," if steps else "no step"
-        return Stop("stall", f"stalled: {symptom} in {self._timeout:g} s (stall_timeout)")
+        return Stop(
+            "stall", f"stalled: {symptom} in {self._timeout:g} s (stall_timeout)", "stalled"
+        )
 
     def _count(self, at: float, step: int) -> None:
         enough = max(1, self._best_pace * self._timeout * _CRAWL)

@@ -1,4 +1,4 @@
-"""Stopping a command short of the pod's limits, where Kubernetes would end it without a word."""
+"""The guards stop a command short of the pod's limits, where Kubernetes would end it silently."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ def memory_exceeded(config: WorkerConfig) -> Stop | None:
 
 
 class DiskGuard:
-    """Adds up the pod's files: seldom if they are many, but at once when the disk fills quickly."""
+    """The guard adds up the pod's files: seldom if they are many, but at once if the disk fills."""
 
     def __init__(self, config: WorkerConfig) -> None:
         self._folder = config.scratch
@@ -53,6 +53,7 @@ def _too_much(setting: str, used: int, limit_mib: int) -> Stop:
         "resources",
         f"stopped at {used // _MIB:,} MiB of {setting}, short of the limit of {limit_mib:,} MiB; "
         f"use less, or raise the queue's `{setting}`",
+        "resource-limit",
     )
 
 

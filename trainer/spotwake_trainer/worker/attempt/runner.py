@@ -1,11 +1,10 @@
-"""One attempt at a run: restore, run the stages, store what they left, and record the end."""
+"""The runner does one node's share of an attempt: it restores, trains, stores and reports."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 from azure.core.exceptions import AzureError
 
@@ -13,21 +12,21 @@ from spotwake import pod_environment
 from spotwake.azure.errors import first_line, is_transient
 from spotwake.azure.retry import Retry
 from spotwake.errors import SpotwakeError
+from spotwake.model.codes import WarningCode
 from spotwake.model.lanes.handover import reason_to_move
-from spotwake.model.request import Request
-from spotwake.model.run import now
-from spotwake.model.transitions import CANCELLED, Ending, is_refusal
-from spotwake.storage.snapshots.pruning import prune
+from spotwake.model.run import Ending, now
+from spotwake.model.transitions import CANCELLED
 from spotwake_trainer.worker.attempt import background, stages
 from spotwake_trainer.worker.attempt.ending import Exit, Fault, decide
-from spotwake_trainer.worker.attempt.folders import Folders
+from spotwake_trainer.worker.attempt.group.peers import Peers
 from spotwake_trainer.worker.attempt.limits import over_budget
+from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
 from spotwake_trainer.worker.attempt.preparing.package_keeper import PackageKeeper
 from spotwake_trainer.worker.attempt.preparing.preparing import BadUploadError, Preparing
-from spotwake_trainer.worker.attempt.preparing.together import Together
-from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
+from spotwake_trainer.worker.attempt.preparing.task_group import TaskGroup
 from spotwake_trainer.worker.attempt.reporting.run_log import keeping_the_log
 from spotwake_trainer.worker.attempt.reporting.run_metrics import MetricsKeeper
+from spotwake_trainer.worker.attempt.reporting.status import StatusReporter
 from spotwake_trainer.worker.attempt.stages import Stage, StageError
 from spotwake_trainer.worker.attempt.stop import Stop, StoppedError, StopSignal
 from spotwake_trainer.worker.attempt.storing import Storing
@@ -40,133 +39,119 @@ from spotwake_trainer.worker.process.command import CannotRunError
 
 log = logging.getLogger(__name__)
 
-_HEARTBEAT_SECONDS = 2
-_PUBLISH_SECONDS = 0.25
 _WATCH_SECONDS = 0.1
-_FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS = 10, 120
-
-
-def heartbeat_seconds(nodes: int) -> float:
-    """All of a group write to one record, so the nodes of a large one do so less often."""
-    return _HEARTBEAT_SECONDS * max(1, nodes / 16)
+_LONGEST_BACK_OFF_SECONDS = 120
 
 
 class Runner:
-    """Sees one claimed attempt through. docs/architecture.md describes its threads."""
+    """A runner sees one claim through to its end. docs/architecture.md describes its threads."""
 
     def __init__(
-        self, claim: Claim, lock_lost: Callable[[], bool], notices: Notices, config: WorkerConfig
+        self,
+        claim: Claim,
+        lock_lost: Callable[[], bool],
+        notices: Notices,
+        config: WorkerConfig,
+        disk: KeptDisk,
     ) -> None:
         assert claim.run.request
-        self._request = claim.run.request
-        self._claim = claim
-        self._lock_lost = lock_lost
-        self._config = config
-        self._stop = StopSignal(notices, self._causes_to_stop)
-        self._folders = folders = Folders(config.scratch)
-        self._heartbeat = Heartbeat(claim, folders, config)
-        self._storing = self._new_storing()
-        self._supervisor = Supervisor(config, folders, self._stop, self._heartbeat, self._storing)
+        self._request, self._timers = claim.run.request, claim.timers.worker
+        self._claim, self._lock_lost, self._config, self._disk = claim, lock_lost, config, disk
+        self._stop = stop = StopSignal(notices, self._causes_to_stop)
+        self._folders = folders = disk.new_folders()
+        self._status = status = StatusReporter(claim, folders, config)
+        self._peers = Peers(claim, stop, status, folders.log)
+        self._storing = Storing(claim, folders, stop, status)
+        self._supervisor = Supervisor(config, folders, stop, status, self._storing)
         self._keeper = self._new_keeper()
 
     def run(self) -> None:
-        """Return once the attempt's end is in the record.
+        """Return once this node's verdict on the attempt is in the record.
 
-        Raises ReplacedError if another attempt has begun, and AzureError after a long outage.
+        Raises ReplacedError if the run has gone on without it, and AzureError after a long outage.
         """
-        claim, attempt = self._claim, self._claim.run.attempts[-1]
-        heartbeat = background.Task("heartbeat", self._heartbeat.send, self._stop)
-        # The log is whole before the record is final, so whoever sees the run finished has it all.
-        with (
-            background.repeating(heartbeat, heartbeat_seconds(self._request.nodes)),
-            keeping_the_log(self._folders.log, claim, self._stop, self._heartbeat.warn),
-        ):
-            node = attempt.members[claim.node].node if attempt.members else attempt.node
-            log.info("Attempt %s on %s, using %s", attempt.number, node, attempt.device)
-            try:
-                ending = self._train()
-            except BaseException:
-                self._finish_keeping(wait=False)
-                raise
-            summary = (ending.reason or ending.outcome).splitlines()[0]
-            log.info("Attempt %s: %s", attempt.number, summary)
-        # What made the heartbeat fail would make this write fail too.
-        last_update = self._heartbeat.update_basics if heartbeat.failed else self._heartbeat.update
-        # Only once the result is safe, and only if no next attempt would be held up.
         is_over = False
         try:
-            self._end(ending, last_update)
-            is_over = ending.outcome == "succeeded" or claim.run.finished
+            with self._peers.keeping_in_touch():
+                ending, last_update = self._train_and_report()
+                self._end(ending, last_update)
+            is_over = ending.outcome == "succeeded" or self._claim.run.finished
         finally:
-            self._finish_keeping(wait=is_over)
+            self._storing.close()
+            # Only once the result is safe, and only if no next attempt would be held up.
+            if self._keeper:
+                self._keeper.finish(wait=is_over)
+
+    def _train_and_report(self) -> tuple[Ending, Change]:
+        """Return how the attempt has ended here, and what its last write adds to the record."""
+        claim, status, attempt = self._claim, self._status, self._claim.run.attempts[-1]
+        heartbeat = background.Task("heartbeat", status.send, self._stop)
+        warn = partial(status.warn, "log-incomplete")
+        # The log is whole before the record is final, so whoever sees the run finished has it all.
+        with (
+            background.repeating(heartbeat, self._timers.heartbeat_seconds),
+            keeping_the_log(self._folders.log, claim, self._stop, warn),
+        ):
+            node = attempt.members[claim.node].node
+            log.info("Attempt %s on %s, using %s", attempt.number, node, attempt.device)
+            ending = self._train()
+            summary = (ending.reason or ending.outcome).splitlines()[0]
+            log.info("Attempt %s: %s", attempt.number, summary)
+        # What made the heartbeat fail would make the last write fail too.
+        return ending, status.add_events if heartbeat.failed else status.add_everything
 
     def _new_keeper(self) -> PackageKeeper | None:
-        return PackageKeeper(self._claim, self._config.scratch, self._stop, self._heartbeat)
-
-    def _finish_keeping(self, *, wait: bool) -> None:
-        if self._keeper:
-            self._keeper.finish(wait=wait)
-
-    def _new_storing(self) -> Storing:
-        return Storing(self._claim, self._folders, self._stop, self._heartbeat)
+        return PackageKeeper(self._claim, self._config.scratch, self._stop, self._status)
 
     def _end(self, ending: Ending, last_update: Change) -> None:
-        claim = self._claim
-        Retry()("end the attempt", lambda: claim.end(ending, last_update))
-        # Under a notice the message must go back first, and the next attempt prunes instead.
-        if claim.run.finished or not self._stop.has("notice"):
-            with suppress(AzureError):
-                prune(claim.blobs, claim.run, claim.number)
+        def must_leave() -> bool:
+            return self._stop.has("notice") or self._stop.has("lost lock")
 
-    def _still_to_fetch(self) -> Request:
-        return self._request
-
-    def _before_the_code(self, restoring: Future[None]) -> Future[None] | None:
-        """Return what must be done before the code is put into the working folder."""
-        return None
-
-    def _decide(self, result: Exit) -> Ending:
-        """Say how the command has ended, before what it left is stored."""
-        return decide(result, self._stop.stops)
+        verdict = self._peers.verdict(ending)
+        Retry()("end the attempt", lambda: self._claim.end(verdict, last_update, must_leave))
 
     def _train(self) -> Ending:
         try:
-            self._heartbeat.begin("restoring")
-            self._get_ready()
+            self._status.begin("restoring")
+            self._disk.take_back(self._folders)
+            self._back_off()
             self._prepare()
-            return self._run_the_command(stages.training(self._request, self._folders))
+            stage = stages.training(self._request, self._folders)
+            variables = self._peers.wait_until_ready(self._config)
+            return self._run_the_command(replace(stage, environment=variables | stage.environment))
         except StageError as error:
             return decide(error.result, self._stop.stops)
         except Exception as error:
             return decide(_fault_in(error), self._stop.stops)
 
-    def _get_ready(self) -> None:
-        self._back_off()
-
     def _prepare(self) -> None:
-        together = Together(self._stop, self._heartbeat.begin)
+        tasks = TaskGroup(self._stop, self._status.begin)
+        kept = {"inputs": dict[str, str]()} if self._disk.has_the_inputs else {}
         preparing = Preparing(
             claim=self._claim,
-            request=self._still_to_fetch(),
+            request=self._request.model_copy(update=kept),
             folders=self._folders,
-            together=together,
+            tasks=tasks,
             run_stage=self._run_a_preparation,
             secrets=lambda: self._secrets.values(),
-            warn=self._heartbeat.warn,
+            warn=partial(self._status.warn, "packages"),
             keeper=self._keeper,
         )
-        with self._supervisor.guarding(), together:
-            restoring = together.start("restoring", self._storing.restore)
-            preparing.start(code_after=self._before_the_code(restoring))
+        with self._supervisor.guarding(), tasks:
+            tasks.start("restoring", self._storing.restore)
+            preparing.start()
         preparing.finish()
+        if self._claim.has_peers:  # only then does this node stay for another attempt
+            self._disk.note_the_inputs(self._folders)
 
     def _back_off(self) -> None:
         """After a failure, give whatever caused it time to pass. The time doubles with each."""
         earlier = self._claim.run.this_round[:-1]
-        failures = [each for each in earlier if each.outcome == "failed" and not is_refusal(each)]
+        failures = [each for each in earlier if each.outcome == "failed"]
         if failures and failures[-1] is earlier[-1]:
             pause = min(
-                _FIRST_BACK_OFF_SECONDS * 2 ** (len(failures) - 1), _LONGEST_BACK_OFF_SECONDS
+                self._timers.first_back_off_seconds * 2 ** (len(failures) - 1),
+                _LONGEST_BACK_OFF_SECONDS,
             )
             end = time.monotonic() + min(
                 pause, pause - (now() - failures[-1].heartbeat).total_seconds()
@@ -185,7 +170,7 @@ class Runner:
     def _run(self, stage: Stage) -> Exit:
         secrets = self._secrets
         self._stop.raise_if_given()
-        self._heartbeat.begin(stage.activity)
+        self._status.begin(stage.activity)
         if self._keeper:
             self._keeper.start()
         with self._supervisor.guarding():
@@ -199,7 +184,7 @@ class Runner:
 
     def _run_the_command(self, stage: Stage) -> Ending:
         self._storing.start()
-        metrics = MetricsKeeper(self._claim, self._folders, self._stop, self._heartbeat)
+        metrics = MetricsKeeper(self._claim, self._folders, self._stop, self._status)
         self._storing.before_a_save = metrics.store_before_a_save
         with metrics.keeping():
             result, ending = self._run_and_publish(stage, metrics)
@@ -212,16 +197,16 @@ class Runner:
         watching = background.Task("watching", storing.watch, self._stop)
         publishing = background.Task("publishing", storing.publish, self._stop)
         with (
-            background.repeating(publishing, _PUBLISH_SECONDS),
+            background.repeating(publishing, self._timers.publish_seconds),
             background.repeating(watching, _WATCH_SECONDS),
         ):
             try:
                 result = self._run(stage)
                 # Decided now: a stop that comes during the uploads does not change what happened.
-                return result, self._decide(result)
+                return result, self._peers.decide(result)
             finally:
                 storing.command_ended = True
-                self._heartbeat.begin("saving")
+                self._status.begin("saving")
                 metrics.hurry()
 
     def _store_what_is_left(self, result: Exit, ending: Ending) -> None:
@@ -229,35 +214,39 @@ class Runner:
         if self._claim.replaced:
             raise ReplacedError
         if ending.outcome == "succeeded":
-            self._heartbeat.warn_for_now(None)
             storing.store_a_success()
-            self._if_possible("last save", storing.store_the_final_checkpoint)
+            self._if_possible("save-lost", "last save", storing.store_the_final_checkpoint)
         else:
-            self._if_possible("last save", lambda: storing.store_the_last_save(result, ending))
-            self._if_possible("last outputs", lambda: storing.store_the_last_outputs(ending))
+            self._if_possible(
+                "save-lost", "last save", lambda: storing.store_the_last_save(result, ending)
+            )
+            self._if_possible(
+                "output-lost", "last outputs", lambda: storing.store_the_last_outputs(ending)
+            )
 
-    def _if_possible(self, what: str, store: Callable[[], None]) -> None:
+    def _if_possible(self, code: WarningCode, what: str, store: Callable[[], None]) -> None:
         """Store something whose loss is a warning, and does not change how the attempt ended."""
         try:
             store()
         except Exception as error:
             fault = _fault_in(error)
             cause = fault.reason if fault else "the upload did not fit into the notice"
-            self._heartbeat.warn(f"Attempt {self._claim.number} lost its {what}: {cause}")
+            self._status.warn(code, f"Attempt {self._claim.number} lost its {what}: {cause}")
 
     def _causes_to_stop(self) -> Iterator[Stop]:
         run = self._claim.run
         if self._claim.replaced:
-            yield Stop("replaced", "another worker has taken over")
+            yield Stop("replaced", "another worker has taken over", "replaced")
             return
         if run.cancelling:
-            yield Stop("cancel", CANCELLED)
+            yield Stop("cancel", CANCELLED, "cancelled")
         if self._lock_lost():
-            yield Stop("lost lock", "the worker lost its lock on the message")
+            yield Stop("lost lock", "the worker lost its lock on the message", "lock-lost")
         if spent := over_budget(run, now()):
             yield spent
         if reason := reason_to_move(run, now()):
-            yield Stop("move", reason)
+            yield Stop("move", reason, "moved")
+        yield from self._peers.causes_to_stop()
 
     def _environment(self) -> dict[str, str]:
         machine, folders = self._config.machine, self._folders
@@ -282,12 +271,15 @@ def _fault_in(error: Exception) -> Fault | None:
     if isinstance(error, StoppedError):
         return None
     if isinstance(error, MissingSecretError):
-        return Fault(str(error), error.final)
+        return Fault(str(error), "secret-missing", error.final)
     if isinstance(error, BadUploadError):
-        return Fault(f"{stages.NOT_FETCHED} {error}", final=True)
+        return Fault(f"{stages.NOT_FETCHED} {error}", "fetch-failed", final=True)
     if isinstance(error, CannotRunError):
-        return Fault(f"the command could not be run: {error}", final=True)
+        return Fault(f"the command could not be run: {error}", "command-not-run", final=True)
     if isinstance(error, OSError | AzureError | SpotwakeError):  # a full disk, say
-        return Fault(f"the run's files could not be stored or restored: {first_line(error)}")
+        reason = f"the run's files could not be stored or restored: {first_line(error)}"
+        return Fault(reason, "storage-failed")
     log.error("The worker has a fault of its own", exc_info=error)
-    return Fault(f"the worker failed ({type(error).__name__}: {first_line(error)})")
+    return Fault(
+        f"the worker failed ({type(error).__name__}: {first_line(error)})", "worker-failed"
+    )

@@ -1,4 +1,4 @@
-"""The programs that an attempt runs, one at a time: fetch, install, and the user's command."""
+"""An attempt runs up to three stages, one at a time: fetch, install, and the user's command."""
 
 import json
 import os
@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from spotwake.model.codes import EndingCode
 from spotwake.model.request import Request
 from spotwake.model.run import Activity
 from spotwake_trainer.worker.attempt.ending import Exit
@@ -21,21 +22,30 @@ _FETCH = "spotwake_trainer.worker.inputs.fetch_inputs"
 _INSTALL = "spotwake_trainer.worker.environment.install_requirements"
 # A shell's codes for a program that may not be run, or is not there.
 _NOT_RUN = (126, 127)
+_FAILURE_CODES: dict[Activity, EndingCode] = {
+    "fetching": "fetch-failed",
+    "installing": "install-failed",
+    "training": "command-failed",
+}
 _BUILT_IN_WORKLOAD = "spotwake_trainer.workloads.language_model"
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One program to run, with the variables that it gets on top of the pod's."""
+    """A stage is one program to run, with the variables that it gets on top of the pod's."""
 
     activity: Activity
     command: list[str]
     environment: dict[str, str]
     failure: str
-    """What to say ahead of its exit code."""
+    """This is said ahead of the exit code, if the stage fails."""
     final_codes: tuple[int, ...] = (os.EX_DATAERR,)
     """After these exit codes, another attempt would fail in the same way."""
     shell_text: str | None = None
+
+    @property
+    def failure_code(self) -> EndingCode:
+        return _FAILURE_CODES[self.activity]
 
 
 class StageError(Exception):
@@ -47,7 +57,7 @@ class StageError(Exception):
 
 
 def training(request: Request, folders: Folders) -> Stage:
-    """Write what the command needs into the folders, which must have any overlay by now."""
+    """Return the stage of the user's command. The folders must have any overlay by now."""
     environment = dict(request.env)
     if folders.venv.exists():
         environment = overlay.activated(folders.venv, environment)

@@ -1,4 +1,4 @@
-"""The one signal that tells an attempt to stop, whatever the cause."""
+"""One signal tells an attempt to stop, whatever the cause."""
 
 import math
 import threading
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from spotwake.model.codes import EndingCode
 from spotwake.model.run import now
 from spotwake_trainer.worker.node.eviction_notices import Notices
 
@@ -47,10 +48,11 @@ _GRACE_SECONDS: dict[Cause, float] = {
 
 @dataclass(frozen=True)
 class Stop:
-    """A reason to end the attempt before its command has finished."""
+    """A stop is a reason to end the attempt before its command has finished."""
 
     cause: Cause
     reason: str
+    code: EndingCode
 
     @property
     def allows_a_save(self) -> bool:
@@ -62,7 +64,7 @@ class StoppedError(Exception):
 
 
 class StopSignal:
-    """The causes for stopping an attempt. Any thread may add one, and none can be taken back.
+    """The signal holds the causes for stopping. Any thread may add one, and none is taken back.
 
     `poll` yields the causes that nobody gives, because they can be read off at any time.
     """
@@ -83,11 +85,11 @@ class StopSignal:
 
     @property
     def stops(self) -> list[Stop]:
-        """Every cause so far, the earliest first."""
+        """Return every cause so far, the earliest first."""
         for stop in self._poll():
             self.give(stop)
         if notice := self._notices.notice:
-            self.give(Stop("notice", f"evicted ({notice.cause})"))
+            self.give(Stop("notice", f"evicted ({notice.cause})", "evicted"))
         with self._lock:
             return list(self._given.values())
 
@@ -96,12 +98,12 @@ class StopSignal:
 
     @property
     def seconds_to_store(self) -> float:
-        """How long uploads may go on. A Preempt event can cut short the time that SIGTERM gave."""
+        """Return how long uploads may go on. A Preempt event can cut SIGTERM's time short."""
         return 0 if self.has("replaced") else self._notices.seconds_left - WRAP_UP_SECONDS
 
     @property
     def seconds_to_save(self) -> float:
-        """How long the command may go on before it is killed."""
+        """Return how long the command may go on before it is killed."""
         return min(self.seconds_to_store, self._kill_at - time.monotonic())
 
     def raise_if_given(self) -> None:

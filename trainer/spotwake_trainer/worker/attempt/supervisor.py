@@ -1,4 +1,4 @@
-"""Running one stage's process until it ends, or until the stop signal ends it."""
+"""The supervisor runs one stage's process until it ends, or until the stop signal ends it."""
 
 import logging
 import time
@@ -12,8 +12,8 @@ from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.ending import Exit
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.limits import Watchdog
-from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
 from spotwake_trainer.worker.attempt.reporting.run_log import tail_of
+from spotwake_trainer.worker.attempt.reporting.status import StatusReporter
 from spotwake_trainer.worker.attempt.resource_guard import DiskGuard, memory_exceeded
 from spotwake_trainer.worker.attempt.stages import Stage
 from spotwake_trainer.worker.attempt.stop import Stop, StopSignal
@@ -24,31 +24,28 @@ from spotwake_trainer.worker.process.command import Command
 
 log = logging.getLogger(__name__)
 
-_GUARD_SECONDS = 0.5
 _SEARCHED_BYTES = 16 * 1024**2
 # A node that shuts down signals the command too, and the worker's own signal can come this late.
 _SIGNAL_SECONDS = 0.3
 
 
 class Supervisor:
-    """Runs each stage. Slow checks have their own threads, so a stop takes effect in 0.2 s."""
+    """This runs each stage. Slow checks have their own threads, so a stop takes effect in 0.2 s."""
 
     def __init__(
         self,
         config: WorkerConfig,
         folders: Folders,
         stop: StopSignal,
-        heartbeat: Heartbeat,
+        status: StatusReporter,
         storing: Storing,
     ) -> None:
         self._folders = folders
         self._stop = stop
-        self._heartbeat = heartbeat
+        self._status = status
         self._storing = storing
         self._notes_read = 0
-        self.signs_of_life = 0
-        """Grows with the command's output and its saves."""
-        self.signs_from_other_nodes = 0
+        self._guard_seconds = config.connection.timers.worker.guard_seconds
         self._guards: dict[str, Callable[[], Stop | None]] = {
             "memory guard": partial(memory_exceeded, config),
             "disk guard": DiskGuard(config).exceeded,
@@ -61,7 +58,7 @@ class Supervisor:
             for name, exceeded in self._guards.items():
                 task = background.Task(name, partial(self._guard, exceeded), self._stop)
                 # The last save must not wait for a walk of the disk to finish.
-                guards.enter_context(background.repeating(task, _GUARD_SECONDS, join=False))
+                guards.enter_context(background.repeating(task, self._guard_seconds, join=False))
             yield
 
     def run(
@@ -90,7 +87,7 @@ class Supervisor:
             if killed:
                 self._storing.note_an_interruption()
         finally:
-            code = self._heartbeat.exit_code = command.kill()
+            code = self._status.exit_code = command.kill()
             copier.join(2)
         if stage.activity == "training" and not asked_to_stop:
             time.sleep(_SIGNAL_SECONDS)
@@ -98,12 +95,21 @@ class Supervisor:
         if stage.activity != "training":
             self._pass_on_warnings()
         elif not asked_to_stop and (hidden := self._check_the_lines(stage, code)):
-            code = self._heartbeat.exit_code = hidden
+            code = self._status.exit_code = hidden
             failure = "the command failed inside a pipeline:"
         elif not asked_to_stop and code == 0:
             self._check_for_a_traceback(stage.shell_text or " ".join(stage.command))
         final = code in stage.final_codes
-        return Exit(code, failure, tail, asked_to_stop, killed, command.orphan_crashed, final)
+        return Exit(
+            code,
+            failure,
+            tail,
+            asked_to_stop,
+            killed,
+            command.orphan_crashed,
+            final,
+            stage.failure_code,
+        )
 
     def _check_the_lines(self, stage: Stage, code: int | None) -> int | None:
         """Warn of lines that failed. Return any exit code that the last pipeline has hidden."""
@@ -116,24 +122,26 @@ class Supervisor:
             if line.is_last and line.in_a_pipeline and code == 0:
                 return line.code
             if not line.is_last or code == 0:
-                self._heartbeat.warn(
+                self._status.warn(
+                    "command-line-failed",
                     f"Line {line.number} of the command failed with exit code {line.code}, and the "
-                    f"rest went on: {shortened(line.text)}"
+                    f"rest went on: {shortened(line.text)}",
                 )
         return None
 
     def _check_for_a_traceback(self, command: str) -> None:
         if error := shell.unwatched_crash(command, tail_of(self._folders.log, _SEARCHED_BYTES)):
-            self._heartbeat.warn(
+            self._status.warn(
+                "possible-crash",
                 "The command exited with 0, but a program in it may have crashed. Its output has "
-                f"a traceback that ends in: {shortened(error)}"
+                f"a traceback that ends in: {shortened(error)}",
             )
 
     def _pass_on_warnings(self) -> None:
         with self._folders.log.open(errors="replace") as lines:
             found = [line.strip() for line in lines if line.startswith(WARNING_PREFIX)]
         for line in found:
-            self._heartbeat.warn(line.removeprefix(WARNING_PREFIX))
+            self._status.warn("preparation", line.removeprefix(WARNING_PREFIX))
 
     def _guard(self, exceeded: Callable[[], Stop | None]) -> None:
         # A command that is already stopping may use the margin below the limit for its last save.
@@ -146,9 +154,9 @@ class Supervisor:
         while not command.has_ended(0.2):
             check()
             self._check_the_lines(stage, None)
-            self.signs_of_life = command.output_bytes + self._storing.saves.changes_seen
-            signs = (self.signs_of_life, self.signs_from_other_nodes)
-            if stall := watchdog.stalled(time.monotonic(), self._heartbeat.progress, signs):
+            self._status.signs_of_life = command.output_bytes + self._storing.saves.changes_seen
+            signs = (self._status.signs_of_life, self._status.signs_from_peers)
+            if stall := watchdog.stalled(time.monotonic(), self._status.progress, signs):
                 self._stop.give(stall)
             if self._stop.stops:
                 return False
@@ -158,7 +166,7 @@ class Supervisor:
         if self._stop.seconds_to_save <= 0:
             return False
         log.info("Asking the command to save and stop: %s", self._stop.stops[0].reason)
-        self._heartbeat.begin("saving")
+        self._status.begin("saving")
         self._storing.note_an_interruption()
         self._storing.saves.note_the_request_to_stop(time.time_ns())
         with suppress(OSError):  # a full disk must not keep the signal from the command

@@ -1,1 +1,1 @@
-"""From a message in the queue to an attempt, and back to the message's settlement."""
+"""These modules take a message from the queue, serve its run, and settle the message."""

@@ -1,4 +1,4 @@
-"""A message under a peek-lock, renewed until it is settled."""
+"""A worker holds its message under a peek-lock, which it renews until it settles the message."""
 
 import logging
 import threading
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
 from azure.servicebus.exceptions import MessageLockLostError
 
-from spotwake.azure.service_bus import body_of, submission_of, ticket_of
+from spotwake.azure.service_bus import body_of
 from spotwake.model.run import now
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _LONGEST_PAUSE_SECONDS = 15
 
 
 class Delivery:
-    """A received message, and the lock that keeps it from other workers.
+    """A delivery is a received message, with the lock that keeps it from other workers.
 
     Receivers are not thread-safe, so one thread does all the renewing and the settling. The SDK's
     AutoLockRenewer would stop after five minutes, and can hang without telling.
@@ -34,10 +34,9 @@ class Delivery:
         lock_seconds: float,
     ) -> None:
         self.sequence_number = message.sequence_number or 0
-        self.submitted = submission_of(message)
         self.enqueued = message.enqueued_time_utc or now()
         self.queue = queue
-        self.body, self.ticket = body_of(message), ticket_of(message)
+        self.body, self.properties = body_of(message), message.application_properties or {}
         self._receiver = receiver
         self._message = message
         self.lock_seconds = lock_seconds
@@ -50,7 +49,7 @@ class Delivery:
 
     @property
     def lock_lost(self) -> bool:
-        """Whether the lock is gone. Our own clock decides, so this works while a renewal hangs."""
+        """Return whether the lock is gone, by our own clock, which works while a renewal hangs."""
         return time.monotonic() >= self._locked_until
 
     def complete(self) -> bool:

@@ -1,4 +1,4 @@
-"""From a message to the run that it stands for."""
+"""This module finds the run that a message stands for."""
 
 import json
 
@@ -31,8 +31,7 @@ def run_for(runs: Runs, delivery: Delivery) -> tuple[Run, RunMessage]:
         if len(delivery.body) > _MAX_MESSAGE_BYTES:
             raise SpotwakeError("The message is larger than 192 KiB. Use `spotwake submit`.")
         if _points_at_a_run(delivery.body):
-            message = versions.parse(RunMessage, delivery.body, "The message")
-            message.ticket, message.submitted = delivery.ticket, delivery.submitted
+            message = RunMessage.decode(delivery.body, delivery.properties)
             run = _stored_run(runs, message.run, delivery)
             if message.is_of_a_deleted_namesake(run):
                 raise no_such_run(run.id)
@@ -42,7 +41,7 @@ def run_for(runs: Runs, delivery: Delivery) -> tuple[Run, RunMessage]:
     except SpotwakeError as error:
         if isinstance(error, UnknownRunError) and (not message or message.was_sent_by_spotwake):
             raise
-        transitions.fail(own, str(error)[:_MAX_REASON_CHARACTERS], delivery.enqueued)
+        transitions.fail(own, "unreadable", str(error)[:_MAX_REASON_CHARACTERS], delivery.enqueued)
         runs.open(own)
         raise UnreadableMessageError(f"{own.reason} (recorded as {own_id})") from None
     if run.request is None:

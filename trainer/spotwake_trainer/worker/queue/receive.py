@@ -1,4 +1,4 @@
-"""Taking messages from the queue until one of them has had its attempt."""
+"""The worker takes messages from the queue until one of them has had its attempt."""
 
 import logging
 import time
@@ -13,19 +13,18 @@ from spotwake.azure.service_bus import open_bus
 from spotwake.azure.timeouts import NoAnswerError, call_unless, call_with_timeout
 from spotwake.errors import SpotwakeError
 from spotwake.model.lanes.message import stored_number
-from spotwake.model.run import Attempt
+from spotwake.model.run import Seat
 from spotwake.storage.blobs import open_container
 from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
 from spotwake_trainer.worker.attempt.runner import Runner
 from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.config import WorkerConfig, read_config
-from spotwake_trainer.worker.group.member_claim import MemberClaim
-from spotwake_trainer.worker.group.member_runner import MemberRunner
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.node.kubernetes import GAVE_UP, Kubernetes
 from spotwake_trainer.worker.queue.dispatch import dispatch
 from spotwake_trainer.worker.queue.message_lock import Delivery
+from spotwake_trainer.worker.queue.seat import Pod
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +45,7 @@ def work(notices: Notices, kubernetes: Kubernetes, device: str) -> int:
             config.queue
         )
         while delivery := _receive(receiver, config, notices):
-            if not _serve(delivery, config, device, runs, notices, kubernetes):
+            if not serve(delivery, config, device, runs, notices, kubernetes):
                 break
     except (AzureError, SpotwakeError) as error:
         log.error("Giving up; any request stays in the queue: %s", error)
@@ -82,7 +81,7 @@ def _receive(
     return None
 
 
-def _serve(
+def serve(
     delivery: Delivery,
     config: WorkerConfig,
     device: str,
@@ -90,8 +89,9 @@ def _serve(
     notices: Notices,
     kubernetes: Kubernetes,
 ) -> bool:
-    attempt = Attempt(
-        number=0,
+    """Deal with one message. Return True if it needed no training, and so another may follow."""
+    seat = Seat(
+        address=config.address,
         worker=uuid.uuid4().hex,
         message=stored_number(delivery.sequence_number, config.offer.lane),
         lane=config.offer.lane,
@@ -103,23 +103,18 @@ def _serve(
     disk = KeptDisk(config.scratch, config.shared_memory)
 
     def train(claim: Claim) -> None:
-        if isinstance(claim, MemberClaim):
-            MemberRunner(claim, lambda: delivery.lock_lost, notices, config, disk).run()
-        else:
-            Runner(claim, lambda: delivery.lock_lost, notices, config).run()
+        Runner(claim, lambda: delivery.lock_lost, notices, config, disk).run()
 
+    pod = Pod(
+        train=train,
+        has_a_notice=lambda: notices.notice is not None,
+        cause_of_own_death=kubernetes.cause_of_own_death,
+        timers=config.connection.timers,
+    )
     try:
         return call_unless(
             lambda: notices.seconds_left < _RELEASE_SECONDS,
-            lambda: dispatch(
-                delivery,
-                runs,
-                attempt,
-                kubernetes.cause_of_own_death,
-                train,
-                lambda: notices.notice is not None,
-                config.address,
-            ),
+            lambda: dispatch(delivery, runs, seat, pod),
         )
     except NoAnswerError:
         # Whatever storage is doing, the next worker should not have to wait for the lock to lapse.

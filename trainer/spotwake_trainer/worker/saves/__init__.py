@@ -1,1 +1,1 @@
-"""The checkpoint folder: restored before an attempt, and published as it changes."""
+"""These modules restore a checkpoint before an attempt, and store its saves and outputs."""

@@ -1,4 +1,4 @@
-"""Judging when the parts that the nodes have offered are one save. docs/nodes.md has the rules."""
+"""This module judges when the nodes' offered parts are one save. docs/nodes.md has the rules."""
 
 import math
 from datetime import datetime, timedelta
@@ -7,7 +7,6 @@ from spotwake.model import transitions
 from spotwake.model.group import members
 from spotwake.model.run import Offer, Run, Snapshot, Turn
 from spotwake_trainer.worker.saves import writers
-from spotwake_trainer.worker.saves.detection import completeness
 
 # A node that is expected to write is waited for this many times as long as one that is not.
 _PATIENCE = 12
@@ -19,7 +18,14 @@ def base_of(run: Run) -> Snapshot | None:
     return newest if newest and newest.attempt == attempt.number else attempt.restored
 
 
-def settle(run: Run) -> None:
+def quiet_needed_until(run: Run, quiet_seconds: float) -> datetime | None:
+    """Return up to when it can matter that a node has written nothing, if a save is on offer."""
+    offers = (turn.offer for turn in members.turns_of(run))
+    written = [offer.written for offer in offers if offer and offer.written]
+    return max(written) + _patience(quiet_seconds) if written else None
+
+
+def settle(run: Run, quiet_seconds: float) -> None:
     """Commit the offers if they fit together, or let later ones replace them if they never will."""
     _commit_the_helpers_earlier_save(run, turns := members.turns_of(run))
     base = base_of(run)
@@ -33,10 +39,10 @@ def settle(run: Run) -> None:
     elif _are_only_logs(offers, base):
         return  # they are stored with the next save
     else:
-        lagging = _lagging(run, turns, parts, base)
+        lagging = _lagging(run, turns, parts, base, quiet_seconds)
     if not lagging:
         transitions.commit_checkpoint(run, _whole(parts, offers))
-        writers.remember(run, offers, _patience())
+        writers.remember(run, offers, _patience(quiet_seconds))
         for turn in turns:
             turn.offer = turn.earlier_offer = None
     elif any(_is_overtaken(turns[node]) for node in lagging):
@@ -46,7 +52,7 @@ def settle(run: Run) -> None:
 
 
 def _commit_the_helpers_earlier_save(run: Run, turns: list[Turn]) -> None:
-    """Some nodes can have offered their last save while another still uploads the one before."""
+    """Commit the helper's previous save, if some nodes have already offered the one after it."""
     offers = dict(enumerate(filter(None, (turn.earlier_offer or turn.offer for turn in turns))))
     is_one_save = len({offer.part.helper_save for offer in offers.values()}) == 1
     if any(turn.earlier_offer for turn in turns) and len(offers) == len(turns) and is_one_save:
@@ -56,8 +62,8 @@ def _commit_the_helpers_earlier_save(run: Run, turns: list[Turn]) -> None:
             turn.offer, turn.earlier_offer = turn.earlier_offer and turn.offer, None
 
 
-def _patience() -> timedelta:
-    return timedelta(seconds=completeness.QUIET_SECONDS * _PATIENCE)
+def _patience(quiet_seconds: float) -> timedelta:
+    return timedelta(seconds=quiet_seconds * _PATIENCE)
 
 
 def _are_only_logs(offers: dict[int, Offer], base: Snapshot | None) -> bool:
@@ -70,7 +76,11 @@ def _is_overtaken(turn: Turn) -> bool:
 
 
 def _lagging(
-    run: Run, turns: list[Turn], parts: dict[int, Snapshot], base: Snapshot | None
+    run: Run,
+    turns: list[Turn],
+    parts: dict[int, Snapshot],
+    base: Snapshot | None,
+    quiet_seconds: float,
 ) -> list[int]:
     """Return the nodes that may still have something to add to the newest save."""
     dates = [(parts[node].helper_save or 0) if node in parts else 0 for node in range(len(turns))]
@@ -86,18 +96,19 @@ def _lagging(
         return [node for node, turn in enumerate(turns) if turn.has_moved_on]
     last = turns[new[max(new)]]
     assert last.offer
-    expected = writers.expected(run, last.offer, new[max(new)], _patience())
+    expected = writers.expected(run, last.offer, new[max(new)], _patience(quiet_seconds))
     asked = min((turn.verdict.at for turn in turns if turn.verdict), default=None)
     return [
         node
         for node, turn in enumerate(turns)
-        if not _has_ended_with(turn, last, node in expected, asked)
-        and not _rests_with(turn, last, node in expected, is_the_first=not expected)
+        if turn is not last
+        and not _has_ended_with(turn, last, node in expected, asked)
+        and not _rests_with(turn, last, node in expected, quiet_seconds, is_the_first=not expected)
     ]
 
 
 def _without_the_best(turns: list[Turn]) -> list[Turn]:
-    """A best model that one node has written is not its share of the others' regular save."""
+    """Hide an offer of only a best model, which is no share of the other nodes' regular save."""
     if all(turn.offer.kinds == writers.BEST for turn in turns if turn.offer and turn.offer.written):
         return turns
     is_best = [turn.offer and turn.offer.kinds == writers.BEST for turn in turns]
@@ -107,26 +118,28 @@ def _without_the_best(turns: list[Turn]) -> list[Turn]:
     ]
 
 
-def _rests_with(turn: Turn, last: Turn, has_written: bool, *, is_the_first: bool) -> bool:
-    """Whether a node has kept still for long enough to show that it belongs with the last writer.
+def _rests_with(
+    turn: Turn, last: Turn, has_written: bool, quiet_seconds: float, *, is_the_first: bool
+) -> bool:
+    """Return whether a node has written nothing for long enough to belong with the last writer.
 
-    One that is a save behind writes again in less time than it is ahead by.
+    It is waited for as long as the gap between the two saves, in case it writes again.
     """
     assert last.offer and last.offer.written
     if not turn.quiet_until:
         return False
     rested = (turn.quiet_until - last.offer.written).total_seconds()
-    ahead, patience = _seconds_ahead(turn, last), _patience().total_seconds()
+    ahead, patience = _seconds_ahead(turn, last), _patience(quiet_seconds).total_seconds()
     if ahead <= patience:
         return rested >= ahead
     if has_written or ahead < math.inf or (is_the_first and last.offer.names_a_rank):
         # It may be hanging in this very save, unless the others have gone on to their next.
         return rested >= patience and last.has_moved_on
-    return rested >= completeness.QUIET_SECONDS
+    return rested >= quiet_seconds
 
 
 def _has_ended_with(turn: Turn, last: Turn, has_written: bool, asked: datetime | None) -> bool:
-    """Whether a node whose command has ended did all that it had to for the last writer's save."""
+    """Return whether a node whose command has ended did its share of the last writer's save."""
     if not turn.command_ended or turn.has_moved_on:
         return False
     if turn.offer and (written := turn.offer.written):
@@ -135,7 +148,7 @@ def _has_ended_with(turn: Turn, last: Turn, has_written: bool, asked: datetime |
 
 
 def _seconds_ahead(turn: Turn, last: Turn) -> float:
-    """From the end of this node's save to the beginning of the last writer's."""
+    """Return the time from the end of this node's save to the beginning of the last writer's."""
     assert last.offer and last.offer.began
     written = turn.offer.written if turn.offer else None
     return max(0, (last.offer.began - written).total_seconds()) if written else math.inf

@@ -1,11 +1,13 @@
-"""Storing what an attempt writes to SPOTWAKE_OUTPUT_DIR, as it changes and at the end."""
+"""This module stores what a node writes to SPOTWAKE_OUTPUT_DIR, as it changes and at the end."""
 
 import time
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
 from spotwake.azure.retry import Retry
 from spotwake.model import transitions
+from spotwake.model.codes import WarningCode
 from spotwake.model.manifest import WORK, Manifest, Piece, overlay
 from spotwake.model.run import Snapshot
 from spotwake.storage import paths
@@ -16,7 +18,6 @@ from spotwake_trainer.worker.saves.capture import Capture
 from spotwake_trainer.worker.saves.detection import file_kinds
 from spotwake_trainer.worker.saves.listing import Listing, Tree
 
-LOOK_SECONDS = 2
 # Every file is hashed each time, so the pause after an upload is this many times its length.
 _PAUSE_PER_UPLOAD = 20
 # Each upload is several requests, which are paid for, and a log changes all the time.
@@ -24,10 +25,10 @@ _PAUSE_FOR_LOGS_SECONDS = 30
 
 
 class OutputStore:
-    """The attempt's own outputs. Unlike a checkpoint's files, each is stored once it is whole."""
+    """The store keeps one node's outputs. Unlike a checkpoint's, each file is stored once whole."""
 
     def __init__(
-        self, claim: Claim, tree: Tree, staging: Path, warn: Callable[[str], None]
+        self, claim: Claim, tree: Tree, staging: Path, warn: Callable[[WarningCode, str], None]
     ) -> None:
         """`tree` has the request's `outputs` too. Until the end, checkpoints store those."""
         self._claim = claim
@@ -69,7 +70,10 @@ class OutputStore:
         # A file that changed before it was copied gets another chance at the next look.
         if stored:
             self._logs_at = started + _PAUSE_FOR_LOGS_SECONDS
-        pause = max(LOOK_SECONDS, _PAUSE_PER_UPLOAD * min(time.monotonic() - started, 30))
+        pause = max(
+            self._claim.timers.worker.outputs_seconds,
+            _PAUSE_PER_UPLOAD * min(time.monotonic() - started, 30),
+        )
         self._look_at = time.monotonic() + pause
         return stored
 
@@ -87,7 +91,8 @@ class OutputStore:
             return self.store_at_the_end(retry, succeeded=False, with_the_work=False)
         if torn:
             names = some_of(sorted(map(tree.shown, torn)))
-            self._warn(f"Attempt {self._claim.number} ended while writing {names}, which is lost")
+            lost = f"Attempt {self._claim.number} ended while writing {names}, which is lost"
+            self._warn("output-lost", lost)
         is_new = any(entries[name] != self._stored.get(name) for name in entries.keys() - torn)
         if succeeded or is_new:
             # Nothing is left that could write, so only a fault of the disk can fail this.
@@ -114,9 +119,9 @@ class OutputStore:
         claim, blobs = self._claim, self._claim.blobs.with_retry(retry)
         entries = {name: entry for name, entry in listed.items() if name not in left_out}
         for warning in tree.not_kept(entries):
-            self._warn(warning)
+            self._warn("file-not-stored", warning)
         self._uploads += 1
-        prefix = self._prefix(self._uploads)
+        prefix = paths.part(claim.run.id, claim.node, claim.number, "outputs", self._uploads)
         reusable = self._manifest.pieces
         if tree.kept:
             newest = claim.own_parts(claim.run.checkpoints[-1:])
@@ -141,23 +146,16 @@ class OutputStore:
         if (names := sorted(hiding - self._said_to_hide)) and (must or not self._said_to_hide):
             self._said_to_hide.update(names)
             self._warn(
+                "output-hidden",
                 f"Attempt {claim.number} began with an empty SPOTWAKE_OUTPUT_DIR, and its "
                 f"{some_of(names)} hides an earlier attempt's. `spotwake fetch --attempt` gives "
-                "each; paths listed as `outputs` are restored instead"
+                "each; paths listed as `outputs` are restored instead",
             )
         return True
 
-    def _prefix(self, number: int) -> str:
-        return paths.outputs(self._claim.run.id, self._claim.number, number)
-
-    def _commit(self, own: Snapshot, retry: Retry) -> outputs.Merged:
+    def _commit(self, part: Snapshot, retry: Retry) -> outputs.Merged:
+        """Commit this node's part, and return this node's outputs of all attempts."""
         claim, blobs = self._claim, self._claim.blobs.with_retry(retry)
-        every = outputs.by_attempt(claim.run) | {claim.number: own}
-        merged = outputs.merged(blobs, claim.run, every)
-        prefix = paths.merged_outputs(own.prefix)
-        together = snapshots.store_manifest(blobs, prefix, merged.manifest)
-        retry(
-            "commit the outputs",
-            lambda: claim.write(lambda run: transitions.commit_outputs(run, every, together)),
-        )
-        return merged
+        commit = partial(transitions.commit_outputs, node=claim.node, part=part)
+        run = retry("commit the outputs", lambda: claim.write(commit))
+        return outputs.of_one_node(blobs, run, outputs.by_attempt(run), claim.node)

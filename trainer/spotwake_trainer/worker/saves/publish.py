@@ -1,4 +1,4 @@
-"""Uploading a save, committing it as a checkpoint, and deleting what it replaces."""
+"""The publisher uploads a node's save, offers it as a part, and deletes what it replaces."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ from spotwake.azure.errors import first_line, is_transient
 from spotwake.azure.retry import Retry
 from spotwake.model import transitions
 from spotwake.model.manifest import Piece
-from spotwake.model.run import Run, Snapshot
+from spotwake.model.run import Snapshot
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.records.runs import Runs
@@ -24,6 +24,7 @@ from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.saves.capture import Capture
 from spotwake_trainer.worker.saves.detection.completeness import Save, SaveDetector
 from spotwake_trainer.worker.saves.head_start import HeadStart
+from spotwake_trainer.worker.saves.offers import Offers
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ _REQUESTS_BESIDE = 6
 
 @dataclass(frozen=True)
 class Upload:
-    """What storing one save took."""
+    """This is what storing one save took."""
 
     seconds: float = 0
     new_bytes: int = 0
@@ -41,14 +42,14 @@ class Upload:
 
 
 class Publisher:
-    """Turns saves into checkpoints.
+    """A publisher turns one node's saves into its parts of checkpoints.
 
     Use it from one thread at a time, or pruning would delete an upload that is under way.
     """
 
-    def __init__(self, claim: Claim, saves: SaveDetector, staging: Path) -> None:
+    def __init__(self, claim: Claim, saves: SaveDetector, offers: Offers, staging: Path) -> None:
         self._claim = claim
-        self._saves = saves
+        self._saves, self._offers = saves, offers
         self._staging = staging
         self._uploads = 0
         self.prune_due = claim.number > 1  # an evicted attempt has no time for it
@@ -56,18 +57,16 @@ class Publisher:
         self.last_upload = Upload()
 
     def next_save(self) -> Save | None:
-        return self._saves.whole_save()
+        return None if self._offers.has_one_open else self._saves.whole_save()
 
     def start_ahead(self, retry: Retry, is_still_running: Callable[[], bool]) -> None:
         """Upload what there is of a save that the helper is writing, for `publish` to finish."""
         if self._head_start.can_begin:
-            blobs, claim = self._claim.blobs.with_retry(retry), self._claim
-            self._uploads += 1
-            prefix = paths.checkpoint(claim.run.id, claim.number, self._uploads)
+            blobs, prefix = self._claim.blobs.with_retry(retry), self._next_prefix()
             self._head_start.upload(blobs, prefix, self._reusable(blobs), is_still_running)
 
     def publish(self, save: Save, retry: Retry, also_reusable: Iterable[Piece] = ()) -> bool:
-        """Make the save the newest checkpoint. Return False if its files changed meanwhile."""
+        """Upload the save and offer it. Return False if its files changed meanwhile."""
         claim, started, failures = self._claim, time.monotonic(), []
 
         def note_the_failure(error: BaseException) -> bool:
@@ -78,8 +77,8 @@ class Publisher:
         blobs = claim.blobs.with_retry(patient)
         ahead = self._head_start
         reusable = [*ahead.pieces, *self._reusable(blobs), *also_reusable]
-        self._uploads, self.prune_due = self._uploads + 1, True
-        prefix = self._begin(save, self._uploads)
+        prefix, self.prune_due = self._next_prefix(), True
+        self._offers.begin(save, prefix)
         capture = Capture(
             self._saves.tree, save.entries, save.logs, save.loose, self._saves.overwritten
         )
@@ -108,7 +107,7 @@ class Publisher:
         # Not the record as it was last seen: a commit whose reply was lost may have changed it.
         run = self._claim.write()
         try:
-            self._prune(run)
+            prune(self._claim.blobs, run, self._claim.number, self._claim.node)
         except AzureError as error:
             if is_transient(error):
                 raise
@@ -123,21 +122,18 @@ class Publisher:
         dropped = run.checkpoints[: 1 - transitions.KEPT_CHECKPOINTS]
         return snapshots.pieces_of(blobs, self._claim.own_parts(dropped))
 
-    def _begin(self, save: Save, number: int) -> str:
-        """Return the prefix for this upload."""
-        return paths.checkpoint(self._claim.run.id, self._claim.number, number)
+    def _next_prefix(self) -> str:
+        claim, self._uploads = self._claim, self._uploads + 1
+        return paths.part(claim.run.id, claim.node, claim.number, "checkpoint", self._uploads)
 
-    def _commit(self, checkpoint: Snapshot, save: Save, retry: Retry) -> None:
-        retry(
-            "commit a checkpoint",
-            lambda: self._claim.write(lambda run: transitions.commit_checkpoint(run, checkpoint)),
-        )
-        which = "" if checkpoint.step is None else f" of step {checkpoint.step}"
-        what = "the logs, with no save yet" if save.logs_only else f"a checkpoint{which}"
-        log.info("Committed %s (%s bytes)", what, checkpoint.size)
-
-    def _prune(self, run: Run) -> None:
-        prune(self._claim.blobs, run, self._claim.number)
+    def _commit(self, part: Snapshot, save: Save, retry: Retry) -> None:
+        if whole := self._offers.make(part, save, retry):
+            which = "" if whole.step is None else f" of step {whole.step}"
+            what = "the logs, with no save yet" if whole.logs_only else f"a checkpoint{which}"
+            log.info("Committed %s (%s bytes)", what, whole.size)
+        else:
+            what = "logs" if save.logs_only else "part of a checkpoint"
+            log.info("Stored this node's %s (%s bytes)", what, part.size)
 
 
 def _described(checkpoint: Snapshot, save: Save) -> Snapshot:

@@ -26,6 +26,7 @@ class ReadCheck:
         files.sort(key=lambda name: entries[name].modified_ns)
         weights = list(filter(file_kinds.is_weights, files))
         files = [name for name in files if entries[name].size]  # a mark is touched, and not read
+        self.was_read = False
         self._has_weights = bool(weights)
         # Held open, since the command may replace a file right after it has read it.
         self._files: dict[int, int] = {}
@@ -33,10 +34,6 @@ class ReadCheck:
             for name in (weights or files)[-_WATCHED_FILES:]:
                 descriptor = os.open(tree.path_of(name), os.O_PATH)
                 self._files[descriptor] = os.fstat(descriptor).st_atime_ns
-
-    def close(self) -> None:
-        """Stop watching, and let go of the files."""
-        self.was_ignored()
 
     def was_ignored(self) -> bool:
         """Whether no weights have been read. Ask once, before the worker reads any itself."""
@@ -48,7 +45,8 @@ class ReadCheck:
             os.close(descriptor)
         # An older file came with the code, and may be the script itself.
         if any(each.st_mtime >= self._first_trained for each in read):
-            log.info("The command has read its restored save")  # `spotwake run` looks for this
+            log.info("The command has read its restored save")
+            self.was_read = True
         return self._has_weights and bool(files) and not read
 
 

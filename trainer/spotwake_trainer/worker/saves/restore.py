@@ -1,4 +1,4 @@
-"""Giving an attempt the folders of the newest checkpoint that is good."""
+"""This module gives an attempt the folders of the newest checkpoint that is good."""
 
 import logging
 import os
@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from spotwake.azure.retry import Retry
 from spotwake.model import transitions
+from spotwake.model.codes import WarningCode
 from spotwake.model.manifest import WORK, Manifest
 from spotwake.model.run import Attempt, Run, Snapshot
 from spotwake.storage.snapshots import placing, snapshots
@@ -24,15 +25,18 @@ _TIME_TO_LOAD = timedelta(minutes=2)
 _FAILURES_OF_A_SUSPECT = 2
 
 
-def restore(claim: Claim, tree: Tree, retry: Retry, warn: Callable[[str], None]) -> Snapshot | None:
+def restore(
+    claim: Claim, tree: Tree, retry: Retry, warn: Callable[[WarningCode, str], None]
+) -> Snapshot | None:
     """Fill the checkpoint folder, and return the checkpoint, or None if there was none to use."""
     candidates = list(reversed(claim.run.checkpoints))
     origin = claim.run.request and claim.run.request.start_from
     if len(candidates) > 1 and _is_suspect(claim.run, candidates[0]):
         candidates.append(suspect := candidates.pop(0))
         warn(
+            "checkpoint-passed-over",
             f"Passed over the checkpoint {_name(suspect)}, since two attempts in a row failed soon "
-            "after restoring it. It is still stored"
+            "after restoring it. It is still stored",
         )
     for checkpoint in candidates:
         try:
@@ -47,7 +51,7 @@ def restore(claim: Claim, tree: Tree, retry: Retry, warn: Callable[[str], None])
             copied = f", copied from {origin}" if checkpoint.attempt == 0 else ""
             log.info("Restored the checkpoint%s%s", step, copied)
             for doubt in checkpoint.doubts:
-                warn(doubt)
+                warn("log-rows-uncertain", doubt)
             return checkpoint
     if origin:
         raise CannotRunError(
@@ -55,7 +59,8 @@ def restore(claim: Claim, tree: Tree, retry: Retry, warn: Callable[[str], None])
             "it again with `spotwake submit --from`"
         )
     if any("training" in attempt.activities for attempt in claim.run.attempts[:-1]):
-        warn(f"Attempt {claim.number} starts from nothing: no earlier attempt left a checkpoint")
+        said = f"Attempt {claim.number} starts from nothing: no earlier attempt left a checkpoint"
+        warn("no-checkpoint", said)
     return None
 
 
@@ -110,7 +115,7 @@ def _discard(claim: Claim, checkpoint: Snapshot, warning: str, retry: Retry) -> 
 
 
 def _is_suspect(run: Run, checkpoint: Snapshot) -> bool:
-    """Whether the last commands that ended by themselves all got nowhere from this checkpoint."""
+    """Return whether the last commands that failed all got nowhere from this checkpoint."""
     failed = [attempt for attempt in run.attempts if attempt.outcome == "failed"]
     last = [each for each in failed if "training" in each.activities][-_FAILURES_OF_A_SUSPECT:]
     from_it = [each for each in last if each.restored and each.restored.prefix == checkpoint.prefix]
@@ -118,7 +123,7 @@ def _is_suspect(run: Run, checkpoint: Snapshot) -> bool:
 
 
 def _crashed_at_once(attempt: Attempt) -> bool:
-    crashed = "the command failed" in (attempt.reason or "").partition("\n")[0]
+    crashed = attempt.code == "command-failed"
     soon = attempt.heartbeat - attempt.activities["training"] < _TIME_TO_LOAD
     return crashed and soon and attempt.last_step == attempt.first_step
 

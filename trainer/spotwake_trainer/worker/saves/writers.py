@@ -1,4 +1,4 @@
-"""Learning from a script's earlier saves which nodes take part in one."""
+"""This module learns from a script's earlier saves which nodes take part in one."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -8,7 +8,7 @@ from spotwake.model.run import Offer, PastSave, Run
 from spotwake_trainer.worker.saves.detection import file_kinds
 
 BEST = ["best"]
-"""The kinds of a save that has only the best model so far."""
+"""A save that has only the best model so far has these kinds."""
 
 _MOST_KINDS = 4
 _REMEMBERED_SAVES = 6

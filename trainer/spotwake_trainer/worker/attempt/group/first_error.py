@@ -1,4 +1,4 @@
-"""Finding a rank's own error in a node's log, among the errors that it has caused in others."""
+"""This module finds a rank's own error in a node's log, among those that it caused in others."""
 
 import re
 from collections import defaultdict
@@ -21,10 +21,10 @@ _OF_THE_LAUNCHER = re.compile(r"torch/distributed/(run\.py|elastic/|launcher/)")
 
 @dataclass(frozen=True)
 class Error:
-    """An exception that nothing caught."""
+    """This is an exception that nothing caught."""
 
     rank: int | None
-    """None if it was raised before the process knew its rank."""
+    """This is None if the exception was raised before the process knew its rank."""
     traceback: str
 
     @property

@@ -1,4 +1,4 @@
-"""Telling a node's launcher where the others are."""
+"""These functions tell a node's launcher where the other nodes are."""
 
 import random
 import socket
@@ -10,7 +10,7 @@ _PORTS = range(20_000, 30_000)
 
 
 def free_port(address: str) -> int:
-    """A new one for each attempt, so that no rank of an earlier one can join it."""
+    """Pick a port. Each attempt has a new one, so that no rank of an earlier attempt can join."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     *first, last = random.sample(_PORTS, 20)
     for port in first:
@@ -24,7 +24,7 @@ def free_port(address: str) -> int:
 
 
 def variables(attempt: Attempt, node: int, port: int, gpus: int) -> dict[str, str]:
-    """torchrun takes each of its flags from a PET_ variable. Lightning reads the last three."""
+    """Return the PET_ variables that torchrun reads as flags, and three that Lightning reads."""
     address = attempt.members[0].address
     return {
         "PET_NNODES": str(len(attempt.members)),

@@ -1,4 +1,4 @@
-"""What a node that stays keeps from one attempt to the next: its inputs, as they were fetched."""
+"""A node that stays for another attempt keeps its inputs, as they were fetched."""
 
 import os
 import shutil
@@ -10,11 +10,13 @@ from spotwake_trainer.worker.saves.listing import Listing, Tree
 
 
 class KeptDisk:
-    """All else in the run's folders goes, so that it starts just as a new node does."""
+    """The disk keeps the inputs alone, so that the command starts just as on a new node."""
 
     def __init__(self, scratch: Path, shared_memory: Path) -> None:
         self._scratch, self._shared_memory = scratch, shared_memory
         self._fetched: Listing | None = None
+        self._is_used = False
+        self._aside: TemporaryDirectory[str] | None = None
 
     @property
     def has_the_inputs(self) -> bool:
@@ -23,14 +25,19 @@ class KeptDisk:
     def note_the_inputs(self, folders: Folders) -> None:
         self._fetched = self._fetched or _listing(folders.input)
 
-    def set_aside(self) -> TemporaryDirectory[str]:
-        """Make room for new folders. This is quick, so it can come before the first heartbeat."""
-        aside = TemporaryDirectory(dir=self._scratch)
-        Folders(self._scratch).root.replace(aside.name)
-        return aside
+    def new_folders(self) -> Folders:
+        """Set any earlier attempt's folders aside. This is quick, so it delays no heartbeat."""
+        if self._is_used:
+            self._aside = TemporaryDirectory(dir=self._scratch)
+            Folders(self._scratch).root.replace(self._aside.name)
+        self._is_used = True
+        return Folders(self._scratch)
 
-    def take_back(self, aside: TemporaryDirectory[str], folders: Folders) -> None:
-        """Return the inputs, unless the command has changed one, and delete the rest."""
+    def take_back(self, folders: Folders) -> None:
+        """Move the inputs back, unless the command has changed one, and delete the rest."""
+        aside, self._aside = self._aside, None
+        if not aside:
+            return
         fetched, self._fetched = self._fetched, None
         with aside:
             # Ranks that were killed leave their files there, which count as the pod's memory.

@@ -13,7 +13,7 @@ from spotwake import package_paths
 from spotwake.azure.errors import first_line, is_outage
 from spotwake.azure.retry import Retry
 from spotwake.parallel import many_at_once
-from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
+from spotwake_trainer.worker.attempt.reporting.status import StatusReporter
 from spotwake_trainer.worker.attempt.stop import StoppedError, StopSignal
 from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.environment.package_files import HeldFiles, names_in, require_no_secret
@@ -35,8 +35,10 @@ class PackageKeeper:
     Nothing that goes wrong here ends an attempt, and any stop breaks it off.
     """
 
-    def __init__(self, claim: Claim, scratch: Path, stop: StopSignal, heartbeat: Heartbeat) -> None:
-        self._claim, self._scratch, self._stop, self._heartbeat = claim, scratch, stop, heartbeat
+    def __init__(
+        self, claim: Claim, scratch: Path, stop: StopSignal, status: StatusReporter
+    ) -> None:
+        self._claim, self._scratch, self._stop, self._status = claim, scratch, stop, status
         retry = Retry(_OUTAGE_SECONDS, is_outage, self._raise_if_broken_off)
         self._blobs = claim.blobs.with_retry(retry)
         self._work: list[tuple[str, Callable[[], None]]] = []
@@ -67,7 +69,7 @@ class PackageKeeper:
     def _keep(self) -> None:
         end = time.monotonic() + _IMPORT_SECONDS
         while time.monotonic() < end and not self._attempt_ended.wait(0.2):
-            if (progress := self._heartbeat.progress) and progress.first_step_at:
+            if (progress := self._status.progress) and progress.first_step_at:
                 break
         for what, store in self._work:
             try:
@@ -75,9 +77,10 @@ class PackageKeeper:
             except StoppedError:
                 log.info("Left %s for a later attempt to store", what)
             except Exception as error:
-                self._heartbeat.warn(
+                self._status.warn(
+                    "packages",
                     f"The worker did not store {what} ({first_line(error)}), so the next attempt "
-                    "needs the package index"
+                    "needs the package index",
                 )
 
     def _store_libraries(self, folder: str, path: Path, names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""All that comes before the command: the checkpoint, the code, the inputs and the packages."""
+"""This module gets the code, the inputs and the packages onto the node, ahead of the command."""
 
 import os
 import time
@@ -18,7 +18,7 @@ from spotwake_trainer.worker.attempt import stages
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.preparing.package_keeper import PackageKeeper
 from spotwake_trainer.worker.attempt.preparing.packages import Packages
-from spotwake_trainer.worker.attempt.preparing.together import Together
+from spotwake_trainer.worker.attempt.preparing.task_group import TaskGroup
 from spotwake_trainer.worker.attempt.stages import Stage
 from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.environment import overlay
@@ -35,28 +35,28 @@ class BadUploadError(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Preparing:
-    """Only stages wait for one another, since one process with its children runs at a time."""
+    """The preparations go on at once, but for their stages, of which only one runs at a time."""
 
     claim: Claim
     request: Request
-    """Without the inputs that the node has already."""
+    """This is the run's request, without the inputs that the node has already."""
     folders: Folders
-    together: Together
+    tasks: TaskGroup
     run_stage: Callable[[Stage, Callable[[], None]], None]
-    """Raises StageError. Its second argument breaks the stage off by raising."""
+    """This runs a stage or raises StageError. Its second argument breaks it off by raising."""
     secrets: Callable[[], Collection[str]]
     warn: Callable[[str], None]
     keeper: PackageKeeper | None
-    """None if installed packages are neither stored nor looked for."""
+    """This is None if installed packages are neither stored nor looked for."""
 
-    def start(self, code_after: Future[None] | None) -> None:
-        request, start = self.request, self.together.start
+    def start(self) -> None:
+        request, start = self.request, self.tasks.start
         sources = {self.folders.input / name: each for name, each in request.inputs.items()}
         uploaded = {folder: each for folder, each in sources.items() if each.startswith(STORED)}
         remote = {folder: each for folder, each in sources.items() if folder not in uploaded}
         code, inputs = [], []
         if request.code:
-            code.append(start("fetching", partial(self._fetch_the_code, request.code, code_after)))
+            code.append(start("fetching", partial(self._fetch_the_code, request.code)))
         if uploaded:
             inputs.append(start("fetching", partial(self._download_all, uploaded)))
         stage = []
@@ -72,14 +72,13 @@ class Preparing:
 
         It may have arrived while the record still said `restoring`.
         """
-        if self.request.code and (earliest := self.together.shown_by_ns.get("fetching")):
+        if self.request.code and (earliest := self.tasks.shown_by_ns.get("fetching")):
             for file in self.folders.work.rglob("*"):
                 if file.lstat().st_mtime_ns < earliest:
                     os.utime(file, ns=(earliest, earliest), follow_symlinks=False)
             time.sleep(_TICK_SECONDS)
 
-    def _fetch_the_code(self, source: str, after: Future[None] | None) -> None:
-        self._wait_for([after] if after else [])
+    def _fetch_the_code(self, source: str) -> None:
         if source.startswith(STORED):
             self._download(self.folders.work, source)
         else:
@@ -94,7 +93,7 @@ class Preparing:
         in_parallel(lambda each: self._download(*each), sources.items())
 
     def _download(self, folder: Path, source: str) -> None:
-        blobs = self.claim.blobs.with_retry(Retry(check=self.together.raise_if_useless))
+        blobs = self.claim.blobs.with_retry(Retry(check=self.tasks.raise_if_useless))
         try:
             uploads.download(blobs, source, folder)
         except SpotwakeError as error:
@@ -112,16 +111,16 @@ class Preparing:
         if not self.keeper:
             run_pip()
             return
-        retry = Retry(_OUTAGE_SECONDS, is_outage, self.together.raise_if_useless)
+        retry = Retry(_OUTAGE_SECONDS, is_outage, self.tasks.raise_if_useless)
         blobs = self.claim.blobs.with_retry(retry)
         if new := Packages(blobs, run, key, folders, run_pip, self.warn).provide():
             self.keeper.add(*new, self.secrets())
 
     def _run(self, stage: Stage, after: list[Future[None]]) -> None:
         self._wait_for(after)
-        self.run_stage(stage, self.together.raise_if_one_has_failed)
+        self.run_stage(stage, self.tasks.raise_if_one_has_failed)
 
     def _wait_for(self, tasks: list[Future[None]]) -> None:
         for task in tasks:
             task.exception()
-        self.together.raise_if_useless()
+        self.tasks.raise_if_useless()

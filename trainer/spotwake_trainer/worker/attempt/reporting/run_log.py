@@ -1,4 +1,4 @@
-"""The attempt's log: the command's output and the worker's remarks, sent on as they come."""
+"""An attempt's log has the command's output and the worker's remarks, and is stored as it grows."""
 
 import logging
 import time
@@ -16,7 +16,6 @@ from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.stop import StoppedError, StopSignal
 from spotwake_trainer.worker.claim import Claim
 
-_SEND_SECONDS = 2
 _TAIL_BYTES = 2000
 # The last lines may take this much of the time that is kept back from a notice.
 _OVERTIME_SECONDS = 1
@@ -38,12 +37,12 @@ def keeping_the_log(
         writer.flush(claim.blobs.with_retry(Retry(retry_seconds, check=raise_if_out_of_time)))
 
     def send_if_due() -> None:
-        if thrift.is_due() or stop.stops:
+        if throttle.is_due() or stop.stops:
             send(0)
-            thrift.note_it_done()
+            throttle.note_a_write()
 
-    thrift, task = background.Thrift(), background.Task("log", send_if_due, stop)
-    with _adding_our_remarks(file), background.repeating(task, _SEND_SECONDS):
+    throttle, task = background.WriteThrottle(), background.Task("log", send_if_due, stop)
+    with _adding_our_remarks(file), background.repeating(task, claim.timers.worker.log_seconds):
         try:
             yield
         finally:

@@ -1,13 +1,14 @@
-"""The thread that keeps an attempt's metrics. Unlike the other tasks, it never stops a training."""
+"""One thread stores an attempt's metrics. Unlike the other tasks, it never stops a training."""
 
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from spotwake.azure.errors import first_line, is_transient
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.attempt.reporting.heartbeat import Heartbeat
+from spotwake_trainer.worker.attempt.reporting.status import StatusReporter
 from spotwake_trainer.worker.attempt.stop import StopSignal
 from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.metrics.collector import Collector
@@ -19,14 +20,16 @@ _HURRIED_SECONDS = 0.5
 
 
 class MetricsKeeper:
-    """Stores the metrics every few seconds, before each checkpoint, and at the end."""
+    """The keeper stores the metrics every few seconds, before each checkpoint, and at the end."""
 
     def __init__(
-        self, claim: Claim, folders: Folders, stop: StopSignal, heartbeat: Heartbeat
+        self, claim: Claim, folders: Folders, stop: StopSignal, status: StatusReporter
     ) -> None:
-        self._claim, self._stop, self._heartbeat = claim, stop, heartbeat
+        self._claim, self._stop, self._status = claim, stop, status
         roots = [folders.work, folders.checkpoint, folders.output]
-        self._collector = Collector(claim, folders.progress, roots, heartbeat.warn)
+        self._collector = Collector(
+            claim, folders.progress, roots, partial(status.warn, "metrics-incomplete")
+        )
         self._woken, self._looked = threading.Event(), threading.Event()
         self._asked = self._tried = self._stored = 0
         self._problem: str | None = None
@@ -47,7 +50,7 @@ class MetricsKeeper:
         return self._asked
 
     def store_before_a_save(self) -> None:
-        """A checkpoint's steps are never trained again, so their values go first."""
+        """Store the values ahead of a checkpoint, since its steps are never trained again."""
         turn, started = self.hurry(), time.monotonic()
         while self._tried < turn and not self._is_over:
             most = _HURRIED_SECONDS if self._stop.has("notice") else _BEFORE_A_SAVE_SECONDS
@@ -70,16 +73,16 @@ class MetricsKeeper:
         self._looked.clear()
 
     def _work(self) -> None:
-        heartbeat, collector = self._heartbeat, self._collector
+        status, collector = self._status, self._collector
         while not (self._is_over or self._claim.replaced):
             self._woken.clear()
             turn = self._asked
-            restored = None if heartbeat.ignored_the_checkpoint else heartbeat.restored
+            restored = None if status.ignored_the_checkpoint else status.restored
             taken = restored.taken if restored and not restored.logs_only else None
             collector.saved = taken.timestamp() if taken else 0
             try:
                 collector.collect(everything=turn > self._stored)
-                heartbeat.event_metrics = dict(collector.newest)
+                status.event_metrics = dict(collector.newest)
                 self._stored, self._problem = turn, None
             except Exception as error:
                 self._problem = f"{type(error).__name__}: {first_line(error)}"
@@ -90,5 +93,8 @@ class MetricsKeeper:
             self._woken.wait(_LOOK_SECONDS)
 
     def _give_up(self, why: str) -> None:
-        self._heartbeat.warn(f"Not all of attempt {self._claim.number}'s metrics are stored: {why}")
+        self._status.warn(
+            "metrics-incomplete",
+            f"Not all of attempt {self._claim.number}'s metrics are stored: {why}",
+        )
         self._is_over = True

@@ -1,4 +1,4 @@
-"""What a save costs, and what going without one would."""
+"""This module estimates what a save costs, and what going without one would cost."""
 
 from spotwake.durations import duration
 from spotwake.model.run import Attempt, Run
@@ -7,10 +7,9 @@ from spotwake_trainer.worker.attempt.stop import WRAP_UP_SECONDS
 from spotwake_trainer.worker.saves.publish import Upload
 
 DOLLARS_PER_WRITE = 0.055 / 10_000
-"""The sample price in Azure's documentation. A listing costs the same."""
+"""This is the sample price in Azure's documentation. A listing costs the same."""
 # Of Azure's 30 s, as much again as the wrap-up goes to hearing of the notice and ending a step.
 USABLE_NOTICE_SECONDS = 30 - 2 * WRAP_UP_SECONDS
-TOO_LARGE = "A checkpoint takes"
 
 # Until a run has lived longer, its node is taken to last about this long.
 _LEAST_LIFE_SECONDS = 60
@@ -19,7 +18,10 @@ _EVICTIONS_PER_SURPRISE = 4
 
 
 def hints(run: Run, upload: Upload, dollars_per_hour: float, fits_a_notice: bool) -> SaveHints:
-    """A periodic save guards only against the evictions that leave no save of their own."""
+    """Return what the helper chooses its interval between saves from.
+
+    A periodic save guards only against the evictions that leave no save of their own.
+    """
     ended = [attempt for attempt in run.attempts if attempt.outcome in ("evicted", "lost")]
     life = sum(attempt.seconds for attempt in run.attempts) / (1 + len(ended))
     surprises = sum(attempt.outcome == "lost" for attempt in ended)
@@ -46,7 +48,7 @@ def cost_of_an_eviction(upload: Upload, progress: Progress | None, interval: flo
         return None
     speed = upload.new_bytes / upload.seconds / 1e6 if upload.seconds else 0
     return (
-        f"{TOO_LARGE} {duration(needed)} to store ({upload.new_bytes / 1e9:.3g} GB, "
+        f"A checkpoint takes {duration(needed)} to store ({upload.new_bytes / 1e9:.3g} GB, "
         f"uploaded at {speed:,.0f} MB/s), and an eviction notice leaves {USABLE_NOTICE_SECONDS} s. "
         "So an eviction goes back to the last periodic one, which costs about "
         f"{duration(delay + interval / 2)} of training, and at most {duration(delay + interval)}"

@@ -5,15 +5,13 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
+from spotwake.model.timers import WorkerTimers
 from spotwake.validation import some_of
 from spotwake_trainer.protocol import WHOLE_MARK, is_a_checkpoint
 from spotwake_trainer.worker.saves.detection import file_kinds
 from spotwake_trainer.worker.saves.detection.logs import Logs
 from spotwake_trainer.worker.saves.detection.pattern import Pattern
 from spotwake_trainer.worker.saves.listing import Entry, Listing, Tree
-
-QUIET_SECONDS = 5
-"""How long a save must rest if nothing else shows that it is whole."""
 
 # The pause after a look at the folders is this many times the CPU time that the look took.
 _PAUSE_PER_LOOK = 50
@@ -37,8 +35,13 @@ class SaveDetector:
     """Watches the folders. docs/resuming.md gives the rules that it goes by."""
 
     def __init__(
-        self, tree: Tree, helper_is_training: Callable[[], bool] = lambda: False, node: int = 0
+        self,
+        tree: Tree,
+        helper_is_training: Callable[[], bool] = lambda: False,
+        node: int = 0,
+        quiet_seconds: float = WorkerTimers().quiet_seconds,
     ) -> None:
+        self.quiet_seconds = quiet_seconds
         self.tree = tree
         self._node = node
         self._helper_is_training = helper_is_training
@@ -195,13 +198,13 @@ class SaveDetector:
             self._offer_the_rest(entries, state)
             return
         written = self.tree.being_written()
-        self._logs.note_open_files(written, QUIET_SECONDS)
+        self._logs.note_open_files(written, self.quiet_seconds)
         self.overwritten.update(
             name for name in changed if name in self._settled
             if self._settled[name].inode == state[name].inode and self._settled[name] != state[name]
         )  # fmt: skip
         # A temporary file is left out until it has rested, since it may yet be renamed.
-        rested = at - self._changed_at >= QUIET_SECONDS
+        rested = at - self._changed_at >= self.quiet_seconds
         passing = {
             n for n in changed if file_kinds.is_temporary(n) and (n in written or not rested)
         }
@@ -231,11 +234,11 @@ class SaveDetector:
         if self._helper_is_training():
             return "other files are stored with the helper's next save"
         expected = self._pattern.expectation()
-        if expected.missing and quiet < QUIET_SECONDS + 3 * expected.seconds:
+        if expected.missing and quiet < self.quiet_seconds + 3 * expected.seconds:
             return f"its earlier saves also had {self._shown(expected.missing)}"
         only_the_best = all(map(file_kinds.is_best, changed))
-        if (only_the_best or not expected.is_familiar) and quiet < QUIET_SECONDS:
-            return f"{self._shown(changed)} has not rested for {QUIET_SECONDS} s"
+        if (only_the_best or not expected.is_familiar) and quiet < self.quiet_seconds:
+            return f"{self._shown(changed)} has not rested for {self.quiet_seconds:g} s"
         torn = [name for name in changed if file_kinds.is_whole(self.tree.path_of(name)) is False]
         return f"{self._shown(torn)} is cut short" if torn else None
 
@@ -252,11 +255,11 @@ class SaveDetector:
         """Logs and reports wait for the next save, unless they may be the script's only state."""
         waited = time.monotonic() - self._offered_at
         if not state:
-            if waited >= 2 * QUIET_SECONDS and not self._helper_is_training():
+            if waited >= 2 * self.quiet_seconds and not self._helper_is_training():
                 self._offered_at, self._whole = time.monotonic(), self._logs_alone(entries)
         elif not self._reports_have_changed(entries):
             self._is_at_rest = True
-        elif waited >= 60 * QUIET_SECONDS:
+        elif waited >= 60 * self.quiet_seconds:
             self._offered_at = time.monotonic()
             self._whole = self._cut(entries, list(state), self.tree.being_written())
 

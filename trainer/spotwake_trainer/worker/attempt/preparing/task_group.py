@@ -1,4 +1,4 @@
-"""Doing an attempt's preparations at once, and saying which of them it is waiting for."""
+"""A task group does an attempt's preparations at once, and reports which one it waits for."""
 
 import time
 from collections.abc import Callable
@@ -10,8 +10,8 @@ from spotwake.model.run import Activity
 from spotwake_trainer.worker.attempt.stop import StoppedError, StopSignal
 
 
-class Together:
-    """Runs each task in a thread. The block ends once all have, and raises the first failure.
+class TaskGroup:
+    """Each task gets a thread. The block ends once all have ended, and raises the first failure.
 
     The record shows one activity at a time: that of the earliest task that is still at work.
     """
@@ -21,7 +21,7 @@ class Together:
         self._tasks: list[tuple[Activity, Future[None]]] = []
         self._failures: list[BaseException] = []
         self.shown_by_ns: dict[Activity, int] = {}
-        """A moment just after the record's time for each activity."""
+        """This has a moment just after the record's time for each activity."""
 
     def __enter__(self) -> Self:
         return self

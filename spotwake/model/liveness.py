@@ -1,0 +1,121 @@
+"""This module alone decides whether a worker is alive.
+
+A seated worker writes a heartbeat at least every 6 s, outside the run's record. Whoever reads the
+record lays the heartbeats over it, so that the seats and the progress in it are up to date.
+Heartbeats grant nothing: only the record says which workers may write.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from pydantic import AwareDatetime, BaseModel
+
+from spotwake.model.run import Lane, Metrics, Run, Seat, Turn, Wait
+from spotwake.model.timers import Timers
+
+SILENT = timedelta(seconds=Timers().silent_seconds)
+"""A worker that has written no heartbeat for this long is no longer counted on.
+
+It is given up this soon only on a second sign, or by a worker that has watched it all the while.
+"""
+DEAD = timedelta(minutes=1)
+"""A worker that has written no heartbeat for this long is given up with no other sign."""
+
+MOST_METRICS = 100
+
+
+class Steps(BaseModel, frozen=True):
+    """This is how far the command has trained, as the helper or `resume: auto` counts it."""
+
+    first: int
+    last: int
+    total: int | None = None
+    first_at: AwareDatetime | None = None
+    stalled_seconds: float = 0
+    seconds_left: float | None = None
+
+
+class Heartbeat(BaseModel, frozen=True):
+    """A heartbeat is one worker's newest sign of life, with the progress of its command."""
+
+    at: AwareDatetime
+    attempt: int | None = None
+    """This is the attempt that the other fields describe. A worker that waits has none."""
+    signs_of_life: int = 0
+    """This number grows with the command's output and its saves."""
+    steps: Steps | None = None
+    metrics: Metrics = {}
+
+
+def is_silent(heartbeat: datetime, at: datetime) -> bool:
+    return at - heartbeat >= SILENT
+
+
+def is_dead(heartbeat: datetime, at: datetime) -> bool:
+    return at - heartbeat >= DEAD
+
+
+def live_seats(run: Run, lane: Lane, at: datetime) -> list[Seat]:
+    """Return the seats in this lane whose workers can be counted on for an attempt."""
+    here = (seat for seat in run.seats if seat.lane == lane and not seat.is_given_up)
+    return [seat for seat in here if not is_silent(seat.heartbeat, at)]
+
+
+def apply(run: Run, heartbeats: Mapping[str, Heartbeat]) -> None:
+    """Bring the run up to date with those heartbeats of its seated workers that are newer."""
+    for seat in run.seats:
+        if (heartbeat := heartbeats.get(seat.worker)) and heartbeat.at > seat.heartbeat:
+            note_alive(run, seat, heartbeat.at)
+            note_progress(run, seat.worker, heartbeat)
+
+
+def note_alive(run: Run, seat: Seat, at: datetime) -> None:
+    """Record that the seat's worker was alive at this time."""
+    seat.heartbeat = max(seat.heartbeat, at)
+    count_the_wait(run, seat, at)
+    if _turn_of(run, seat.worker):
+        run.attempts[-1].heartbeat = max(run.attempts[-1].heartbeat, at)
+
+
+def count_the_wait(run: Run, seat: Seat, at: datetime) -> None:
+    """Add the node's time outside attempts, up to this moment, to what the run has paid for."""
+    last, since = run.attempts[-1] if run.attempts else None, seat.counted
+    if last and any(member.worker == seat.worker for member in last.members):
+        since = max(since, last.ended or at)
+    if at > since:
+        kind = (run.round, seat.lane, seat.machine)
+        found = [each for each in run.waits if (each.round, each.lane, each.machine) == kind]
+        if not found:
+            found = [Wait(round=run.round, lane=seat.lane, machine=seat.machine)]
+            run.waits += found
+        found[0].seconds += (at - since).total_seconds()
+        seat.counted = at
+
+
+def note_progress(run: Run, worker: str, heartbeat: Heartbeat) -> None:
+    """Copy a worker's progress into the run, unless it is done with the attempt in question."""
+    if heartbeat.attempt != len(run.attempts) or not (turn := _turn_of(run, worker)):
+        return
+    attempt = run.attempts[-1]
+    turn.signs_of_life = heartbeat.signs_of_life
+    run.metrics = main_metrics(run.metrics | heartbeat.metrics)
+    if steps := heartbeat.steps:
+        attempt.first_step, attempt.last_step = steps.first, steps.last
+        attempt.first_step_at = steps.first_at or attempt.first_step_at
+        attempt.stalled_seconds = steps.stalled_seconds
+        run.step, run.total_steps = steps.last, steps.total
+        run.seconds_left = attempt.seconds_left = steps.seconds_left
+
+
+def main_metrics(metrics: Metrics, most: int = MOST_METRICS) -> Metrics:
+    """Keep the metrics with the shortest names. Those for each layer or class have longer ones."""
+    if len(metrics) <= most:
+        return metrics
+    return {name: metrics[name] for name in sorted(metrics, key=lambda n: (len(n), n))[:most]}
+
+
+def _turn_of(run: Run, worker: str) -> Turn | None:
+    """Return the worker's state in the open attempt, unless it has none or is done with it."""
+    members = run.attempts[-1].members if run.state == "running" else []
+    turn = next((member.turn for member in members if member.worker == worker), None)
+    return turn if turn and not turn.is_done else None

@@ -1,0 +1,172 @@
+"""This module alone knows what earlier releases stored, and turns that into today's format.
+
+It works on plain JSON, before any model validates it. Reading writes nothing back: a record stays
+in its old format until something else changes it. docs/formats.md lists the formats.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+Document = dict[str, Any]
+
+# Format 1 marked a deleted run as a failed one, in a round that no `retry` could get beyond.
+_TOMBSTONE_ROUND = 10**9
+_FAILED_BY_AN_OLD_WORKER = "The stack's worker cannot read this run"
+_MEMBER_FIELDS = ("worker", "message", "node", "pod", "machine")
+
+# Format 1 had no codes, so the first line of a reason is all that tells its cause.
+_CODES_BY_PHRASE = {
+    "the command failed": "command-failed",
+    "the command could not be run": "command-not-run",
+    "could not be fetched": "fetch-failed",
+    "could not be installed": "install-failed",
+    "could not be stored or restored": "storage-failed",
+    "stalled:": "stalled",
+    "its max_runtime": "max-runtime",
+    "its max_cost": "max-cost",
+    "short of the limit": "resource-limit",
+    "without saving anything new": "unsaved-evictions",
+    "nodes could be had": "nodes-unavailable",
+    "it was to start after": "dependency-failed",
+    "dead-lettered": "message-lost",
+    "has been removed": "message-lost",
+    "the worker failed": "worker-failed",
+    "task failed": "worker-failed",
+    "lost its lock": "lock-lost",
+    "another worker has taken over": "replaced",
+}
+_CODES_BY_OUTCOME = {
+    "evicted": "evicted",
+    "lost": "worker-lost",
+    "cancelled": "cancelled",
+    "failed": "unknown",
+}
+_WARNING_CODES_BY_START = {
+    "A checkpoint takes": "save-too-slow",
+    "There are more warnings": "more-warnings",
+}
+
+
+def record(document: Document) -> Document:
+    """Return a run's record, or its accepted request, in format 3. A later format is left alone."""
+    if document.get("format") == 3:
+        return _without_a_false_failure(document)
+    if document.get("format", 1) != 1:
+        return document
+    if document.get("round") == _TOMBSTONE_ROUND:
+        return {"format": 3, "id": document["id"], "deleted": True}
+    run = document | {"format": 3}
+    # A request that the first release could not read was stored beside a stand-in for it.
+    if request := run.pop("full_request", None) or run.get("request"):
+        run["request"] = {key: value for key, value in request.items() if value is not None}
+    _give_snapshots_parts(run)
+    _give_attempts_members(run)
+    _give_endings_codes(run)
+    _give_warnings_codes(run)
+    _give_lanes_tickets(run)
+    if (loss := run.pop("loss", None)) is not None:
+        run["metrics"] = {"loss": loss, **run.get("metrics", {})}
+    return run
+
+
+def message(document: Document, properties: Mapping[Any, Any]) -> Document:
+    """Return a message's body with what format 1 sent beside it, as application properties."""
+    if document.get("format", 1) != 1:
+        return document
+    ticket, submitted = properties.get(b"ticket"), properties.get(b"submitted")
+    return document | {
+        "format": 3,
+        "ticket": ticket if isinstance(ticket, int) else 0,
+        "submitted": submitted.decode(errors="replace") if isinstance(submitted, bytes) else None,
+    }
+
+
+def index_entry(metadata: Mapping[str, str]) -> Document:
+    """Return what the first release's index says of an unfinished run: only its pod, if any."""
+    return {"pod": metadata.get("pod"), "has_begun": "pod" in metadata}
+
+
+def _without_a_false_failure(run: Document) -> Document:
+    """Undo what a worker of format 1, left over from an upgrade, does to a newer record."""
+    has_its_words = str(run.get("reason")).startswith(_FAILED_BY_AN_OLD_WORKER)
+    if run.get("state") != "failed" or not has_its_words or run.get("code") == "unreadable":
+        return run
+    is_training = any(attempt["outcome"] == "running" for attempt in run["attempts"][-1:])
+    return run | {"state": "running" if is_training else "queued", "reason": None}
+
+
+def _give_snapshots_parts(run: Document) -> None:
+    """Make each snapshot of a run of one node the only part of a whole."""
+
+    def whole(snapshot: Document) -> Document:
+        return snapshot if snapshot.get("parts") else snapshot | {"parts": {"0": snapshot}}
+
+    attempts = run.get("attempts", [])
+    # The first release named only the newest outputs. Later ones put a merged manifest here.
+    if (outputs := run.pop("outputs", None)) and outputs["prefix"].startswith("data/"):
+        attempts[int(outputs["prefix"].split("/")[2]) - 1]["outputs"] = outputs
+    for attempt in attempts:
+        if attempt.get("outputs"):
+            attempt["outputs"] = whole(attempt["outputs"])
+    for key in ("checkpoints", "passed_over"):
+        run[key] = list(map(whole, run.get(key, [])))
+    run["copies"] = {address: whole(copy) for address, copy in run.get("copies", {}).items()}
+    if any(not attempt.get("members") for attempt in attempts):
+        run["former_prefixes"] = [f"data/{run['id']}/", f"outputs/{run['id']}/"]
+
+
+def _give_attempts_members(run: Document) -> None:
+    """Make the worker of each attempt of one node its only member, and seat it if it trains."""
+    seats = run.get("seats", []) if run.get("state") in ("queued", "running") else []
+    run["seats"] = [seat for seat in seats if seat.get("round", 0) == run.get("round", 0)]
+    for attempt in run.get("attempts", []):
+        if attempt.get("members"):
+            continue
+        member = {key: attempt.get(key) for key in _MEMBER_FIELDS} | {"address": ""}
+        if run["state"] == "running" and attempt is run["attempts"][-1]:
+            member["turn"] = {}
+            ticket = run.get("tickets", {}).get(attempt.get("lane", "main"), {})
+            place = {"number": 0, "ticket": ticket.get("number", 0), "counted": attempt["started"]}
+            run["seats"] = [attempt | place | {"address": ""}]
+        attempt["members"] = [member]
+
+
+def _give_endings_codes(run: Document) -> None:
+    attempts = run.get("attempts", [])
+    turns = [member.get("turn") or {} for each in attempts for member in each["members"]]
+    for ending in [*attempts, *filter(None, (turn.get("verdict") for turn in turns))]:
+        is_a_move = ending.pop("moved", False)
+        ending["code"] = "moved" if is_a_move else _code_of(ending["outcome"], ending.get("reason"))
+    if attempts and run.get("reason") and run["reason"] == attempts[-1].get("reason"):
+        run["code"] = attempts[-1]["code"]
+    elif run.get("reason"):
+        run["code"] = _code_of(run["state"], run["reason"]) if run["request"] else "unreadable"
+
+
+def _code_of(outcome: str, reason: str | None) -> str | None:
+    first_line = (reason or "").partition("\n")[0]
+    named = (code for phrase, code in _CODES_BY_PHRASE.items() if phrase in first_line)
+    return next(named, _CODES_BY_OUTCOME.get(outcome))
+
+
+def _give_warnings_codes(run: Document) -> None:
+    def code_of(text: str) -> str:
+        known = _WARNING_CODES_BY_START.items()
+        return next((code for start, code in known if text.startswith(start)), "unknown")
+
+    texts = run.pop("warnings", [])
+    run["coded_warnings"] = [{"code": code_of(text), "text": text} for text in texts]
+
+
+def _give_lanes_tickets(run: Document) -> None:
+    """Say with tickets which messages count. Format 1 had two further rules for that."""
+    request, round_ = run.get("request") or {}, run.get("round", 0)
+    tickets, is_alone = run.setdefault("tickets", {}), request.get("nodes", 1) == 1
+    # The first release's workers knew no tickets, and may have begun a run with a void message.
+    has_begun = any(each.get("round", 0) == round_ for each in run.get("attempts", []))
+    if is_alone and has_begun and not run.get("deadline"):
+        tickets.pop("main", None)
+    # An earlier round's messages were void, except in the main lane of a run of one node.
+    for lane in ["on-demand"] if is_alone else ["main", "on-demand"]:
+        if tickets.get(lane, {}).get("round", 0) < round_:
+            tickets[lane] = {"round": round_, "number": 0, "is_open": False, "at": run["changed"]}

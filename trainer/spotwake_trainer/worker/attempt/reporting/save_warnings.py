@@ -1,0 +1,192 @@
+"""These checks tell the user when a run saves nothing, ignores its save, or keeps no outputs."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from spotwake.model.group import members
+from spotwake.model.manifest import WORK
+from spotwake.validation import some_of
+from spotwake_trainer.worker.attempt.reporting.status import StatusReporter
+from spotwake_trainer.worker.claim import Claim
+from spotwake_trainer.worker.environment.resume_auto import seems_to_use_a_trainer
+from spotwake_trainer.worker.saves.detection import file_kinds
+from spotwake_trainer.worker.saves.detection.completeness import Save, SaveDetector
+from spotwake_trainer.worker.saves.listing import Listing
+from spotwake_trainer.worker.saves.offers import Offers
+from spotwake_trainer.worker.saves.read_check import ReadCheck
+
+_LARGE_BYTES = 100_000
+
+
+class SaveWarnings:
+    """This watches how one node's command saves and resumes, and only ever warns."""
+
+    def __init__(
+        self, claim: Claim, status: StatusReporter, saves: SaveDetector, offers: Offers
+    ) -> None:
+        assert claim.run.request
+        self._claim, self._request, self._status = claim, claim.run.request, status
+        self._saves, self._tree, self._offers = saves, saves.tree, offers
+        self._unsaved_seconds = claim.timers.worker.unsaved_seconds
+        self._read_check: ReadCheck | None = None
+        self._started = self._saved_at = self._offered_since = time.time()
+        self._has_advised = False
+
+    def start(self) -> None:
+        """Begin to watch, just before the command starts."""
+        earlier = (each.activities.get("training") for each in self._claim.run.attempts[:-1])
+        began = [at.timestamp() for at in earlier if at]
+        if self._status.restored:
+            self._read_check = ReadCheck(self._tree, min(began, default=0))
+        elif began:
+            self._advise_on_resuming()
+        self._started = self._saved_at = time.time()
+
+    def stop_watching_reads(self) -> bool:
+        """Stop watching the restored weights, and return whether the command has ignored them."""
+        if not (check := self._read_check):
+            return False
+        was_ignored = check.was_ignored()
+        self._status.read_the_checkpoint = check.was_read
+        return was_ignored
+
+    def note_a_checkpoint(self) -> None:
+        self._saved_at = self._offered_since = time.time()
+
+    def check(self) -> None:
+        """Make the checks that are repeated while the command runs."""
+        offers = (turn.offer for turn in members.turns_of(self._claim.run))
+        if not (is_offered := any(offer and offer.written for offer in offers)):
+            self._offered_since = time.time()
+        is_ours_to_say = not (is_offered or self._claim.node)
+        self._status.warn_for_now("nothing-saved", self._why_unsaved() if is_ours_to_say else None)
+        self._status.warn_for_now("saves-out-of-step", self._why_out_of_step())
+        self._check_that_it_went_on()
+
+    def check_a_save(self, save: Save) -> None:
+        """Make the checks that must come before a save is uploaded, which reads its files."""
+        for warning in self._tree.not_kept(save.entries):
+            self._status.warn("file-not-stored", warning)
+        if self._status.restored and not save.logs_only:
+            for doubt in save.doubts:  # what holds for this save held for the restored one too
+                self._status.warn("log-rows-uncertain", doubt)
+        # Until it saves weights of its own, the command may still be on its way to loading them.
+        new = (n for n, entry in save.entries.items() if entry.modified_ns / 1e9 > self._started)
+        if any(map(file_kinds.is_weights, new)):
+            self._check_that_it_resumed()
+        else:
+            self.stop_watching_reads()
+
+    def check_a_success(self) -> None:
+        """Make the checks for a command that has exited with 0."""
+        self._status.warn_for_now("nothing-saved", None)
+        self._status.warn_for_now("saves-out-of-step", None)
+        self._check_that_it_resumed()
+        self._check_that_it_went_on()
+        if self._request.resume and not self._status.progress:
+            said = "`resume: auto` found no Trainer to save, so it did nothing"
+            self._status.warn("resume-auto-unused", said)
+
+    def check_the_outputs(self, stored: Listing) -> None:
+        """Warn of missing outputs. Another node may have them, so only node 0 does, if none has."""
+        outputs = self._claim.run.attempts[-1].outputs
+        others = [part for node, part in (outputs.parts if outputs else {}).items() if node]
+        if self._claim.node or any(part.size for part in others):
+            return
+        work, warn = self._tree.work, self._status.warn
+        if absent := [path for path in self._tree.kept if not os.path.lexists(work / path)]:
+            warn("outputs-missing", f"The command wrote nothing at {some_of(absent)} (`outputs`)")
+        if any(entry.kind != "folder" for entry in stored.values()):
+            return
+        if left := _large_files(work, newer_than=self._started):
+            warn(
+                "outputs-missing",
+                f"The run has no outputs from its last attempt, and {some_of(left)} in its working "
+                "folder is not kept. List such paths as `outputs`",
+            )
+        elif not any(attempt.outputs for attempt in self._claim.run.attempts[:-1]):
+            in_a_checkpoint = any(not name.startswith(WORK) for name in self._tree.listing())
+            only = ", only a checkpoint" if in_a_checkpoint else ""
+            warn(
+                "outputs-missing",
+                f"The run succeeded with no outputs{only}. To keep files, list their paths as "
+                "`outputs`, or write them to SPOTWAKE_OUTPUT_DIR",
+            )
+
+    def _check_that_it_resumed(self) -> None:
+        if self.stop_watching_reads():
+            self._status.ignored_the_checkpoint = True
+            self._status.warn(
+                "checkpoint-ignored",
+                f"Attempt {self._claim.number} did not read the weights that were restored for it, "
+                "so it has started again from step 0. Have the script load them if they are there",
+            )
+
+    def _check_that_it_went_on(self) -> None:
+        """Warn if a run that was started from another one has begun at step 0 all the same.
+
+        `resume: auto` reads a save before it finds that the save is another training's.
+        """
+        restored = self._status.restored
+        if not restored or restored.attempt or restored.step == 0:
+            return
+        if (progress := self._status.progress) and progress.first_step == 0 < progress.step:
+            self._status.warn(
+                "training-restarted",
+                f"Training began at step 0, and not where {self._request.start_from} had got to. "
+                "With `resume: auto`, keep the script's name, model, seed, learning rate, length "
+                "and output folder as they were, or else load the weights from a run:// input",
+            )
+
+    def _why_unsaved(self) -> str | None:
+        if time.time() - self._saved_at < self._unsaved_seconds:
+            return None
+        is_blocked = time.monotonic() - self._saves.blocked_since > self._unsaved_seconds / 5
+        if self._saves.obstacle and is_blocked and not self._status.helper_is_training:
+            why = self._saves.obstacle
+        elif all(checkpoint.logs_only for checkpoint in self._claim.run.checkpoints):
+            places = " or to its `outputs`" if self._tree.kept else ", and lists no `outputs`"
+            why = f"the run has written no save to SPOTWAKE_CHECKPOINT_DIR{places}"
+            self._advise_on_resuming()
+        else:
+            return None
+        minutes = round(self._unsaved_seconds / 60)
+        return (
+            f"Nothing has been saved for {minutes} minutes, so an eviction would lose them: {why}"
+        )
+
+    def _why_out_of_step(self) -> str | None:
+        is_overdue = time.time() - self._offered_since >= self._unsaved_seconds
+        if not (is_overdue and (unstored := self._offers.unstored())):
+            return None
+        names = some_of(sorted(map(self._tree.shown, unstored)))
+        return (
+            "The nodes' saves do not fit together, so an eviction would lose them: node "
+            f"{self._claim.node} goes on to write {names}. Have all nodes save at the same step"
+        )
+
+    def _advise_on_resuming(self) -> None:
+        if self._has_advised or self._status.progress:
+            return
+        self._has_advised = True
+        if not self._request.resume and seems_to_use_a_trainer(self._request, self._tree.work):
+            self._status.warn(
+                "resume-auto-advised",
+                "The run seems to use Transformers or Lightning, and has saved nothing. With "
+                "`resume: auto` in its request, it is saved and resumed as it is",
+            )
+
+
+def _large_files(folder: Path, newer_than: float) -> list[str]:
+    """Return the files that look like results, the largest first."""
+    sizes = {}
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with suppress(OSError):
+                status = path.lstat()
+                is_result = status.st_size >= _LARGE_BYTES or file_kinds.is_weights(path.name)
+                if is_result and status.st_mtime >= newer_than - 0.01:
+                    sizes[path.relative_to(folder).as_posix()] = status.st_size
+    return sorted(sizes, key=lambda name: -sizes[name])

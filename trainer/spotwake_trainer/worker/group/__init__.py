@@ -1,1 +1,0 @@
-"""What a worker does otherwise when it is one of a run's several nodes."""

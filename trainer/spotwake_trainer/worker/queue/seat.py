@@ -1,0 +1,137 @@
+"""A worker holds a seat in its run through all of the attempts that its node takes part in."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from azure.core.exceptions import AzureError
+
+from spotwake.azure.retry import Retry
+from spotwake.model import transitions
+from spotwake.model.group import members, seats
+from spotwake.model.group.silence import SilenceDetector
+from spotwake.model.lanes import tickets
+from spotwake.model.liveness import Heartbeat
+from spotwake.model.run import Run, Seat, now
+from spotwake.model.timers import Timers
+from spotwake.storage.records import heartbeats
+from spotwake.storage.records.runs import Runs
+from spotwake.storage.snapshots.pruning import prune
+from spotwake_trainer.worker.attempt.limits import over_budget
+from spotwake_trainer.worker.claim import Claim, ReplacedError
+from spotwake_trainer.worker.queue.message_lock import Delivery
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pod:
+    """This is what a worker's pod can do for a run, and what it knows of the cluster."""
+
+    train: Callable[[Claim], None]
+    """This runs one attempt, and returns once the claim has ended."""
+    has_a_notice: Callable[[], bool]
+    cause_of_own_death: Callable[[str], str | None]
+    """Given another pod's name, this returns why that pod died, if it died by itself."""
+    timers: Timers
+
+
+def hold_a_seat(delivery: Delivery, runs: Runs, run: Run, seat: Seat, pod: Pod) -> bool:
+    """Serve the run for as long as it needs this worker, and then settle the message.
+
+    Return True if the message was not needed at all.
+    """
+    deaths = _deaths(run, seat, pod)
+
+    def take(run: Run) -> None:
+        # Without the lock, this would take the seat away from the message's new holder.
+        if not delivery.lock_lost:
+            seats.take(run, seat.model_copy(update={"started": now()}), deaths, now())
+
+    run = Retry()("claim the run", partial(runs.update, run.id, take))
+    if taken := seats.seat_of(run, seat.worker):
+        log.info("Claimed the run %s, as node %s of %s", run.id, taken.number, run.nodes)
+        run = _stay(delivery, runs, run, seat.worker, pod)
+        # Under a notice the message must go back first, and the next attempt prunes instead.
+        if run.finished or not pod.has_a_notice():
+            _prune(runs, run, seat.worker)
+    is_void = tickets.is_void(run, seat.lane, tickets.message_of(run, seat))
+    # The message leaves the queue only once the run's final state is stored, or it has moved on.
+    if run.finished or is_void or seat.message in run.spare_messages:
+        log.info("The run %s is finished, held back or in other hands", run.id)
+        if delivery.complete() and not taken:
+            return True
+    elif delivery.release():
+        log.info("Released the message for the next worker")
+    if taken:
+        with suppress(AzureError):
+            heartbeats.delete_all_but(runs.blobs, run.id, [each.worker for each in run.seats])
+    return False
+
+
+def _stay(delivery: Delivery, runs: Runs, run: Run, worker: str, pod: Pod) -> Run:
+    """Train and wait in turn, and return the run once this worker has no seat in it."""
+    silence = SilenceDetector(pod.timers.silent_seconds)
+    beat_at, at_the_last_beat = 0.0, None
+    while seats.seat_of(run, worker):
+        if members.node_of(run, worker) is not None:
+            run = _train(runs, run, worker, pod)
+            continue
+        # A change of the state or the seats may let the next attempt begin, so it is acted on now.
+        situation = (run.state, len(run.attempts), [seat.worker for seat in run.seats])
+        if delivery.lock_lost or pod.has_a_notice():
+            call = partial(runs.update, run.id, lambda run: seats.leave(run, worker, now()))
+        elif situation != at_the_last_beat or time.monotonic() >= beat_at:
+            beat_at = time.monotonic() + pod.timers.worker.heartbeat_seconds
+            call, at_the_last_beat = partial(_beat, runs, run.id, worker, silence), situation
+        else:
+            time.sleep(_LOOK_SECONDS)
+            call = partial(runs.read, run.id, known={})
+        run = Retry()("wait for the run's other workers", call)
+    return run
+
+
+def _train(runs: Runs, run: Run, worker: str, pod: Pod) -> Run:
+    claim = Claim(runs, run, worker, pod.timers)
+    try:
+        pod.train(claim)
+    except ReplacedError:
+        log.warning("Another worker has taken over the run %s; stopping", run.id)
+        return Retry()("read the run", partial(runs.read, run.id))
+    return claim.run
+
+
+def _beat(runs: Runs, run_id: str, worker: str, silence: SilenceDetector) -> Run:
+    """Store a waiting worker's heartbeat, and do what has become due in the run."""
+    heartbeats.write(runs.blobs, run_id, worker, heartbeat := Heartbeat(at=now()))
+
+    def wait(run: Run) -> None:
+        silence.give_up_on_the_silent(run, now())
+        seats.wait(run, worker, heartbeat.at)
+        if run.state == "queued" and (spent := over_budget(run, now())):
+            transitions.fail(run, spent.code, spent.reason, now())
+
+    return runs.update(run_id, wait)
+
+
+def _prune(runs: Runs, run: Run, worker: str) -> None:
+    """Prune this node's parts, now that it is known which of them the last checkpoints have."""
+    for node, member in enumerate(run.attempts[-1].members if run.attempts else []):
+        if member.worker == worker:
+            with suppress(AzureError):
+                prune(runs.blobs, run, len(run.attempts), node)
+
+
+def _deaths(run: Run, seat: Seat, pod: Pod) -> dict[str, str]:
+    """Ask why the last holder of this worker's message has gone.
+
+    The kubelet sends SIGTERM to a pod that takes too much, so that too can look like an eviction.
+    """
+    in_doubt = [a for a in run.this_round[-1:] if a.outcome in ("running", "evicted", "lost")]
+    pods = [each.pod for last in in_doubt for each in last.members if each.message == seat.message]
+    return {name: cause for name in pods if (cause := pod.cause_of_own_death(name))}
