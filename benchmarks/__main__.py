@@ -36,9 +36,9 @@ RESULTS = ROOT / "build/bench.json"
 TARGETS = {
     "stall_vs_copy": 1.25,
     "stall_vs_dcp": 1.0,
-    "upload_vs_floor": 1.3,
+    "upload_vs_floor": 1.15,
     "notice_vs_floor": 1.5,
-    "restore_vs_floor": 1.3,
+    "restore_vs_floor": 1.15,
     "restart_vs_recipe": 0.6,
     "storage_dollars_per_hour": 0.03,
     "worker_memory_4x": 1.25,

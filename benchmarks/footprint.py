@@ -76,8 +76,7 @@ def _peak_until_a_checkpoint_is_there(
     while ("Committed a" if number == 1 else "Restored the") not in rig.pod_logs(attempt.pod):
         assert time.monotonic() < end
         with suppress(psutil.Error):
-            movers = [each for each in worker.children() if "mover" in " ".join(each.cmdline())]
-            peak = max(peak, sum(each.memory_info().rss for each in [worker, *movers]))
+            peak = max(peak, worker.memory_info().rss)
         time.sleep(0.1)
     return peak, worker
 

@@ -1,9 +1,11 @@
 """A checkpoint of 4 GB on its way to storage and back, against the floor."""
 
+import ctypes
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -11,13 +13,14 @@ from statistics import median
 import torch
 
 from benchmarks.ballast_runs import start_ballast, training
-from benchmarks.measuring import MB, ROUNDS, Figures, Rig, logged_at, timed, with_spread
+from benchmarks.measuring import MB, ROUNDS, Figures, Rig, logged_at, peak_bytes, timed, with_spread
 from benchmarks.network import floor
 from benchmarks.network.sink import Sink, running_sink
 from benchmarks.workloads.ballast import ballast
 from spotwake.azure.retry import Retry
 from spotwake.model.run import Snapshot
-from spotwake.storage.blobs import open_container
+from spotwake.storage.blobs import Blobs, open_container
+from spotwake.storage.limits import pod_limits
 from spotwake.storage.snapshots import snapshots
 from spotwake_trainer.worker.saves.capture import Capture
 from spotwake_trainer.worker.saves.listing import Tree
@@ -26,9 +29,11 @@ from support.waiting import until
 MEGABYTES = 4000
 # The floor's settings are tried on half, to save minutes. Every connection still gets a piece.
 _TRIAL_BYTES = MEGABYTES * MB // 2
+# The memory that the pod's command leaves. The smallest GPU node has 28 GiB in all.
+_SPARE_BYTES = 6 * 1024**3
 
 _best_upload_setting: floor.Setting | None = None
-"""Sought by the first part that needs it."""
+"""The floor's quickest setting for uploads, which the first part that needs it finds."""
 
 
 def upload_and_restore(rig: Rig) -> Figures:
@@ -36,8 +41,8 @@ def upload_and_restore(rig: Rig) -> Figures:
     file, copy = _checkpoint(rig.project / "checkpoint"), rig.project / "copy"
     tree, size = Tree(file.parent, file.parent), file.stat().st_size
     with running_sink(rig) as sink:
-        blobs = open_container(sink.container_url, rig.credential(), os.cpu_count() or 1)
-        blobs = blobs.with_retry(Retry())
+        limits = pod_limits(os.cpu_count() or 1, lambda: _SPARE_BYTES)
+        blobs = open_container(sink.container_url, rig.credential(), limits).with_retry(Retry())
 
         def publish() -> Snapshot:
             capture, staging = Capture(tree, tree.listing()), rig.project / "staging"
@@ -71,11 +76,15 @@ def upload_and_restore(rig: Rig) -> Figures:
         keep(best := min(tried, key=tried.__getitem__), size)
         print(f"  The floor downloads with {best}")
         ours = partial(afresh, partial(timed, restore))
-        return figures | _in_turn("restore", ours, partial(download, best, size))
+        figures |= _in_turn("restore", ours, partial(download, best, size))
+        sink.forget()
+        for megabytes in (MEGABYTES // 2, MEGABYTES):
+            figures |= _peak_memory(blobs, file, megabytes, copy)
+        return figures
 
 
 def notice(rig: Rig) -> Figures:
-    """Azure's event alone, with no drain, so that the worker's poll for it is counted."""
+    """Time the last save from Azure's event. No drain comes, so the worker's poll is counted."""
     rig.deploy(nodes=3, memory="16Gi", disk="30Gi").conditions(notice_seconds=30, drain=False)
     file = _checkpoint(rig.project / "checkpoint")
     with running_sink(rig) as sink:
@@ -94,6 +103,26 @@ def notice(rig: Rig) -> Figures:
             return committed - noticed
 
         return _in_turn("notice", evict, _best_upload(sink, file))
+
+
+def _peak_memory(blobs: Blobs, file: Path, megabytes: int, copy: Path) -> Figures:
+    """Return how much memory it takes to store the start of the file, and then to restore it."""
+    figures, sources = Figures(), {file.name: snapshots.Source(file, megabytes * MB)}
+
+    @contextmanager
+    def noting_the_growth(name: str) -> Iterator[None]:
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak to the present use
+        before = peak_bytes(os.getpid())
+        yield
+        figures[f"{name}_peak_mb_at_{megabytes}_mb"] = (peak_bytes(os.getpid()) - before) / MB
+
+    with noting_the_growth("upload"):
+        manifest = snapshots.upload_pieces(blobs, "x/", sources)
+    ctypes.CDLL(None).malloc_trim(0)  # or memory that earlier rounds have freed would not count
+    with noting_the_growth("restore"):
+        snapshots.assemble(blobs, manifest, copy)
+    shutil.rmtree(copy)
+    return figures
 
 
 def _checkpoint(folder: Path) -> Path:

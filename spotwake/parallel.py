@@ -7,13 +7,13 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-FOR_PIECES = 6
+_BY_DEFAULT = 6
 FOR_SMALL_REQUESTS = 32
-"""These wait for the network's delay, and not for its bandwidth or for memory."""
+"""Many small requests can run at once, since they wait only for the network's delay."""
 
 
 def in_parallel(
-    task: Callable[[Item], Result], items: Iterable[Item], at_once: int = FOR_PIECES
+    task: Callable[[Item], Result], items: Iterable[Item], at_once: int = _BY_DEFAULT
 ) -> list[Result]:
     """Run the task for each item. After one has failed, those that have not begun are dropped."""
     failures: list[BaseException] = []

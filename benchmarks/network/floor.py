@@ -24,7 +24,7 @@ class Setting(NamedTuple):
 
     processes: int
     connections: int
-    """In each process."""
+    """The number of connections in each process."""
     piece_mib: int
 
 
@@ -43,7 +43,10 @@ SETTINGS = [
 
 
 def seconds_to_move(url: str, file: Path, size: int, direction: Direction, way: Setting) -> float:
-    """Starting the processes is not counted. A GET needs a PUT with pieces of the same size."""
+    """Time moving `size` bytes of the file, without the start of the processes.
+
+    A GET needs an earlier PUT with pieces of the same size.
+    """
     spawn = multiprocessing.get_context("spawn")
     if direction == "GET":
         file.unlink(missing_ok=True)

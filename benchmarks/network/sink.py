@@ -35,13 +35,13 @@ _OURS = re.compile(r"/[0-9a-f]{64}$|/bench/")
 
 @dataclass(frozen=True)
 class Sink:
-    """Where it listens, and where its files are."""
+    """The address at which the sink listens, and the folder of its files."""
 
     container_url: str
     folder: Path
 
     def keep_bodies(self, wanted: bool) -> None:
-        """Writing them down takes cores that a real service would not take from its clients."""
+        """Set whether bodies are stored, which takes cores that a real service would not take."""
         flag = self.folder / "discard"
         flag.unlink(missing_ok=True) if wanted else flag.touch()
 
@@ -51,14 +51,14 @@ class Sink:
                 file.unlink()
 
     def requests(self) -> list[tuple[float, str, str]]:
-        """The time, method and path of each request so far."""
+        """Return the time, method and path of each request so far."""
         lines = (line.split() for line in (self.folder / "requests").read_text().splitlines())
         return [(float(at), method, path) for at, method, path in lines]
 
 
 @contextmanager
 def running_sink(rig: Rig) -> Iterator[Sink]:
-    """Put it in front of the deployed stack's container, for the rig's client and all workers."""
+    """Put the sink in front of the stack's container, for the rig's client and all workers."""
     upstream = urlsplit(rig.connection.container_url)
     with tempfile.TemporaryDirectory() as folder, socket.socket() as listening:
         listening.bind(("127.0.0.1", 0))
@@ -184,7 +184,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(part)
 
     def _paced(self, size: int, ahead: bool = False) -> Iterator[memoryview]:
-        """The wait comes `ahead` of what is sent, and after what is received."""
+        """Yield buffers at the capped rate, waiting `ahead` of a send and after a receive."""
         started = time.monotonic()
         for at in range(0, size, _SLICE):
             part = self._buffer[: min(_SLICE, size - at)]

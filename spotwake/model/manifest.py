@@ -67,8 +67,6 @@ class Piece(BaseModel):
     blob: str
     sha256: str
     spans: list[Span]
-    glance: str | None = None
-    """A hash of its size and its first bytes. If that differs, the rest need not be compared."""
 
     @property
     def size(self) -> int:

@@ -1,18 +1,21 @@
-"""One Blob container. No other module talks to the Blob client, or knows the service's API."""
+"""One Blob container. Pieces of files go through `engine`, and all else through Azure's SDK.
+
+No other module talks to the Blob client, or knows the service's API.
+"""
 
 import copy
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from email.utils import formatdate, parsedate_to_datetime
+from email.utils import parsedate_to_datetime
+from functools import cache
 from http import HTTPStatus
 from itertools import islice
-from typing import Any, Self, TypeVar
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import requests
 import urllib3
@@ -30,20 +33,18 @@ from spotwake.azure.retry import NO_RETRY, Retry
 from spotwake.errors import SpotwakeError
 from spotwake.model.run import now
 from spotwake.parallel import FOR_SMALL_REQUESTS
-from spotwake.storage.bulk import movers
-from spotwake.storage.bulk.mover import Region
+from spotwake.storage.limits import Limits
+
+if TYPE_CHECKING:
+    from spotwake.storage.engine import Engine
 
 Result = TypeVar("Result")
 Metadata = Mapping[str, str]
 
 BLOCK_BYTES = 8 * 1024 * 1024
-"""The most that one request reads of a log or an input, and the size of an upload's pieces."""
+"""The most that one request reads of a log, and the size of the pieces of a user's upload."""
 PIECE_BYTES = 16 * 1024 * 1024
 """The size of a worker's pieces. Each is a request to pay for, and takes a connection a second."""
-
-_SCOPE = "https://storage.azure.com/.default"
-# Fewer go as quickly over the connections that are open already.
-_PIECES_FOR_BULK = 7
 
 # The Date header has whole seconds, and is a little old when it arrives.
 _CLOCK_TOLERANCE = timedelta(seconds=5)
@@ -78,17 +79,21 @@ class ServiceClock:
         return now() + self.ahead_of_ours
 
     def set_by(self, reply: Any) -> None:
+        """Set the clock by the Date header of one of the service's replies."""
         with suppress(KeyError, ValueError):
             ahead = parsedate_to_datetime(reply.http_response.headers["Date"]) - now()
             if abs(ahead - self.ahead_of_ours) > _CLOCK_TOLERANCE:
                 self.ahead_of_ours = ahead
 
 
-def open_container(url: str, credential: TokenCredential | str | None, cores: int = 0) -> "Blobs":
+def open_container(
+    url: str, credential: TokenCredential | str | None, limits: Limits | None = None
+) -> "Blobs":
     """Sign in with a credential, with a shared access signature, or not at all.
 
-    A pod gives its `cores`, and large snapshots then take all of the node's network.
+    A pod gives its `limits`, and its transfers then use all of its share of the node's network.
     """
+    limits = limits or Limits()
     # The SDK's own session keeps ten connections, and opens one for each request beyond those.
     session = requests.Session()
     no_retries = urllib3.Retry(total=False, redirect=False, raise_on_status=False)
@@ -108,19 +113,39 @@ def open_container(url: str, credential: TokenCredential | str | None, cores: in
         max_single_get_size=PIECE_BYTES,
         connection_data_block_size=1024 * 1024,
     )
-    return Blobs(client, cores)
+    starting = threading.Lock()
+
+    @cache
+    def start_the_engine() -> "Engine":
+        # Imported late, since the controller moves no files and has no obstore.
+        from spotwake.storage.engine import Engine
+
+        return Engine(url, credential, limits)
+
+    def engine() -> "Engine":
+        with starting:
+            return start_the_engine()
+
+    return Blobs(client, engine, limits)
 
 
 class Blobs:
     """The operations that spotwake uses. Each is safe to repeat after its reply was lost."""
 
-    _cores = 0
+    limits = Limits()
+    _engine: "Callable[[], Engine] | None" = None
 
-    def __init__(self, container: ContainerClient, cores: int = 0) -> None:
-        self._container, self._cores = container, cores
+    def __init__(
+        self,
+        container: ContainerClient,
+        engine: "Callable[[], Engine] | None" = None,
+        limits: Limits = limits,
+    ) -> None:
+        """Without an engine, pieces are written and read as any other blob is."""
+        self._container, self._engine, self.limits = container, engine, limits
         self._retry = NO_RETRY
         self.clock = ServiceClock()
-        """Set by the replies to `read_with_etag` and `exists`."""
+        """The clock is set by the replies to `read_with_etag` and `exists`."""
 
     def with_retry(self, retry: Retry) -> Self:
         """Return a view in which each request is retried, and is preceded by the retry's check."""
@@ -128,14 +153,36 @@ class Blobs:
         view._retry = retry
         return view
 
-    @contextmanager
-    def in_bulk(self, pieces: int) -> Iterator["Bulk | None"]:
-        """Give the quick way for this many pieces, if there is one and it is worth it."""
-        if not self._cores or pieces < _PIECES_FOR_BULK:
-            yield None
+    def write_piece(self, name: str, data: memoryview) -> None:
+        """Write a piece of a file. The retry's check can break the request off."""
+        if not self._engine:
+            self.write(name, bytes(data))
             return
-        with movers.started(self._container.url, pieces, self._cores, self._retry.check) as started:
-            yield Bulk(self._container, self._retry, started)
+        put, check, tries = self._engine().put, self._retry.check, itertools.count(1)
+        self._call_for_a_piece("write", name, lambda: put(name, data, check, next(tries)))
+
+    def read_piece(
+        self,
+        name: str,
+        consume: Callable[[Iterable[bytes]], Result],
+        part: tuple[int, int] | None = None,
+        etag: str | None = None,
+    ) -> Result:
+        """Give `consume` a blob's bytes in chunks, and return its result.
+
+        `part` is the start and end of the bytes to read, and with an ETag the read fails if the
+        blob has changed. Each retry calls `consume` anew, from the first byte.
+        """
+        if not (self._engine and self._engine().can_address(name)):
+            data = self.read_range(name, part[0], part[1] - part[0], etag) if part else None
+            return consume([self.read(name) if data is None else data])
+        get, check, tries = self._engine().get, self._retry.check, itertools.count(1)
+
+        def request() -> Result:
+            with closing(get(name, part, etag, check, next(tries))) as chunks:
+                return consume(chunks)
+
+        return self._call_for_a_piece("read", name, request)
 
     def read(self, name: str) -> bytes:
         return self._call("read", name, lambda: self._container.download_blob(name).readall())
@@ -217,7 +264,7 @@ class Blobs:
         return True
 
     def touch(self, name: str, metadata: Metadata | None = None, etag: str | None = None) -> None:
-        """Give a blob a new ETag, unless it has had another since this one."""
+        """Replace a blob's metadata and so renew its ETag, unless it has changed since `etag`."""
         blob, condition = self._container.get_blob_client(name), _unchanged_since(etag)
         with suppress(ResourceModifiedError):
             self._call(
@@ -276,66 +323,18 @@ class Blobs:
         options["metadata"] = metadata
         self._call("write", name, lambda: self._container.upload_blob(name, data, **options))
 
-    def _call(self, verb: str, name: str, request: Callable[[], Result]) -> Result:
+    def _call_for_a_piece(self, verb: str, name: str, request: Callable[[], Result]) -> Result:
+        return self._call(verb, name, request, f"a piece of {name.rpartition('/')[0] or name}")
+
+    def _call(self, verb: str, name: str, request: Callable[[], Result], what: str = "") -> Result:
         self._retry.check()
-        with _noticing_a_missing_blob(name):
-            return self._retry(f"{verb} {name}", request)
-
-
-class Bulk:
-    """Moves blobs straight from and to files, with plain Put Blob and Get Blob requests."""
-
-    def __init__(self, container: ContainerClient, retry: Retry, started: movers.Movers) -> None:
-        self._container, self._retry, self._movers = container, retry, started
-        self._signing_in = threading.Lock()
-        self.connections = started.connections
-
-    def write(self, name: str, regions: list[Region]) -> str:
-        """Return the SHA-256 of what was sent."""
-        return self._call("write", name, "PUT", {"x-ms-blob-type": "BlockBlob"}, regions)
-
-    def read(self, name: str, regions: list[Region]) -> str:
-        """Return the blob's SHA-256, or something else if it has not the regions' size."""
-        return self._call("read", name, "GET", {}, regions)
-
-    def _call(
-        self, verb: str, name: str, method: str, headers: dict[str, str], regions: list[Region]
-    ) -> str:
-        container, tries = self._container, itertools.count()
-
-        def request() -> str:
-            with self._signing_in:  # it is cached, unless all threads ask at once
-                token = container.credential.get_token(_SCOPE).token
-            usual = {
-                "Authorization": f"Bearer {token}",
-                "x-ms-version": container.api_version,
-                "x-ms-date": formatdate(usegmt=True),
-            }
-            url = f"{container.url}/{quote(name)}"
-            # Longer each time, since so many connections can also just be slow together.
-            silence = 20 * min(next(tries) + 1, 6)
-            status, said = self._movers.move((method, url, usual | headers, regions, silence))
-            if status == (HTTPStatus.CREATED if method == "PUT" else HTTPStatus.OK):
-                return said
-            kind = ResourceNotFoundError if status == HTTPStatus.NOT_FOUND else HttpResponseError
-            error = kind(f"Blob Storage answered {status} {said}")
-            vars(error).update(status_code=status, error_code=said)
-            raise error
-
-        self._retry.check()
-        with _noticing_a_missing_blob(name):
-            return self._retry(f"{verb} a piece of {name.rpartition('/')[0]}", request)
-
-
-@contextmanager
-def _noticing_a_missing_blob(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ResourceNotFoundError as error:
-        # A missing container or account gives the same class of error.
-        if _code_of(error) != StorageErrorCode.BLOB_NOT_FOUND:
-            raise
-        raise MissingBlobError(f"there is no blob {name}") from None
+        try:
+            return self._retry(f"{verb} {what or name}", request)
+        except ResourceNotFoundError as error:
+            # A missing container or account gives the same class of error.
+            if _code_of(error) != StorageErrorCode.BLOB_NOT_FOUND:
+                raise
+            raise MissingBlobError(f"there is no blob {name}") from None
 
 
 def _code_of(error: HttpResponseError) -> object:

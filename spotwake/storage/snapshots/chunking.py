@@ -7,7 +7,7 @@ from pathlib import Path
 
 from spotwake.model.manifest import Span
 
-# Anything smaller is packed together with its like, to save requests.
+# Smaller files and parts of files are packed together into shared pieces, to save requests.
 LARGE_BYTES = 512 * 1024
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 
@@ -34,6 +34,7 @@ def cut(files: Mapping[int, tuple[Path, int]], most: int) -> list[list[Span]]:
 
 
 def blocks(index: int, start: int, end: int, most: int) -> Iterator[Span]:
+    """Cut a part of the file with this index into spans of at `most` so many bytes."""
     return ((index, at, min(most, end - at)) for at in range(start, end, most))
 
 

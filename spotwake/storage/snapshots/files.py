@@ -1,17 +1,12 @@
 """The files of a snapshot that is being stored, read a piece at a time."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from spotwake.errors import SpotwakeError
 from spotwake.model.manifest import WORK, Manifest, Piece, Span, StoredFile
-from spotwake.storage.bulk.mover import Region, slices
 from spotwake.storage.snapshots import chunking
-
-_GLANCE_BYTES = 16 * 1024
 
 Hashes = Mapping[int, Mapping[tuple[int, int], str]]
 """The SHA-256 of parts of files that can no longer change: by inode, then offset and length."""
@@ -34,14 +29,17 @@ class Source(NamedTuple):
 
 
 class Files:
-    """A span names one of them by its place in the order of their names."""
+    """The files of one snapshot. A span names a file by its index in the order of their names."""
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
         self._names = sorted(sources)
         self._sources = [sources[name] for name in self._names]
 
     def cut(self, most: int) -> list[list[Span]]:
-        """The request's `outputs` get pieces of their own, since they are also fetched alone."""
+        """Return the spans of each piece, which has at `most` so many bytes.
+
+        The request's `outputs` get pieces of their own, since they are also fetched alone.
+        """
         pieces = []
         for work in (False, True):
             part = [n for n, name in enumerate(self._names) if name.startswith(WORK) == work]
@@ -49,31 +47,23 @@ class Files:
         return pieces
 
     def known_hashes(self, hashes: Hashes) -> dict[tuple[Span, ...], str]:
+        """Return those of the hashes that are of these files, by the spans that they cover."""
         return {
             ((index, *place),): sha256
             for index, source in enumerate(self._sources if hashes else [])
             for place, sha256 in hashes.get(source.path.stat().st_ino, {}).items()
         }
 
-    def regions(self, spans: list[Span]) -> list[Region]:
-        return [(str(self._sources[index].path), at, length) for index, at, length in spans]
-
-    def read(self, spans: list[Span]) -> bytes:
-        with self.noticing_a_change():
-            return b"".join(slices(self.regions(spans)))
-
-    def hash(self, spans: list[Span]) -> str:
-        digest = hashlib.sha256()
-        with self.noticing_a_change():
-            for data in slices(self.regions(spans)):
-                digest.update(data)
-        return digest.hexdigest()
-
-    def glance(self, spans: list[Span]) -> str:
-        index, at, length = spans[0]
-        size = sum(length for _, _, length in spans)
-        first = self.read([(index, at, min(length, _GLANCE_BYTES))])
-        return hashlib.sha256(b"%d %b" % (size, first)).hexdigest()[:16]
+    def read(self, spans: list[Span], buffer: memoryview) -> memoryview:
+        """Read the spans into the buffer, one after another, and return the part that they fill."""
+        filled = 0
+        for index, at, length in spans:
+            with self._sources[index].path.open("rb") as file:
+                file.seek(at)
+                if file.readinto(buffer[filled : filled + length]) < length:
+                    raise FileChangedError(self._names[index])
+            filled += length
+        return buffer[:filled].toreadonly()
 
     def manifest(self, pieces: list[Piece]) -> Manifest:
         files = [
@@ -81,11 +71,3 @@ class Files:
             for name, source in zip(self._names, self._sources, strict=True)
         ]
         return Manifest(files=files, pieces=pieces)
-
-    @contextmanager
-    def noticing_a_change(self) -> Iterator[None]:
-        try:
-            yield
-        except EOFError as short:
-            paths = [str(source.path) for source in self._sources]
-            raise FileChangedError(self._names[paths.index(short.args[0])]) from None

@@ -35,7 +35,10 @@ def files_that_count(manifest: Manifest) -> dict[int, StoredFile]:
 
 
 def is_placed_as_a_link(file: StoredFile, on_a_node: bool) -> bool:
-    """Elsewhere an absolute link would lead nowhere, so the file's content takes its place."""
+    """Return whether a stored link to a file is restored as a link, or else as the file's content.
+
+    An absolute link leads nowhere on any machine but a node.
+    """
     if file.target is None or sys.platform == "win32":
         return False
     return on_a_node or not decoded(file.target).startswith("/")

@@ -1,65 +1,77 @@
-"""Storing a snapshot's pieces, except those that are stored already."""
+"""Reading, hashing and storing many pieces at once, in a bounded amount of memory."""
 
 import hashlib
-import secrets
+import mmap
+import sys
 import threading
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from spotwake.model.manifest import Piece, Span
+from spotwake.parallel import in_parallel
 from spotwake.storage import paths
-from spotwake.storage.blobs import Blobs, Bulk
+from spotwake.storage.blobs import PIECE_BYTES, Blobs
 from spotwake.storage.snapshots.files import Files
 
+Store = Callable[[list[Span], memoryview, str], Piece]
+"""A function that stores a piece, given its spans, its bytes and their SHA-256."""
 
-class Sender:
-    """A piece's hash is always that of the very bytes that were sent, whatever the file does."""
 
-    def __init__(
-        self,
-        blobs: Blobs,
-        bulk: Bulk | None,
-        prefix: str,
-        files: Files,
-        reusable: Iterable[Piece],
-        known: Mapping[tuple[Span, ...], str],
-    ) -> None:
-        self._blobs, self._bulk, self._prefix = blobs, bulk, prefix
-        self._files, self._known = files, known
-        reusable = list(reusable)
-        self._stored = {piece.sha256: piece.blob for piece in reusable}
-        self._glances = {piece.glance for piece in reusable}
-        self._first_of_its_kind = defaultdict[str, threading.Lock](threading.Lock)
-        self._choosing = threading.Lock()
+def send(blobs: Blobs, files: Files, cuts: Iterable[list[Span]], store: Store) -> list[Piece]:
+    """Store the piece that each cut covers. The cuts may come slowly.
 
-    def store(self, spans: list[Span]) -> Piece:
-        glance, sha256 = self._files.glance(spans), self._known.get(tuple(spans))
-        if sha256 not in self._stored:
-            sha256 = self._stream(self._bulk, spans, glance) if self._bulk else self._send(spans)
-        return Piece(blob=self._stored[sha256], sha256=sha256, spans=spans, glance=glance)
+    Each thread reads a piece once, into a buffer of its own. So the hash is that of the very bytes
+    that are sent, whatever happens to the file meanwhile.
+    """
+    own = threading.local()
 
-    def _send(self, spans: list[Span]) -> str:
-        data = self._files.read(spans)
-        if (sha256 := hashlib.sha256(data).hexdigest()) not in self._stored:
-            self._blobs.write(name := paths.piece(self._prefix, sha256), data)
-            self._stored.setdefault(sha256, name)
-        return sha256
+    def send_one(spans: list[Span]) -> Piece:
+        if not hasattr(own, "buffer"):
+            own.buffer = _new_buffer()
+        data = files.read(spans, own.buffer)
+        return store(spans, data, hashlib.sha256(data).hexdigest())
 
-    def _stream(self, bulk: Bulk, spans: list[Span], glance: str) -> str:
-        """No piece is held in memory, so only one that may be stored already is read twice."""
-        with self._choosing:
-            turn = self._first_of_its_kind[glance]
-        with turn:
-            if not self._glances & {glance, None}:  # the first release's pieces have no glance
-                sha256 = self._stream_it_anew(bulk, spans)
-                self._glances.add(glance)
-                return sha256
-        sha256 = self._files.hash(spans)
-        return sha256 if sha256 in self._stored else self._stream_it_anew(bulk, spans)
+    return in_parallel(send_one, cuts, blobs.limits.uploads_at_once(PIECE_BYTES))
 
-    def _stream_it_anew(self, bulk: Bulk, spans: list[Span]) -> str:
-        name = paths.piece(self._prefix, secrets.token_hex(32))  # its hash is not known yet
-        with self._files.noticing_a_change():
-            sha256 = bulk.write(name, self._files.regions(spans))
-        self._stored.setdefault(sha256, name)
-        return sha256
+
+def send_new(
+    blobs: Blobs,
+    prefix: str,
+    files: Files,
+    cuts: Iterable[list[Span]],
+    reusable: Iterable[Piece],
+    known: Mapping[tuple[Span, ...], str] | None = None,
+) -> list[Piece]:
+    """Store each piece under the prefix, unless an equal one is reusable or among these.
+
+    A piece whose hash is `known` to be that of a reusable one is not even read.
+    """
+    stored, choosing = {piece.sha256: piece.blob for piece in reusable}, threading.Lock()
+    unread: list[Piece] = []
+
+    def must_be_read(spans: list[Span]) -> bool:
+        if (sha256 := (known or {}).get(tuple(spans), "")) in stored:
+            unread.append(Piece(blob=stored[sha256], sha256=sha256, spans=spans))
+            return False
+        return True
+
+    def store(spans: list[Span], data: memoryview, sha256: str) -> Piece:
+        # An equal piece need not wait for this one, since a failure here fails them all.
+        with choosing:
+            is_new = sha256 not in stored
+            name = stored.setdefault(sha256, paths.piece(prefix, sha256))
+        if is_new:
+            blobs.write_piece(name, data)
+        return Piece(blob=name, sha256=sha256, spans=spans)
+
+    return send(blobs, files, filter(must_be_read, cuts), store) + unread
+
+
+def _new_buffer() -> memoryview:
+    """Return room for a piece. A mapping takes memory only as it is filled, and gives all back."""
+    if sys.platform != "linux":
+        return memoryview(mmap.mmap(-1, PIECE_BYTES))
+    mapping = mmap.mmap(-1, PIECE_BYTES, flags=mmap.MAP_PRIVATE)
+    with suppress(OSError):  # huge pages are much quicker to fill, but not every kernel has them
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(mapping)

@@ -4,50 +4,30 @@ Each piece is a request of its own. Given blobs that retry, a transfer repeats o
 """
 
 import hashlib
+import os
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from spotwake.errors import SpotwakeError
 from spotwake.model import versions
-from spotwake.model.manifest import Manifest, Piece, Span, overlay
+from spotwake.model.manifest import Manifest, Piece, overlay
 from spotwake.model.run import Snapshot
-from spotwake.parallel import FOR_PIECES, in_parallel
+from spotwake.parallel import in_parallel
 from spotwake.storage import paths
-from spotwake.storage.blobs import BLOCK_BYTES, PIECE_BYTES, Blobs, Bulk, MissingBlobError
-from spotwake.storage.snapshots import placing
+from spotwake.storage.blobs import PIECE_BYTES, Blobs, MissingBlobError
+from spotwake.storage.snapshots import placing, sending
 from spotwake.storage.snapshots.files import FileChangedError as FileChangedError
 from spotwake.storage.snapshots.files import Files, Hashes
 from spotwake.storage.snapshots.files import Source as Source
 from spotwake.storage.snapshots.placing import DamagedSnapshotError
-from spotwake.storage.snapshots.sending import Sender
+from spotwake.storage.snapshots.progress import Progress as Progress
+from spotwake.storage.snapshots.progress import counter
 
 _MISSING = "one of its blobs is missing"
 _DIFFERENT = "one of its blobs does not match the stored hash"
-
-Progress = Callable[[int, int], None]
-"""Is given the bytes that are done, and those of the whole transfer."""
-
-
-def store_pieces(
-    sources: Mapping[str, Source],
-    place: Callable[[str, bytes], str],
-    progress: Progress | None = None,
-) -> Manifest:
-    """Cut users' files up. `place` is given each piece's hash and bytes, and returns its blob."""
-    advance = _counter(progress, sum(source.size for source in sources.values()))
-    files = Files(sources)
-
-    def store(spans: list[Span]) -> Piece:
-        data = files.read(spans)
-        sha256 = hashlib.sha256(data).hexdigest()
-        piece = Piece(blob=place(sha256, data), sha256=sha256, spans=spans)
-        advance(piece.size)
-        return piece
-
-    return files.manifest(in_parallel(store, files.cut(BLOCK_BYTES)))
 
 
 def upload_pieces(
@@ -57,29 +37,13 @@ def upload_pieces(
     reusable: Iterable[Piece] = (),
     hashes: Hashes | None = None,
 ) -> Manifest:
+    """Store the files' pieces under the prefix, but for reusable ones. Return the manifest."""
     files = Files(sources)
-    cuts = files.cut(PIECE_BYTES)
-    known = files.known_hashes(hashes or {})
-    count = sum(tuple(spans) not in known for spans in cuts)
     # The smallest go last, so that no connection is left with a long way to go.
-    largest_first = sorted(cuts, key=lambda spans: -sum(length for _, _, length in spans))
-    pieces = upload_cuts(blobs, prefix, files, largest_first, count, reusable, known)
+    cuts = sorted(files.cut(PIECE_BYTES), key=lambda spans: -sum(size for _, _, size in spans))
+    known = files.known_hashes(hashes or {})
+    pieces = sending.send_new(blobs, prefix, files, cuts, reusable, known)
     return files.manifest(sorted(pieces, key=lambda piece: piece.spans))
-
-
-def upload_cuts(
-    blobs: Blobs,
-    prefix: str,
-    files: Files,
-    cuts: Iterable[list[Span]],
-    count: int,
-    reusable: Iterable[Piece],
-    known: Mapping[tuple[Span, ...], str],
-) -> list[Piece]:
-    """Store each piece that is not stored yet. There are about `count`, which may come slowly."""
-    with blobs.in_bulk(count) as bulk:
-        sender = Sender(blobs, bulk, prefix, files, reusable, known)
-        return in_parallel(sender.store, cuts, _at_once(bulk))
 
 
 def store_manifest(blobs: Blobs, prefix: str, manifest: Manifest) -> Snapshot:
@@ -94,7 +58,10 @@ def store_manifest(blobs: Blobs, prefix: str, manifest: Manifest) -> Snapshot:
 
 
 def read_manifest(blobs: Blobs, snapshot: Snapshot, node: int = 0) -> Manifest:
-    """Of a group's files that share a name, this node's counts, or else the lowest node's."""
+    """Return a snapshot's manifest, with the parts of all nodes laid over one another.
+
+    Where several parts have a file of the same name, this node's counts, or else the lowest node's.
+    """
     if snapshot.parts:
         order = sorted(snapshot.parts, key=lambda each: (each == node, -each))
         parts = [snapshot.parts[each] for each in order]
@@ -135,58 +102,36 @@ def assemble(
 
         needed = [each for each in manifest.pieces if any(n in staged for n, _, _ in each.spans)]
         needed.sort(key=lambda piece: -piece.size)
-        advance = _counter(progress, sum(piece.size for piece in needed))
-        with blobs.in_bulk(len(needed)) as bulk:
+        advance = counter(progress, sum(piece.size for piece in needed))
 
-            def fetch(piece: Piece) -> None:
-                _fetch_in_bulk(bulk, piece, staged) if bulk else _fetch(blobs, piece, staged)
-                advance(piece.size)
+        def fetch(piece: Piece) -> None:
+            try:
+                blobs.read_piece(piece.blob, partial(_write_checked, piece, staged))
+            except MissingBlobError:
+                raise DamagedSnapshotError(_MISSING) from None
+            advance(piece.size)
 
-            in_parallel(fetch, needed, _at_once(bulk))
+        in_parallel(fetch, needed, blobs.limits.connections)
         for index, path in staged.items():
             before_placing(path, folder / files[index].name)
         placing.place(manifest, staged, folder, Path(staging))
     return [folder / file.name for file in files.values()]
 
 
-def _fetch(blobs: Blobs, piece: Piece, staged: Mapping[int, Path]) -> None:
-    data = memoryview(_read_checked(blobs, piece.blob, piece.sha256))
-    if len(data) != piece.size:
-        raise DamagedSnapshotError("a file changed while it was being stored")
+def _write_checked(piece: Piece, staged: Mapping[int, Path], chunks: Iterable[bytes]) -> None:
+    """Write a piece's bytes to their places in the staged files, and compare their hash."""
+    digest, coming, rest = hashlib.sha256(), iter(chunks), memoryview(b"")
     for index, at, length in piece.spans:
-        if index in staged:
-            with staged[index].open("r+b") as file:
-                file.seek(at)
-                file.write(data[:length])
-        data = data[length:]
-
-
-def _fetch_in_bulk(bulk: Bulk, piece: Piece, staged: Mapping[int, Path]) -> None:
-    regions = [(str(staged[n]) if n in staged else None, at, size) for n, at, size in piece.spans]
-    try:
-        found = bulk.read(piece.blob, regions)
-    except MissingBlobError:
-        raise DamagedSnapshotError(_MISSING) from None
-    if found != piece.sha256:
+        with staged.get(index, Path(os.devnull)).open("r+b") as file:
+            file.seek(at)
+            while length:
+                if not (rest := rest or memoryview(next(coming, b""))):
+                    raise DamagedSnapshotError(_DIFFERENT)
+                data, rest = rest[:length], rest[length:]
+                digest.update(data)
+                length -= file.write(data)
+    if rest or next(coming, b"") or digest.hexdigest() != piece.sha256:
         raise DamagedSnapshotError(_DIFFERENT)
-
-
-def _at_once(bulk: Bulk | None) -> int:
-    return bulk.connections if bulk else FOR_PIECES
-
-
-def _counter(progress: Progress | None, total: int) -> Callable[[int], None]:
-    done, lock = 0, threading.Lock()
-
-    def advance(count: int) -> None:
-        nonlocal done
-        with lock:
-            done += count
-            if progress:
-                progress(done, total)
-
-    advance(0)
-    return advance
 
 
 def _read_checked(blobs: Blobs, name: str, sha256: str) -> bytes:

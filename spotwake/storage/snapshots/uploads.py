@@ -4,34 +4,37 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from spotwake.model.manifest import Manifest
+from spotwake.model.manifest import Manifest, Piece, Span
 from spotwake.model.request import STORED
 from spotwake.model.run import Snapshot
 from spotwake.storage import paths
-from spotwake.storage.blobs import Blobs
-from spotwake.storage.snapshots import snapshots
+from spotwake.storage.blobs import BLOCK_BYTES, Blobs
+from spotwake.storage.snapshots import sending, snapshots
+from spotwake.storage.snapshots.files import Files, Source
+from spotwake.storage.snapshots.progress import Progress, counter
 
 
-def upload(
-    blobs: Blobs, files: Mapping[str, Path], progress: snapshots.Progress | None = None
-) -> str:
+def upload(blobs: Blobs, files: Mapping[str, Path], progress: Progress | None = None) -> str:
     """Store the files, and return what stands for them in a request."""
-
-    def store_once(name: str, data: bytes) -> str:
-        if not blobs.exists(name):
-            blobs.write(name, data)
-        return name
-
     statuses = {name: path.stat() for name, path in files.items()}
     sources = {
-        name: snapshots.Source(files[name], status.st_size, bool(status.st_mode & 0o100))
+        name: Source(files[name], status.st_size, bool(status.st_mode & 0o100))
         for name, status in statuses.items()
     }
-    manifest = snapshots.store_pieces(
-        sources, lambda sha256, data: store_once(paths.upload_piece(sha256), data), progress
-    ).encode()
+    advance = counter(progress, sum(source.size for source in sources.values()))
+
+    def store_once(spans: list[Span], data: memoryview, sha256: str) -> Piece:
+        if not blobs.exists(name := paths.upload_piece(sha256)):
+            blobs.write_piece(name, data)
+        advance(len(data))
+        return Piece(blob=name, sha256=sha256, spans=spans)
+
+    content = Files(sources)
+    pieces = sending.send(blobs, content, content.cut(BLOCK_BYTES), store_once)
+    manifest = content.manifest(pieces).encode()
     sha256 = hashlib.sha256(manifest).hexdigest()
-    store_once(paths.manifest(paths.upload(sha256)), manifest)
+    if not blobs.exists(name := paths.manifest(paths.upload(sha256))):
+        blobs.write(name, manifest)
     return f"{STORED}{sha256}"
 
 

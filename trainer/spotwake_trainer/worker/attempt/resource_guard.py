@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spotwake_trainer.worker.attempt.stop import Stop
 from spotwake_trainer.worker.config import WorkerConfig
-from spotwake_trainer.worker.process.memory import memory_above
+from spotwake_trainer.worker.process.memory import memory_above, memory_used
 
 _MIB = 1024**2
 # The pause after a walk of the disk is this many times the CPU time that the walk took.
@@ -19,6 +19,12 @@ def memory_exceeded(config: WorkerConfig) -> Stop | None:
     limit = config.memory_mib
     used = memory_above(_short_of(limit), limit * _MIB, config.shared_memory)
     return _too_much("memory", used, limit) if used else None
+
+
+def spare_memory(config: WorkerConfig) -> int:
+    """Return how many more bytes the pod can use before its command would be stopped."""
+    limit = config.memory_mib
+    return _short_of(limit) - memory_used(limit * _MIB, config.shared_memory)
 
 
 class DiskGuard:

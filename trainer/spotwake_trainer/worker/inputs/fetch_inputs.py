@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -21,7 +21,8 @@ from spotwake.model.inputs.sources import HUB, RUN, hub_source, run_source
 from spotwake.model.run import Run
 from spotwake.parallel import in_parallel
 from spotwake.storage import revisions
-from spotwake.storage.blobs import BLOCK_BYTES, Blob, Blobs, MissingBlobError, open_container
+from spotwake.storage.blobs import PIECE_BYTES, Blob, Blobs, MissingBlobError, open_container
+from spotwake.storage.limits import Limits, pod_limits
 from spotwake.storage.records.runs import Runs
 from spotwake.storage.snapshots import outputs, placing, snapshots
 from spotwake_trainer.worker.config import read_config
@@ -30,15 +31,20 @@ from spotwake_trainer.worker.libraries.providing import provide
 
 Download = Callable[[], object]
 
+_REFUSALS = (400, 401, 403, 404, 410)
+
 
 def main(sources: dict[str, str], identity: dict[str, str]) -> None:
     os.environ.update(identity)
     logging.getLogger("azure").setLevel(logging.CRITICAL)
-    downloads = []
+    ranges, others = list[Download](), list[Download]()
     for folder, source in sources.items():
         found = _explained(source, partial(_downloads, source, Path(folder)))
+        downloads = ranges if _blob_account_of(source) else others
         downloads += [partial(_explained, source, download) for download in found]
-    in_parallel(lambda download: download(), downloads)
+    # A range of a blob takes one connection. Each of the other downloads opens several of its own.
+    in_parallel(lambda download: download(), ranges, _limits().connections)
+    in_parallel(lambda download: download(), others)
 
 
 def _explained(source: str, action: Callable[[], Any]) -> Any:
@@ -52,15 +58,13 @@ def _explained(source: str, action: Callable[[], Any]) -> Any:
 def _downloads(source: str, folder: Path) -> list[Download]:
     if source.startswith(RUN):
         return [_from_a_run(_own_container(), source, folder)]
-    url, own_account = urlsplit(source), read_config().connection.container_url.rpartition("/")[0]
+    url = urlsplit(source)
     if source.startswith(HUB):
         found = list(_from_the_hub(source, folder))
     elif url.scheme == "s3":
         found = list(_from_s3(url.netloc, source.split("/", 3)[3] if url.path else "", folder))
-    elif source.startswith(f"{own_account}/"):
-        found = list(_from_blob(own_account, source, folder))
-    elif (url.hostname or "").endswith(".blob.core.windows.net"):
-        found = list(_from_blob(f"https://{url.netloc}", source, folder))
+    elif account := _blob_account_of(source):
+        found = list(_from_blob(account, source, folder))
     else:
         name = unquote(url.path).rstrip("/").rpartition("/")[2] or "data"
         found = [partial(https_download.download, source, _target(folder, name))]
@@ -69,9 +73,22 @@ def _downloads(source: str, folder: Path) -> list[Download]:
     return found
 
 
+def _blob_account_of(source: str) -> str | None:
+    """Return the URL of the storage account that the source is in, if it is in one."""
+    url, own_account = urlsplit(source), read_config().connection.container_url.rpartition("/")[0]
+    if source.startswith(f"{own_account}/"):
+        return own_account
+    is_a_blob = url.scheme == "https" and (url.hostname or "").endswith(".blob.core.windows.net")
+    return f"https://{url.netloc}" if is_a_blob else None
+
+
+def _limits() -> Limits:
+    # Only uploads need spare memory, and this process makes none.
+    return pod_limits(read_config().cores, spare_memory=lambda: 0)
+
+
 def _own_container() -> Blobs:
-    config = read_config()
-    blobs = open_container(config.connection.container_url, sign_in(), config.cores)
+    blobs = open_container(read_config().connection.container_url, sign_in(), _limits())
     return blobs.with_retry(Retry())
 
 
@@ -136,7 +153,7 @@ def _from_the_hub(address: str, folder: Path) -> Iterator[Download]:
 def _from_blob(account: str, source: str, folder: Path) -> Iterator[Download]:
     address, _, signature = source.partition("?")
     name, _, prefix = unquote(address.removeprefix(f"{account}/")).partition("/")
-    blobs = open_container(f"{account}/{name}", signature or sign_in())
+    blobs = open_container(f"{account}/{name}", signature or sign_in(), _limits())
     try:
         found = blobs.listing(prefix)
     except AzureError:
@@ -144,23 +161,26 @@ def _from_blob(account: str, source: str, folder: Path) -> Iterator[Download]:
         if not prefix or prefix.endswith("/"):
             raise
         if not signature:
-            blobs = open_container(f"{account}/{name}", None)
+            blobs = open_container(f"{account}/{name}", None, _limits())
         found = [blobs.describe(prefix)]
     # Only now, so that a mistyped address fails at once.
     blobs = blobs.with_retry(Retry(when=is_outage))
 
     def download(blob: Blob, offset: int, target: Path) -> None:
-        if length := min(BLOCK_BYTES, blob.size - offset):
+        def write(chunks: Iterable[bytes]) -> None:
             with target.open("r+b") as file:
                 file.seek(offset)
-                file.write(blobs.read_range(blob.name, offset, length, blob.etag))
+                file.writelines(chunks)
+
+        if (end := min(offset + PIECE_BYTES, blob.size)) > offset:
+            blobs.read_piece(blob.name, write, (offset, end), blob.etag)
 
     files = [blob for blob in found if blob.metadata.get("hdi_isfolder") != "true"]
     places = _places({blob.name: blob.size for blob in files}, prefix, folder)
     for blob in files:
         if target := places.get(blob.name):
             target.touch()
-            for offset in range(0, max(blob.size, 1), BLOCK_BYTES):
+            for offset in range(0, max(blob.size, 1), PIECE_BYTES):
                 yield partial(download, blob, offset, target)
 
 
@@ -190,19 +210,13 @@ def _from_s3(bucket: str, prefix: str, folder: Path) -> Iterator[Download]:
 
 
 def _must_recur(error: BaseException | None) -> bool:
-    """Whether the source is not there, or refuses the worker, rather than being out of reach."""
+    """Return whether the source is missing or refuses the worker, and is not just out of reach."""
     reply = getattr(error, "response", None)
     if isinstance(reply, dict):  # boto3's
         status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
     else:
-        status = getattr(reply, "status_code", None)
-    return isinstance(error, SpotwakeError | MissingBlobError) or status in (
-        400,
-        401,
-        403,
-        404,
-        410,
-    )
+        status = getattr(error if reply is None else reply, "status_code", None)
+    return isinstance(error, SpotwakeError | MissingBlobError) or status in _REFUSALS
 
 
 if __name__ == "__main__":

@@ -25,6 +25,11 @@ def memory_above(threshold: int, pod_limit: int, shared_memory: Path) -> int | N
     return used if used > threshold else None
 
 
+def memory_used(pod_limit: int, shared_memory: Path) -> int:
+    """Return the bytes in use. Without a cgroup, pages that processes share may count twice."""
+    return _cgroup_usage(pod_limit) or _process_usage(pod_limit, shared_memory)
+
+
 def _cgroup_usage(pod_limit: int) -> int | None:
     for limit, usage, keys in _CGROUP_FILES:
         with suppress(OSError):

@@ -29,17 +29,14 @@ def reap_orphans(but_not: int) -> list[int]:
         while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             if ended.si_pid == but_not:
                 break
-            with suppress(ProcessLookupError):  # a mover's own thread may have collected it
-                is_a_mover = os.getpgid(ended.si_pid) == os.getpgrp()
-                code = os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1])
-                codes += [] if is_a_mover else [code]
+            codes.append(os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1]))
     return codes
 
 
 def descendants() -> list[int]:
     """Return the ids of the worker's descendants, except those in its own process group.
 
-    Only the processes that transfer the worker's files are in that group.
+    The command and the stages each have a session of their own, so none of theirs is left out.
     """
     children, own_group = defaultdict(list), os.getpgrp()
     for pid, _, (_, parent, group) in _processes():

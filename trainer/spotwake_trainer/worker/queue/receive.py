@@ -3,6 +3,7 @@
 import logging
 import time
 import uuid
+from functools import partial
 
 from azure.core.exceptions import AzureError
 from azure.servicebus import ServiceBusReceiver
@@ -15,8 +16,10 @@ from spotwake.errors import SpotwakeError
 from spotwake.model.lanes.message import stored_number
 from spotwake.model.run import Seat
 from spotwake.storage.blobs import open_container
+from spotwake.storage.limits import pod_limits
 from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
+from spotwake_trainer.worker.attempt.resource_guard import spare_memory
 from spotwake_trainer.worker.attempt.runner import Runner
 from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.config import WorkerConfig, read_config
@@ -39,7 +42,8 @@ def work(notices: Notices, kubernetes: Kubernetes, device: str) -> int:
     try:
         config = read_config()
         credential = sign_in()
-        runs = Runs(open_container(config.connection.container_url, credential, config.cores))
+        limits = pod_limits(config.cores, partial(spare_memory, config))
+        runs = Runs(open_container(config.connection.container_url, credential, limits))
         # Never closed: closing can hang on a dead connection, and the process ends here anyway.
         receiver = open_bus(config.connection.service_bus, credential).get_queue_receiver(
             config.queue

@@ -35,9 +35,9 @@ class Capture:
     growing: Collection[str] = ()
     """Logs, which are stored up to their listed length."""
     loose: Collection[str] = ()
-    """These are stored as they are found, or left out if they have gone."""
+    """Files that are stored as they are found, or left out if they have gone."""
     overwritten: Collection[str] = ()
-    """These are copied first. Others are only linked, which costs neither time nor disk."""
+    """Files that are copied first. Others are only linked, which costs neither time nor disk."""
 
     def upload(
         self,
@@ -121,7 +121,7 @@ class Capture:
 
 
 def _described(manifest: Manifest, names: list[str], entries: Listing) -> Manifest:
-    """Add to the files' bytes all else that a script can ask of a file system."""
+    """Return the manifest with the entries' modes, times, folders, and hard and symbolic links."""
 
     def metadata(entry: Entry) -> dict[str, int]:
         return {"mode": entry.mode, "modified_ns": entry.modified_ns}

@@ -1,7 +1,6 @@
 """Uploading the helper's last save while it is still being written."""
 
 import json
-import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,16 +10,17 @@ from typing import TextIO
 
 from spotwake.model.manifest import Piece, Span
 from spotwake.storage.blobs import PIECE_BYTES, Blobs
-from spotwake.storage.snapshots import chunking, snapshots
+from spotwake.storage.snapshots import chunking, sending
 from spotwake.storage.snapshots.files import Files, Hashes, Source
 
-_LOOK_SECONDS = 0.005
+_POLL_SECONDS = 0.005
 
 
 class HeadStart:
-    """The helper only appends to its file, and notes in a journal where each tensor goes.
+    """Uploads each tensor of a save as soon as the helper has written it.
 
-    So these are the very pieces that the finished file is cut into, and they never change.
+    The helper only appends to its file, and notes in a journal where each tensor goes. So these are
+    the very pieces that the finished file is cut into, and they never change.
     """
 
     def __init__(self, journal: Path) -> None:
@@ -37,7 +37,7 @@ class HeadStart:
     def upload(
         self, blobs: Blobs, prefix: str, reusable: Iterable[Piece], goes_on: Callable[[], bool]
     ) -> None:
-        """Return once the file is whole, or its writer has gone. Nothing is committed."""
+        """Upload pieces until the file is whole or its writer has gone. Nothing is committed."""
         # If the file has its final name already, it is stored in the usual way.
         with suppress(FileNotFoundError), self._journal.open() as journal:
             self._journal.unlink()
@@ -47,9 +47,7 @@ class HeadStart:
             if (inode := self._link.stat().st_ino) != about["inode"]:
                 return
             files = Files({self._link.name: Source(self._link, about["bytes"])})
-            count = max(about["tensors"], math.ceil(about["bytes"] / PIECE_BYTES))
-            cuts = self._cuts(journal, goes_on)
-            pieces = snapshots.upload_cuts(blobs, prefix, files, cuts, count, reusable, {})
+            pieces = sending.send_new(blobs, prefix, files, self._cuts(journal, goes_on), reusable)
             self.pieces = [piece for piece in pieces if piece.blob.startswith(prefix)]
             self.hashes = {inode: {piece.spans[0][1:]: piece.sha256 for piece in pieces}}
 
@@ -58,8 +56,10 @@ class HeadStart:
         self._link.unlink(missing_ok=True)
 
     def _cuts(self, journal: TextIO, goes_on: Callable[[], bool]) -> Iterator[list[Span]]:
+        """Yield the span of each piece of a large tensor, once the file has all of its bytes."""
+
         def waited() -> bool:
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
             return goes_on()
 
         while True:

@@ -1,0 +1,193 @@
+"""The transfer engine, which moves the bytes of files to and from one container with obstore.
+
+obstore does TLS outside the interpreter's lock, so one process can use many connections and cores.
+Its requests run on an event loop, since only its asynchronous calls can be cancelled. The callers
+are ordinary threads, which also do the hashing and the reading and writing of files.
+"""
+
+import asyncio
+import re
+import threading
+import time
+from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import wait
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import certifi
+import requests
+from azure.core.credentials import AccessToken, TokenCredential
+from azure.core.exceptions import (
+    AzureError,
+    ClientAuthenticationError,
+    HttpResponseError,
+    ResourceModifiedError,
+    ResourceNotFoundError,
+    ServiceResponseError,
+)
+from obstore.exceptions import BaseError
+from obstore.store import AzureStore
+
+from spotwake.azure.errors import first_line, without_queries
+from spotwake.storage.limits import Limits
+
+Result = TypeVar("Result")
+Check = Callable[[], None]
+"""Is called several times a second while a request waits, and cancels the request by raising."""
+
+_SCOPE = "https://storage.azure.com/.default"
+_CHUNK_BYTES = 1024**2
+_CHECK_SECONDS = 0.2
+_ANSWER_SECONDS = 20
+_MOST_PATIENCE = 6
+_RENEWAL_SECONDS = 120
+_ERRORS: dict[int, type[HttpResponseError]] = {
+    HTTPStatus.UNAUTHORIZED: ClientAuthenticationError,
+    HTTPStatus.NOT_FOUND: ResourceNotFoundError,
+    HTTPStatus.PRECONDITION_FAILED: ResourceModifiedError,
+}
+
+
+class Engine:
+    """Makes single Put Blob and Get Blob requests, and raises the errors that Azure's SDK would.
+
+    `tries` counts a request's tries from 1. Each is given longer than the one before, since so many
+    connections can also just be slow together.
+    """
+
+    def __init__(self, url: str, credential: TokenCredential | str | None, limits: Limits) -> None:
+        self._credential, self._limits = credential, limits
+        self._token, self._signing_in = AccessToken("", 0), threading.Lock()
+        self._connections = threading.Semaphore(limits.connections)
+        self._loop = _running_loop()
+        account, _, container = url.rpartition("/")
+        # obstore takes any setting that is left out here from AZURE_* variables. Without a
+        # provider it would look for credentials by itself, and end up at the metadata address.
+        self._store = AzureStore(
+            container,
+            account_name="unused",
+            endpoint=account,
+            use_emulator=False,
+            skip_signature=credential is None,
+            credential_provider=self._current_credential,
+            client_options=_client_options(url),
+            # These two quick retries hide a stale connection. The caller's own go on for longer.
+            retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
+        )
+
+    @staticmethod
+    def can_address(name: str) -> bool:
+        """Return whether obstore takes this blob name as it is. It refuses or alters some."""
+        return not ({"", ".", ".."} & set(name.split("/")) or re.search(r"[\x00-\x1f\x7f]", name))
+
+    def put(self, name: str, data: memoryview, check: Check, tries: int) -> None:
+        self._sign_in()
+        with self._connections:
+            seconds = self._seconds_for(len(data), tries)
+            self._await(
+                lambda: self._store.put_async(name, data, use_multipart=False), seconds, check
+            )
+
+    def get(
+        self, name: str, part: tuple[int, int] | None, etag: str | None, check: Check, tries: int
+    ) -> Generator[bytes, None, None]:
+        """Yield a blob's bytes as they arrive, or those from `part`'s start up to its end."""
+        self._sign_in()
+        options: Any = ({"range": part} if part else {}) | ({"if_match": etag} if etag else {})
+        with self._connections:
+            seconds = self._seconds_for(_CHUNK_BYTES, tries)
+            reply = self._await(
+                lambda: self._store.get_async(name, options=options), seconds, check
+            )
+            chunks: Any = reply.stream(_CHUNK_BYTES)
+            try:
+                while chunk := self._await(lambda: anext(chunks, b""), seconds, check):
+                    yield chunk
+            finally:  # only dropping the stream closes its connection, and a traceback would not
+                chunks = None
+
+    def _await(self, call: Callable[[], Awaitable[Result]], seconds: float, check: Check) -> Result:
+        """Make the call on the event loop, and wait for its result in this thread."""
+
+        async def on_the_loop() -> Result:
+            return await call()
+
+        check()
+        deadline = time.monotonic() + seconds
+        future = asyncio.run_coroutine_threadsafe(on_the_loop(), self._loop)
+        try:
+            while not wait([future], _CHECK_SECONDS).done:
+                check()
+                if time.monotonic() > deadline:
+                    raise ServiceResponseError(f"Blob Storage gave no answer in {seconds:.0f} s")
+        finally:
+            future.cancel()
+        try:
+            return future.result()
+        except (BaseError, FileNotFoundError) as error:
+            raise _as_azure_error(error) from None
+
+    def _seconds_for(self, size: int, tries: int) -> float:
+        seconds = _ANSWER_SECONDS + size / self._limits.slowest_bytes_per_second
+        return seconds * min(tries, _MOST_PATIENCE)
+
+    def _sign_in(self) -> None:
+        """Renew the token in the caller's thread, where a failure keeps its class."""
+        if self._credential and not isinstance(self._credential, str):
+            with self._signing_in:
+                if self._token.expires_on - time.time() < _RENEWAL_SECONDS:
+                    self._token = self._credential.get_token(_SCOPE)
+
+    def _current_credential(self) -> Any:
+        """Answer obstore, which asks again from five minutes before a token expires."""
+        if isinstance(self._credential, str):
+            return {"sas_token": self._credential, "expires_at": None}
+        token, expires_on = self._token
+        return {"token": token, "expires_at": datetime.fromtimestamp(expires_on, UTC)}
+
+
+@cache
+def _running_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="transfers", daemon=True).start()
+    return loop
+
+
+def _client_options(url: str) -> Any:
+    """Return obstore's settings for the proxy and the authorities that the SDK would use."""
+    with requests.Session() as session:
+        settings = session.merge_environment_settings(url, {}, None, None, None)
+    bundle = Path(certifi.where() if settings["verify"] is True else str(settings["verify"]))
+    files = sorted(bundle.glob("*.[0-9]")) if bundle.is_dir() else [bundle]
+    if proxy := requests.utils.select_proxy(url, settings["proxies"]):
+        route = {"proxy_url": proxy if "://" in proxy else f"http://{proxy}"}
+    else:  # only a proxy that is named and then excluded stops obstore reading the variables itself
+        route = {"proxy_url": url, "proxy_excludes": urlsplit(url).hostname or ""}
+    return route | {
+        "root_certificate": b"\n".join(file.read_bytes() for file in files),
+        "disable_system_certificates": True,
+        "connect_timeout": "10s",
+        "timeout": "1d",  # `Engine._await` has the deadlines
+        # Azure's load balancer holds a closed connection's port for 4 minutes, so connections
+        # are kept from one checkpoint to the next.
+        "pool_idle_timeout": "20min",
+    }
+
+
+def _as_azure_error(error: Exception) -> AzureError:
+    """Convert obstore's error, which has the status and the service's code only in its text."""
+    if not (answer := re.search(r"non-2xx status code: (\d+)", str(error))):
+        # The cause, such as a refused connection or an unknown authority, is in the debug text.
+        cause = re.search(r'message: "(.+)"|(InvalidCertificate)\(\s*(\w+)', str(error))
+        said = " ".join(filter(None, cause.groups())) if cause else first_line(error)
+        reason = without_queries(said.rpartition(" - ")[2])
+        return ServiceResponseError(f"A request to Blob Storage failed: {reason}")
+    found = re.search(r"<Code>(\w+)</Code>", str(error))
+    status, code = int(answer[1]), found[1] if found else ""
+    converted = _ERRORS.get(status, HttpResponseError)(f"Blob Storage answered {status} {code}")
+    vars(converted).update(status_code=status, error_code=code)
+    return converted

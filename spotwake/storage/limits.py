@@ -1,0 +1,33 @@
+"""How much of a machine's network and memory its transfers may use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+_CONNECTIONS_PER_CORE = 8
+# An AKS node has 1,024 outgoing ports by default, which its pods share.
+_FEWEST_CONNECTIONS, _MOST_CONNECTIONS = 96, 384
+_FEWEST_BUFFERS = 4
+# The rest is left for the command to grow into, and for transfers that begin meanwhile.
+_SHARE_OF_SPARE_MEMORY = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The limits of one process. The defaults suit a user's machine, whose link may be slow."""
+
+    connections: int = 8
+    slowest_bytes_per_second: float = 20e3
+    """A request that is slower than this is given up and tried again."""
+    spare_memory: Callable[[], int] = lambda: 512 * 1024**2
+    """Returns how many more bytes of memory the process can have just now."""
+
+    def uploads_at_once(self, piece_bytes: int) -> int:
+        """Return how many pieces to upload at a time, given that each is held in memory."""
+        fit = int(self.spare_memory() * _SHARE_OF_SPARE_MEMORY) // piece_bytes
+        return min(max(fit, _FEWEST_BUFFERS), self.connections)
+
+
+def pod_limits(cores: int, spare_memory: Callable[[], int]) -> Limits:
+    """Return the limits with which a pod that has this many cores fills its share of a network."""
+    connections = min(max(cores * _CONNECTIONS_PER_CORE, _FEWEST_CONNECTIONS), _MOST_CONNECTIONS)
+    return Limits(connections=connections, slowest_bytes_per_second=1e6, spare_memory=spare_memory)
