@@ -1,6 +1,7 @@
 """The names of stored packages. A worker needs them before it has more than the standard library.
 
-A folder under `PACKAGES` has either an archive, or the versions that some requirements came to.
+A folder under `PACKAGES` has either a snapshot of installed files, or the versions that pip chose
+for some requirements.
 """
 
 import hashlib
@@ -11,7 +12,10 @@ FORMAT = 1
 
 
 def folder(*what_decides_it: object) -> str:
-    """The format is part of the name, so that releases with different ones leave each other be."""
+    """Return the folder that is named by a hash of these values, and of `FORMAT`.
+
+    A release that changed `FORMAT` would therefore find none of the versions that runs have chosen.
+    """
     text = json.dumps([FORMAT, *what_decides_it], sort_keys=True)
     return f"{PACKAGES}{hashlib.sha256(text.encode()).hexdigest()[:40]}/"
 
@@ -20,13 +24,13 @@ def folder_of(name: str) -> str:
     return "/".join(name.split("/")[:2]) + "/"
 
 
-def index(folder: str) -> str:
-    return f"{folder}index.json"
+def manifest(folder: str) -> str:
+    return f"{folder}manifest.json"
 
 
 def pieces(folder: str, token: str = "") -> str:
     """Return the prefix of all pieces, or of those that one worker has stored."""
-    return f"{folder}pieces/{token}"
+    return f"{folder}pieces/{token}/" if token else f"{folder}pieces/"
 
 
 def versions(folder: str) -> str:
@@ -39,5 +43,6 @@ def use(folder: str, run_id: str) -> str:
 
 
 def user_of(name: str) -> str | None:
+    """Return the run whose `use` this blob is, or None if it is another kind of blob."""
     _, is_a_use, run_id = name.partition(use(folder_of(name), ""))
     return run_id if is_a_use else None

@@ -16,7 +16,7 @@ from pathlib import Path
 log = logging.getLogger(__name__)
 
 _INSTALL_TIMEOUT_SECONDS = 600
-# The image's own settings for pip, which suit its packages and not a folder of the worker's.
+# These undo the image's settings for pip, which suit its packages and not a folder of the worker's.
 # NVIDIA's images set a constraint. An empty value would not override a configuration file.
 _PIP_OVERRIDES = {"PIP_CONSTRAINT": os.devnull, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
 
@@ -35,6 +35,7 @@ def pins_in(file: str) -> dict[str, bool]:
 
 
 def lacking_of(file: str) -> list[str]:
+    """Return the file's direct pins that the image lacks, or has an earlier release of."""
     return [pin for pin, direct in pins_in(file).items() if direct and not _installed(pin)]
 
 
@@ -42,7 +43,7 @@ def provide(file: str) -> bool:
     """Make the file's libraries importable by this process alone. Return whether they are."""
     if not lacking_of(file):
         return True
-    # A folder of its own: the root is read-only, and the user's command keeps the image's versions.
+    # Not into the image: its root is read-only, and the user's command keeps the image's versions.
     target = tempfile.mkdtemp(prefix=".spotwake-libraries-")
     if is_installed := install(file, target, give_up=lambda: False):
         use(target)
@@ -55,7 +56,7 @@ def use(folder: str) -> None:
 
 
 def install(file: str, target: str, give_up: Callable[[], object]) -> bool:
-    """Have pip put the file's libraries into a folder. It is broken off once `give_up` is true."""
+    """Have pip put the file's libraries into a folder. pip is killed once `give_up` is true."""
     if give_up():
         return False
     lacking = ", ".join(lacking_of(file))

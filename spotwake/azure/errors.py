@@ -24,7 +24,7 @@ _PERMANENT_IN_SERVICE_BUS = (
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the service was out of reach, busy or broken, rather than saying no."""
+    """Return whether the service was out of reach, busy or broken, and did not just refuse."""
     if not isinstance(error, AzureError) or isinstance(error, _PERMANENT_IN_SERVICE_BUS):
         return False
     status = _status_of(error)
@@ -33,7 +33,7 @@ def is_outage(error: BaseException) -> bool:
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether the same call may work later: new roles and federations take minutes to apply."""
+    """Return whether the call may work later. New roles and federations take minutes to apply."""
     return is_outage(error) or _lacks_a_role(error) or _cannot_sign_in(error)
 
 
@@ -64,7 +64,10 @@ def explain(error: AzureError) -> str:
 
 
 def is_closed_network(error: BaseException | None) -> bool:
-    """Blob Storage has another code for a missing role: AuthorizationPermissionMismatch."""
+    """Return whether the storage account's firewall has refused the request.
+
+    A missing role gives the same status, but the code AuthorizationPermissionMismatch.
+    """
     return getattr(error, "error_code", None) == "AuthorizationFailure"
 
 

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-# Short, since a longer pause could use up an eviction notice.
+# Pauses are short, since a longer one could use up an eviction notice.
 _LONGEST_PAUSE_SECONDS = 5
 
 
@@ -23,14 +23,14 @@ _LONGEST_PAUSE_SECONDS = 5
 class Retry:
     """How long a failing call is repeated, and for which errors. Others are raised at once.
 
-    Give it one request at a time, and never a whole transfer: the time counts for each call.
+    Give a Retry one request at a time, and never a whole transfer: the time counts for each call.
     """
 
     seconds: float = 600
-    """Azure can take ten minutes to apply a new role."""
+    """The default is the ten minutes that Azure can take to apply a new role."""
     when: Callable[[BaseException], bool] = is_transient
     check: Callable[[], None] = lambda: None
-    """Called during each pause. It ends the retrying by raising."""
+    """This function is called during each pause, and ends the retrying by raising."""
 
     def __call__(self, action: str, call: Callable[[], Result]) -> Result:
         logged = set()
@@ -64,4 +64,4 @@ class Retry:
 
 NO_RETRY = Retry(seconds=0)
 TRANSFER_RETRY = Retry(seconds=120, when=is_outage)
-"""For each request of a transfer that a user waits for."""
+"""The retry for each request of a transfer that a user waits for."""

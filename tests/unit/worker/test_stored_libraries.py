@@ -1,4 +1,4 @@
-"""Archives of installed files, and the worker's own libraries coming out of one."""
+"""Snapshots of installed files, and the worker's own libraries coming out of one."""
 
 import os
 import sys
@@ -9,46 +9,93 @@ import pytest
 
 from spotwake import package_paths, self_install
 from spotwake.errors import SpotwakeError
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.snapshots.placing import DamagedSnapshotError
+from spotwake_trainer.worker.environment import stored_packages
 from spotwake_trainer.worker.environment.package_files import HeldFiles, names_in
-from spotwake_trainer.worker.libraries import archive, plain_blobs, providing
+from spotwake_trainer.worker.libraries import plain_blobs, plain_snapshot, providing
+from support.memory_blobs import Wire
+from support.tar_packages import store_as_a_tar_file
 from support.wheels import write_wheel
 
 FOLDER = "packages/name/"
 
 
-def packed(folder):
-    blobs, files = {}, [(name, folder / name) for name in sorted(names_in(folder))]
-    prefix = package_paths.pieces(FOLDER, "token")
-    blobs[package_paths.index(FOLDER)] = archive.pack(files, prefix, blobs.__setitem__)
-    return blobs
+def store(blobs, folder, source):
+    return stored_packages.store(blobs, folder, lambda: {n: source / n for n in names_in(source)})
 
 
-def test_many_files_travel_as_few_blobs_and_come_back_as_they_were(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "_PIECE_BYTES", 100_000)
+def restore_plainly(blobs, folder, target):
+    def read(name):
+        return blobs.read(name) if blobs.exists(name) else None
+
+    return plain_snapshot.restore(folder, read, target)
+
+
+@pytest.fixture
+def blobs():
+    return Blobs(Wire())
+
+
+each_way = pytest.mark.parametrize(
+    ("store", "fetch"),
+    [
+        (store, stored_packages.fetch),
+        (store, restore_plainly),
+        (store_as_a_tar_file, stored_packages.fetch),
+    ],
+    ids=["snapshot", "with the standard library", "tar file"],
+)
+
+
+@each_way
+def test_many_files_travel_as_few_blobs_and_come_back_as_they_were(blobs, tmp_path, store, fetch):
     (source := tmp_path / "source/deep").mkdir(parents=True)
     for number in range(200):
         (source / f"{'é' * 60}{number}.py").write_text(str(number))
-    (source / "tool").write_bytes(data := os.urandom(1_500_000))
+    (source / "tool").write_bytes(data := os.urandom(17_000_000))
     (source / "tool").chmod(0o755)
     os.utime(source / "tool", (5, 5))
     (source / "link").symlink_to("tool")
-    blobs = packed(source.parent)
+    (source / "empty").touch()
     target = tmp_path / "target"
-    assert archive.unpack(FOLDER, blobs.get, target)
-    assert (len(blobs) < 25, names_in(target)) == (True, names_in(source.parent))
+    assert not fetch(blobs, FOLDER, target)
+    store(blobs, FOLDER, source.parent)
+    assert fetch(blobs, FOLDER, target)
+    assert (len(blobs.names("")) < 6, names_in(target)) == (True, names_in(source.parent))
+    assert (target / f"deep/{'é' * 60}77.py").read_text() == "77"
     link = target / "deep/link"
     assert (link.is_symlink(), link.read_bytes()) == (True, data)
     assert (link.stat().st_mtime, link.stat().st_mode & 0o777) == (5, 0o755)
 
 
+@each_way
 @pytest.mark.parametrize(
-    ("part", "left"), [("pieces", None), ("pieces", b"other"), ("index", b"{"), ("index", b"[]")]
+    ("part", "left"), [("pieces", None), ("pieces", b"other"), (".json", b"{"), (".json", b"[]")]
 )
-def test_damage_is_noticed(tmp_path, part, left):
-    (tmp_path / "file").touch()
-    blobs = {name: left if part in name else data for name, data in packed(tmp_path).items()}
-    with pytest.raises(archive.DamagedArchiveError):
-        archive.unpack(FOLDER, blobs.get, tmp_path / "target")
+def test_damage_is_noticed(blobs, tmp_path, store, fetch, part, left):
+    (tmp_path / "file").write_text("content")
+    store(blobs, FOLDER, tmp_path)
+    (name,) = [name for name in blobs.names("") if part in name]
+    blobs.write(name, left) if left else blobs.delete(name)
+    with pytest.raises((DamagedSnapshotError, plain_snapshot.DamagedLibrariesError)):
+        fetch(blobs, FOLDER, tmp_path / "target")
+
+
+def test_a_worker_that_stores_second_leaves_nothing_of_its_own(blobs, tmp_path):
+    (tmp_path / "file").write_text("content")
+    assert store(blobs, FOLDER, tmp_path)
+    first = blobs.names("")
+    assert (store(blobs, FOLDER, tmp_path), blobs.names("")) == (False, first)
+
+
+def test_files_that_are_edited_during_the_upload_get_no_manifest(tmp_path):
+    (file := tmp_path / "file").write_text("installed")
+    held, wire = HeldFiles(tmp_path, ["file"], tmp_path / "held"), Wire()
+    wire.before = lambda *_: file.write_text("edited")
+    with pytest.raises(SpotwakeError, match="changed file"):
+        stored_packages.store(Blobs(wire), FOLDER, held.files)
+    assert package_paths.manifest(FOLDER) not in wire.container.blobs
 
 
 def test_held_files_outlast_an_upgrade_and_are_given_up_after_an_edit(tmp_path):
@@ -58,10 +105,10 @@ def test_held_files_outlast_an_upgrade_and_are_given_up_after_an_edit(tmp_path):
     held = HeldFiles(venv, "ab", tmp_path / "held")
     (venv / "a").unlink()
     (venv / "a").write_text("upgraded")
-    assert [path.read_text() for _, path in held.each()] == ["installed"] * 2
+    assert [path.read_text() for path in held.files().values()] == ["installed"] * 2
     (venv / "b").write_text("edited")
     with pytest.raises(SpotwakeError, match="changed b"):
-        list(held.each())
+        held.files()
 
 
 @pytest.fixture
@@ -92,8 +139,8 @@ def test_damaged_libraries_are_stored_anew_and_then_need_no_index(world, new_pod
     new_pod()
     assert providing.provide("file")
     (folder,) = providing.provided(world.scratch)
-    world.wire.container.upload_blob(package_paths.index(folder), b"damaged")
-    world.wire.container.upload_blob(left := package_paths.pieces(folder, "old/piece"), b"")
+    world.wire.container.upload_blob(package_paths.manifest(folder), b"damaged")
+    world.wire.container.upload_blob(left := package_paths.pieces(folder, "old") + "piece", b"")
     new_pod()
     assert providing.provide("file")
     world.start("true").ended()

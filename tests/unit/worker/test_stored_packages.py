@@ -8,11 +8,12 @@ from spotwake import Request, Run, SpotwakeError, package_paths
 from spotwake.storage import sizes
 from spotwake.storage.blobs import Blobs
 from spotwake_trainer.worker.attempt.preparing import package_keeper
-from spotwake_trainer.worker.environment import requirements_key
+from spotwake_trainer.worker.environment import requirements_key, stored_packages
 from spotwake_trainer.worker.environment.package_files import require_no_secret
 from spotwake_trainer.worker.environment.package_versions import Agreement, Versions
 from support.chains import a_platform
 from support.memory_blobs import Wire, http_error
+from support.tar_packages import store_as_a_tar_file
 from support.waiting import until
 from support.wheels import write_wheel
 
@@ -64,7 +65,7 @@ def test_later_runs_get_the_same_files_with_no_index_until_the_last_is_deleted(p
 def test_a_run_keeps_its_versions_when_another_asks_for_newer_ones(platform, index):
     platform.submit("old", WAIT, requirements=["extra"])
     platform.attempt("old").ready().evict()
-    assert stored(platform, "index.json") == [], "it has used the notice"
+    assert stored(platform, "manifest.json") == [], "it has used the notice"
     write_wheel(index, "extra", version=2)
     for run_id, fresh in (("fresh", True), ("next", False)):
         platform.train(run_id, SHOW, requirements=["extra"], fresh_requirements=fresh)
@@ -78,17 +79,31 @@ def test_damage_is_repaired_and_versions_that_are_gone_are_named(platform, index
     monkeypatch.setattr(package_keeper, "_IMPORT_SECONDS", 0)
     platform.submit("run", WAIT, requirements=["extra"])
     attempt = platform.attempt("run").ready()
-    until(lambda: stored(platform, "index.json"))
+    until(lambda: stored(platform, "manifest.json"))
     attempt.evict()
     (piece,) = stored(platform, "/pieces/")
     platform.runs.blobs.write(piece, b"damaged")
     next(index.iterdir()).unlink()
     write_wheel(index, "extra", version=2)
     attempt = platform.attempt("run").ready()
-    until(lambda: stored(platform, "index.json"))
+    until(lambda: stored(platform, "manifest.json"))
     assert "are damaged" in attempt.output
     assert "extra is 2" in attempt.output
     assert any("other versions than before: extra==1" in each for each in attempt.evict().warnings)
+
+
+def test_packages_in_an_earlier_releases_tar_file_are_used_and_then_collected(platform, index):
+    platform.train("first", SHOW, requirements=["extra"])
+    blobs, folder = platform.runs.blobs, package_paths.folder_of(*stored(platform, "manifest.json"))
+    stored_packages.fetch(blobs, folder, files := index.with_name("files"))
+    for name in stored(platform, "manifest.json") + stored(platform, "/pieces/"):
+        blobs.delete(name)
+    store_as_a_tar_file(blobs, folder, files)
+    next(index.iterdir()).unlink()
+    platform.train("second", SHOW, requirements=["extra"])
+    assert ("extra is 1" in platform.world.log, "Installing" in platform.world.log) == (True, False)
+    platform.client.delete(["first", "second"])
+    assert stored(platform, "") == []
 
 
 def test_a_worker_that_was_slower_changes_to_the_versions_of_the_quicker(world, index):

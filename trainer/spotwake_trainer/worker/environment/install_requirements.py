@@ -12,9 +12,9 @@ from spotwake_trainer.protocol import WARNING_PREFIX
 from spotwake_trainer.worker.environment import overlay
 
 PINS = "pins.txt"
-"""In the overlay, if the worker has put it there: the versions that pip is held to."""
+"""The file in the overlay in which the worker can list the versions that pip must install."""
 WARNINGS = "warnings.txt"
-"""In the overlay: what to tell each run that is given these packages."""
+"""The file in the overlay with the warning for each run that is given these packages."""
 
 # These are built for one torch, and torch for the image's CUDA, which suits the node's driver.
 _BUILT_WITH_TORCH = re.compile(r"torch|torchvision|torchaudio|triton|nvidia-.*-cu\d+")
@@ -43,7 +43,7 @@ def main(folder: Path, wanted: list[str]) -> int:
             wanted = [line for line in wanted if not _comes_with_the_image(line, unmet)]
         else:
             wanted = [wanted[0], str(_adapted_file(Path(wanted[1]), folder, unmet))]
-        # In one warning, since `pip freeze` lists over a dozen parts of torch.
+        # They go into one warning, since `pip freeze` lists over a dozen parts of torch.
         if unmet:
             warning = f"The requirements ask for {'; '.join(unmet)}"
             (folder / WARNINGS).write_text(warning, "utf-8")
@@ -64,7 +64,7 @@ def main(folder: Path, wanted: list[str]) -> int:
 
 
 def _run(pip: list[str], folder: Path) -> tuple[int, list[str]]:
-    """Return pip's exit code and lines. Meanwhile, show now and then what it is at."""
+    """Return pip's exit code and lines. Meanwhile, print its latest line now and then."""
     log, shown = folder / "pip.log", list[str]()
 
     def lines() -> list[str]:
@@ -94,7 +94,7 @@ def _adapted_file(file: Path, folder: Path, unmet: list[str]) -> Path:
 
 
 def _comes_with_the_image(line: str, unmet: list[str]) -> bool:
-    """Whether the image's own package takes its place. If that differs, `unmet` gains a note."""
+    """Return whether the image's package replaces the line. `unmet` gains a note if they differ."""
     name = requirements.package_in(line) or ""
     if not (_BUILT_WITH_TORCH.fullmatch(name) and (have := _version_of(name))):
         return False

@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 def suits(environment: Mapping[str, str]) -> bool:
-    """Whether `python` and `python3` would be the worker's Python anyway, with these variables.
+    """Return whether `python` and `python3` are the worker's Python, given these variables.
 
     If not, the request or the image has chosen another Python, which the overlay would hide.
     """

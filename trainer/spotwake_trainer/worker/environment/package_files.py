@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from urllib.parse import quote
 
@@ -25,24 +25,38 @@ def names_in(folder: Path) -> set[str]:
 
 
 class HeldFiles:
-    """Hard links take next to no time or room, and outlast whatever the command installs later."""
+    """Keeps a hard link to each installed file, which outlasts whatever the command installs later.
+
+    The links take next to no time or room.
+    """
 
     def __init__(self, folder: Path, names: Iterable[str], aside: Path) -> None:
         self._folder, self._aside = folder, aside
-        self._statuses = {name: (folder / name).lstat() for name in sorted(names)}
+        self._held: dict[str, tuple[Path, os.stat_result]] = {}
+        self._has_bytecode = False
         aside.mkdir()
-        for number, name in enumerate(self._statuses):
-            os.link(folder / name, aside / str(number), follow_symlinks=False)
+        for name in sorted(names):
+            self._hold(name)
 
-    def each(self) -> Iterator[tuple[str, Path]]:
-        """Yield each name and its file, and the bytecode that the command's imports have left."""
-        for number, (name, status) in enumerate(self._statuses.items()):
-            held = self._aside / str(number)
-            _require_unchanged(name, held, status)
-            yield name, held
-            _require_unchanged(name, held, status)  # now that it has been read
-            if name.endswith(".py") and (bytecode := self._bytecode_of(name, status)):
-                yield bytecode, self._folder / bytecode
+    def files(self) -> dict[str, Path]:
+        """Return each name's file, or raise if the command has edited one in place.
+
+        The first call adds the bytecode that the command's imports have left so far.
+        """
+        if not self._has_bytecode:
+            self._has_bytecode = True
+            for name, (_, status) in list(self._held.items()):
+                if name.endswith(".py") and (bytecode := self._bytecode_of(name, status)):
+                    self._hold(bytecode)
+        for name, (link, status) in self._held.items():
+            if _identity(link.lstat()) != _identity(status):
+                raise SpotwakeError(f"the command has changed {name}")
+        return {name: link for name, (link, _) in self._held.items()}
+
+    def _hold(self, name: str) -> None:
+        link = self._aside / str(len(self._held))
+        os.link(self._folder / name, link, follow_symlinks=False)
+        self._held[name] = link, link.lstat()
 
     def _bytecode_of(self, name: str, status: os.stat_result) -> str | None:
         source = Path(name)
@@ -52,13 +66,13 @@ class HeldFiles:
             is_of_this_file = _identity((self._folder / name).lstat()) == _identity(status)
         except OSError:
             return None
-        return found if is_current and is_of_this_file and found not in self._statuses else None
+        return found if is_current and is_of_this_file and found not in self._held else None
 
 
 def require_no_secret(
     files: Iterable[tuple[str, Path]], secrets: Collection[str], check: Callable[[], None]
 ) -> None:
-    """pip notes a package's URL, and a build can write down any variable."""
+    """Raise if a file contains a secret. pip notes a package's URL, and a build any variable."""
     values = {secret.strip() for secret in secrets}
     # pip and git write an address down in parts.
     for address in [value for value in values if "://" in value]:
@@ -81,11 +95,6 @@ def _has_any(path: Path, words: list[bytes]) -> bool:
             if any(word in text for word in words):
                 return True
     return False
-
-
-def _require_unchanged(name: str, file: Path, status: os.stat_result) -> None:
-    if _identity(file.lstat()) != _identity(status):
-        raise SpotwakeError(f"the command has changed {name}")
 
 
 def _identity(status: os.stat_result) -> tuple[int, int, int]:

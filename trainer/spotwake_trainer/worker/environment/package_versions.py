@@ -1,4 +1,4 @@
-"""The versions that a request's requirements came to, settled once for all who install them."""
+"""The versions that pip chose for a request's requirements, which all later installs keep to."""
 
 import json
 from importlib import metadata
@@ -14,14 +14,14 @@ from spotwake.storage.blobs import Blobs, MissingBlobError
 
 
 class Versions(BaseModel):
-    """What pip has installed on top of the image. It has no address, which could hold a secret."""
+    """The packages that pip has added to the image, without their URLs, which can hold secrets."""
 
     format: int = package_paths.FORMAT
     chosen: AwareDatetime = Field(default_factory=now)
     pins: list[str]
-    """Those from an index, as NAME==VERSION."""
+    """The packages from an index, as NAME==VERSION."""
     others: list[str]
-    """Those from a path or URL, which pip cannot be held to, with any commit or hash."""
+    """The packages from a path or URL, which cannot be pinned, each with any commit or hash."""
 
     @property
     def packages(self) -> list[str]:
@@ -43,7 +43,10 @@ def installed_in(packages: Path) -> Versions:
 
 
 class Agreement:
-    """Two blobs: the versions for new runs, and those of this run, which nobody else changes."""
+    """Settles which versions a run gets when several workers install the same requirements.
+
+    One blob has the versions for new runs. Another has this run's, which no other run changes.
+    """
 
     def __init__(self, blobs: Blobs, folder: str, run: Run) -> None:
         self._blobs = blobs
@@ -63,7 +66,7 @@ class Agreement:
         return self._settle(self._own, self._settle(self._shared, installed))
 
     def replace(self, installed: Versions) -> None:
-        """Give up versions that can no longer be had."""
+        """Replace versions that can no longer be installed, for this run and for new ones."""
         for name in (self._own, self._shared):
             self._blobs.write(name, installed.model_dump_json().encode())
 

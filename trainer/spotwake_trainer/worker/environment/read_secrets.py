@@ -19,13 +19,13 @@ class MissingSecretError(Exception):
     def __init__(self, reason: str, *, final: bool) -> None:
         super().__init__(reason)
         self.final = final
-        """Another attempt would fare no better."""
+        """True if another attempt would fare no better."""
 
 
 def read_secrets(
     config: WorkerConfig, names: Iterable[str], check: Callable[[], None]
 ) -> dict[str, str]:
-    """`check` is called while an outage is waited out, and ends the waiting by raising."""
+    """Return each secret's value. `check` is called during an outage, and can raise to give up."""
     return {
         name: _from_the_vault(name, config.vault_secrets[name], check)
         if name in config.vault_secrets

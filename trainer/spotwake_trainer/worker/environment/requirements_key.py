@@ -1,4 +1,7 @@
-"""All that decides what pip installs for a request. Runs for which it is the same share that."""
+"""The key of a request's requirements. Runs with the same key share their installed packages.
+
+The key covers everything that decides what pip installs.
+"""
 
 import hashlib
 import os
@@ -41,17 +44,17 @@ _LOCAL_PLACE = re.compile(
 
 @dataclass(frozen=True)
 class Key:
-    """Where the versions are stored that a request's requirements came to."""
+    """The folder of the versions that pip chose for some requirements, and how pip treats them."""
 
     folder: str
     is_self_contained: bool
-    """If not, pip may read the code or the inputs, and what it installs is not for other runs."""
+    """False if pip may read the code or the inputs. What it installs is then not for other runs."""
     builds_a_folder: bool
-    """pip builds a local folder in place, and what that writes there is not stored."""
+    """True if pip builds a local folder in place. What the build writes there is not stored."""
 
 
 def key_of(run: Run, work: Path, scratch: Path) -> Key:
-    """If the requirements are a file, the code must be in the working folder."""
+    """Return the run's key. If the requirements are a file, the code must be in `work` already."""
     request = run.request
     assert request and request.requirements
     wanted = request.requirements
@@ -96,7 +99,7 @@ def key_of(run: Run, work: Path, scratch: Path) -> Key:
 
 
 def _lines_in(file: Path, above: tuple[Path, ...]) -> Iterator[str]:
-    """Put each included file in place of its name. One that is missing is pip's to report."""
+    """Yield a file's lines, with those of the files it includes. pip reports a missing file."""
     if file.resolve() in above or not file.is_file():
         yield f"./{file}"
         return

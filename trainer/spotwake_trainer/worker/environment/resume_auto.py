@@ -10,7 +10,7 @@ from pathlib import Path
 from spotwake.model.request import Request
 from spotwake_trainer.worker.process.command import bundle_path
 
-# It then runs the image's own module of this name, which it has hidden.
+# After the hook, this module runs the image's own `sitecustomize`, which it would otherwise hide.
 _SITECUSTOMIZE = """\
 import os, sys
 import spotwake_hook

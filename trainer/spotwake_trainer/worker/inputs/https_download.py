@@ -13,7 +13,7 @@ _PAUSE_SECONDS = 2
 
 
 def download(url: str, target: Path) -> None:
-    """Give up after three tries in a row that got no further, or at once on a refusal."""
+    """Download the file. Give up on a refusal, or after three tries in a row got no further."""
     with target.open("wb") as file:
         transfer = _Transfer(url, file)
         tenacity.Retrying(
@@ -25,7 +25,7 @@ def download(url: str, target: Path) -> None:
 
 
 class _Transfer:
-    """What one try leaves for the next."""
+    """The state of a download, from which each try goes on."""
 
     def __init__(self, url: str, file: BinaryIO) -> None:
         self._url = url

@@ -16,7 +16,7 @@ _THE_TOKEN = "list HF_TOKEN under `secrets`, with the token of an account that h
 
 
 class Repository:
-    """A refusal is raised as SpotwakeError, and whatever may pass as the library raises it."""
+    """A repository on the hub. Refusals raise SpotwakeError, and outages the library's errors."""
 
     def __init__(self, source: HubSource) -> None:
         self._source = source

@@ -1,1 +1,1 @@
-"""The worker's own libraries, and archives of packages. This needs only the standard library."""
+"""These modules provide the worker's own libraries, and so need only the standard library."""

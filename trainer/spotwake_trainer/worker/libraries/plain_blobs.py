@@ -17,7 +17,7 @@ _IDENTITY = ("AUTHORITY_HOST", "TENANT_ID", "CLIENT_ID", "FEDERATED_TOKEN_FILE")
 
 
 def is_in_reach() -> bool:
-    """Whether there is a container, and the workload identity webhook has said how to sign in."""
+    """Return whether the pod names a container, and a workload identity to sign in with."""
     return all(os.environ.get(f"AZURE_{name}") for name in _IDENTITY) and bool(_container_url())
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from spotwake import package_paths, pod_environment, self_install
-from spotwake_trainer.worker.libraries import archive, plain_blobs
+from spotwake_trainer.worker.libraries import plain_blobs, plain_snapshot
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +52,9 @@ def _fetch(stored: str, folder: Path, give_up: Callable[[], object]) -> bool:
     if give_up() or not plain_blobs.is_in_reach():
         return False
     draft = _draft_of(folder)
-    # In a thread, so that a silent network holds up neither a notice nor pip.
+    # A thread fetches, so that a silent network holds up neither a notice nor pip.
     fetching = ThreadPoolExecutor(1).submit(
-        lambda: archive.unpack(stored, plain_blobs.signed_in_reader(), draft)
+        lambda: plain_snapshot.restore(stored, plain_blobs.signed_in_reader(), draft)
     )
     deadline = time.monotonic() + _FETCH_SECONDS
     while not wait([fetching], 0.1).done and time.monotonic() < deadline:
@@ -63,8 +63,8 @@ def _fetch(stored: str, folder: Path, give_up: Callable[[], object]) -> bool:
     try:
         if not fetching.result(0):
             return False
-    except Exception as error:  # pip is the answer to all of them
-        if isinstance(error, archive.DamagedArchiveError):
+    except Exception as error:  # whatever went wrong, pip is tried next
+        if isinstance(error, plain_snapshot.DamagedLibrariesError):
             note_of_damage(folder).touch()
         log.info("Cannot use the stored libraries: %s", str(error) or type(error).__name__)
         return False
@@ -81,5 +81,5 @@ def _install(file: str, folder: Path, give_up: Callable[[], object]) -> bool:
 
 
 def _draft_of(folder: Path) -> Path:
-    """A folder gets its name only when it is whole, so that no part of one is used or stored."""
+    """Make a folder that is renamed once it is whole, so that no part of one is used or stored."""
     return Path(tempfile.mkdtemp(prefix=".", dir=folder.parent))

@@ -11,15 +11,15 @@ from azure.core.exceptions import AzureError
 from spotwake import package_paths
 from spotwake.azure.errors import first_line
 from spotwake.model.run import Run
-from spotwake.storage.blobs import Blobs, MissingBlobError
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.snapshots.placing import DamagedSnapshotError
 from spotwake.validation import some_of
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.stages import StageError
-from spotwake_trainer.worker.environment import install_requirements, overlay
+from spotwake_trainer.worker.environment import install_requirements, overlay, stored_packages
 from spotwake_trainer.worker.environment.package_files import HeldFiles, names_in
 from spotwake_trainer.worker.environment.package_versions import Agreement, Versions, installed_in
 from spotwake_trainer.worker.environment.requirements_key import Key
-from spotwake_trainer.worker.libraries import archive
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Packages:
         self._installed: Versions | None = None
 
     def provide(self) -> tuple[str, HeldFiles] | None:
-        """Return where to store what pip has installed, and the files, if there is any need."""
+        """Fill the overlay. If pip did so, return where to store its files, and the files."""
         try:
             self._provide()
         except AzureError as error:
@@ -58,10 +58,10 @@ class Packages:
             return None
         venv = self._folders.venv
         new = names_in(venv) - self._before_pip
-        # At the top are pip's log and its arguments.
+        # The files at the overlay's top are pip's log and arguments, which are not stored.
         names = [name for name in new if "/" in name or name == install_requirements.WARNINGS]
         try:
-            return self._archive_of(self._installed), HeldFiles(venv, names, self._folders.held)
+            return self._folder_for(self._installed), HeldFiles(venv, names, self._folders.held)
         except OSError as error:
             self._warn(f"The requirements will not be stored: {error.strerror}")
             return None
@@ -95,14 +95,13 @@ class Packages:
             self._agreement.replace(installed)
 
     def _fetch(self, wanted: Versions) -> bool:
-        folder, venv = self._archive_of(wanted), self._folders.venv
+        folder, venv = self._folder_for(wanted), self._folders.venv
         self._start_afresh()
         try:
-            if not archive.unpack(folder, self._read, venv):
+            if not stored_packages.fetch(self._blobs, folder, venv):
                 return False
-        except archive.DamagedArchiveError as error:
+        except DamagedSnapshotError as error:
             log.warning("The stored requirements are damaged (%s); installing them again", error)
-            self._blobs.delete(package_paths.index(folder))
             return False
         except AzureError as error:
             log.warning("Cannot fetch the stored requirements (%s); installing", first_line(error))
@@ -134,13 +133,7 @@ class Packages:
             shutil.rmtree(self._folders.venv)
             overlay.create(self._folders.venv)
 
-    def _archive_of(self, chosen: Versions) -> str:
+    def _folder_for(self, chosen: Versions) -> str:
         # A package that is built on the node may suit only its GPU, and scripts name their Python.
         node = [self._run.attempts[-1].device, str(self._folders.venv)]
         return package_paths.folder("archive", self._key.folder, chosen.packages, node)
-
-    def _read(self, name: str) -> bytes | None:
-        try:
-            return self._blobs.read(name)
-        except MissingBlobError:
-            return None
