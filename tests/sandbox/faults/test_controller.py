@@ -1,9 +1,8 @@
-"""What would keep a node for nothing, and what the controller does about it."""
+"""The controller clears what would keep a node for nothing. The tests share one stack in order."""
 
 import pytest
 
 from spotwake.labels import CONTROLLER
-from spotwake_ops.checks.doctor import examine
 from support.rig import QUEUE, outcomes
 from support.waiting import until
 
@@ -12,13 +11,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def deployed(empty):
-    empty.deploy(nodes=2)
-    finding(empty, "controller-ready")
+    with empty.settings() as settings:
+        settings["queues"]["passing"] = settings["queues"][QUEUE] | {}
+    empty.deploy(nodes=2).finding("controller-ready")
     return empty
-
-
-def finding(rig, name):
-    return until(lambda: [each for each in examine(rig.client) if each.name == name], 180)[0]
 
 
 def open_jobs(rig):
@@ -27,32 +23,37 @@ def open_jobs(rig):
 
 def test_a_cancelled_run_starts_no_node(rig):
     rig.conditions(spot_shortage=True, minute_seconds=0.1)
-    run_id = rig.submit("true")
+    run_id = rig.submit("true", queue=QUEUE)
     until(lambda: open_jobs(rig))
     rig.client.cancel(run_id)
     until(lambda: not rig.messages()["active"] and not open_jobs(rig) and not rig.gpu_vms())
     assert not rig.pod_logs(f"{QUEUE}-*")
 
 
-def test_a_mistyped_image_is_cleared_by_a_pause_and_by_a_corrected_up(rig):
+def test_a_pause_and_an_up_clear_a_mistyped_image_and_a_removed_queues_run_fails(rig):
+    rig.client.pause("passing")
+    stranded = rig.submit("true", queue="passing")
     rig.conditions(image="missing")
-    run_id = rig.submit("true")
+    run_id = rig.submit("true", queue=QUEUE)
     assert "cannot be pulled" in rig.phase(run_id, "blocked").text
-    rig.client.pause()
+    rig.client.pause(QUEUE)
     until(lambda: not rig.pods("Pending"))
-    rig.client.resume()
+    rig.client.resume(QUEUE)
     mistyped = until(lambda: open_jobs(rig))
+    with rig.settings() as settings:
+        del settings["queues"]["passing"]
     rig.deploy(nodes=2, image="corrected:1")
     until(lambda: not mistyped & open_jobs(rig))
     rig.conditions(image="complete")
     assert outcomes(rig.finished(run_id)) == ["succeeded"]
+    assert "its queue passing has been removed" in rig.finished(stranded).reason
 
 
 def test_a_worker_that_cannot_start_pauses_its_queue_until_the_stack_is_mended(rig):
     rig.clear_jobs()
     rig.conditions(image="bare", egress=False)
     run_id = rig.submit("true", retries=0)
-    assert "Cannot install" in finding(rig, "workers-cannot-start").evidence
+    assert "Cannot install" in rig.finding("workers-cannot-start").evidence
     until(lambda: not rig.pods("Pending", "Running"))
     assert "since no worker can start: Cannot install" in rig.spotwake("status", run_id).stdout
     rig.reset_conditions()
@@ -74,7 +75,7 @@ def test_a_frozen_worker_is_replaced_and_a_dead_lettered_run_fails(rig):
     counter = rig.counter(retries=0)
     worker, command = rig.processes_of(counter.training())
     worker.suspend()
-    assert finding(rig, "worker-silent").subject == counter.id
+    assert rig.finding("worker-silent").subject == counter.id
     counter.training(attempt=2)
     until(lambda: not worker.is_running() and not command.is_running())
 
@@ -86,25 +87,3 @@ def test_a_frozen_worker_is_replaced_and_a_dead_lettered_run_fails(rig):
     assert run.state == "failed" and "dead-lettered (MaxDeliveryCountExceeded)" in run.reason
     rig.client.retry(counter.id)
     assert outcomes(counter.finish()) == ["lost", "lost", "succeeded"]
-
-
-def test_a_run_whose_queue_is_removed_fails(rig):
-    with rig.settings() as settings:
-        settings["queues"]["passing"] = settings["queues"][QUEUE] | {}
-    rig.up()
-    rig.client.pause("passing")
-    run_id = rig.submit("true", queue="passing")
-    with rig.settings() as settings:
-        del settings["queues"]["passing"]
-    rig.up()
-    assert "its queue passing has been removed" in rig.finished(run_id).reason
-
-
-def test_without_the_controller_a_run_survives_an_eviction(rig):
-    with rig.without_the_controller():
-        counter = rig.counter(retries=0)
-        counter.training()
-        rig.client.evict(counter.id)
-        counter.training(attempt=2)
-        assert outcomes(counter.finish()) == ["evicted", "succeeded"]
-    counter.assert_no_step_was_redone()

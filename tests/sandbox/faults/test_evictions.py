@@ -33,11 +33,10 @@ for batch in DataLoader(range(10**6), num_workers=1):
 @pytest.mark.parametrize(
     ("preempt_event", "drain", "causes"),
     [
-        pytest.param(True, False, ["Preempt event"], marks=pytest.mark.slow),
         pytest.param(False, True, ["SIGTERM"], marks=pytest.mark.slow),
         (True, True, ["Preempt event", "SIGTERM"]),
     ],
-    ids=["Preempt only", "SIGTERM only", "both"],
+    ids=["SIGTERM only", "both"],
 )
 def test_a_notice_saves_commits_and_releases_while_the_node_lives(
     rig, preempt_event, drain, causes
@@ -56,6 +55,30 @@ def test_a_notice_saves_commits_and_releases_while_the_node_lives(
     counter.assert_no_step_was_redone()
     log = rig.log(counter.id)
     assert log.index("counting from 0") < log.index(f"counting from {counter.steps('saved')[0]}")
+
+
+@pytest.mark.slow
+def test_more_evictions_than_a_job_may_lose_pods_need_no_controller_and_spend_no_retry(rig):
+    def stored():
+        return {name.rpartition("/")[0] for name in rig.blobs.names(f"data/{counter.id}/")}
+
+    rig.conditions(drain=False)
+    with rig.without_the_controller():
+        counter = rig.counter(retries=0)
+        for number in range(1, 6):
+            counter.training(number)
+            rig.client.evict(counter.id)
+        counter.training(6)
+        until(lambda: len(stored()) == 2)
+        run = counter.finish()
+    assert outcomes(run) == ["evicted"] * 5 + ["succeeded"]
+    assert {attempt.reason for attempt in run.attempts[:-1]} == {"evicted (Preempt event)"}
+    counter.assert_no_step_was_redone()
+    # Kubernetes delays only a Job's later pods, and each attempt had a Job of its own.
+    assert len({attempt.pod.rpartition("-")[0] for attempt in run.attempts}) == 6
+    assert len(stored()) == 2
+    # Each eviction spends one delivery, and Service Bus allows only ten by default.
+    assert rig.resources("queues")[0]["maxDeliveryCount"] >= 1000
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 
 from spotwake_sandbox.demo import leftovers
 from support import ROOT
-from support.rig import NAMESPACE, QUEUE
+from support.rig import NAMESPACE, QUEUE, outcomes
 from support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -33,66 +33,56 @@ def test_an_interrupted_up_completes_on_the_next_try(rig):
     assert len(rig.resources("managedclusters")) == len(rig.resources("namespaces")) == 1
 
 
-def test_a_second_up_changes_nothing_after_the_pool_has_grown_or_a_refresh(rig):
+def test_nothing_changes_after_the_pool_has_grown_and_a_new_kubeconfig_replaces_nothing(rig):
     counter = rig.counter()
     counter.training()
     rig.up("--expect-no-changes", "--refresh=false")
-    rig.pulumi("refresh", "--yes", "--skip-preview")
-    assert rig.preview() == []
+    rig.change("refresh")
+    rig.site.call("POST", "/rotate-kubeconfig")
+    assert rig.preview() == [("update", "kubernetes", "aks")]
     assert len(counter.finish().attempts) == 1
 
 
-def test_a_run_outlives_changes_and_the_next_one_gets_them(rig):
+def test_a_run_outlives_changes_and_keeps_its_jobs_bundle_and_the_next_run_gets_them(rig, tmp_path):
+    def spec_of(attempt):
+        spec = rig.pod(attempt.pod)["spec"]
+        bundle = next(each for each in spec["volumes"] if each["name"] == "bundle")
+        return spec["containers"][0], bundle["configMap"]["name"]
+
     first = rig.counter()
-    before = rig.pod(first.training().pod)["spec"]["containers"][0]
+    before, old_bundle = spec_of(first.training())
     with rig.settings() as settings:
         settings["pools"]["gpupool"]["maxNodes"] = 2
         settings["queues"][QUEUE] |= {"image": "example/trainer:2", "memory": "3Gi"}
     assert {op for op, _, _ in rig.preview()} == {"update"}
-    rig.up()
-
-    second = rig.counter()
-    after = rig.pod(second.training().pod)["spec"]["containers"][0]
-    assert before["image"] != after["image"] == "example/trainer:2"
-    assert after["resources"]["limits"]["memory"] == "3Gi"
-    assert len([job for job in rig.jobs() if job["status"].get("active")]) == 2
-    for counter in (first, second):
-        assert [attempt.outcome for attempt in counter.finish().attempts] == ["succeeded"]
-
-
-def test_a_replacement_pod_finds_the_bundle_that_its_job_was_given(rig, tmp_path):
-    def bundle_of(attempt):
-        volumes = rig.pod(attempt.pod)["spec"]["volumes"]
-        return next(each["configMap"]["name"] for each in volumes if each["name"] == "bundle")
-
-    counter = rig.counter()
-    attempt = counter.training()
-    old_bundle = bundle_of(attempt)
     edited = shutil.copytree(ROOT / "trainer/spotwake_trainer", tmp_path / "spotwake_trainer")
     with (edited / "__init__.py").open("a") as module:
         module.write("print('the edited worker')\n")
     rig.up(env={"PYTHONPATH": str(tmp_path)})
 
+    second = rig.counter()
+    after, new_bundle = spec_of(attempt := second.training())
+    assert before["image"] != after["image"] == "example/trainer:2"
+    assert after["resources"]["limits"]["memory"] == "3Gi"
+    assert new_bundle != old_bundle and "the edited worker" in rig.pod_logs(attempt.pod)
+    assert len([job for job in rig.jobs() if job["status"].get("active")]) == 2
+    assert outcomes(second.finish()) == ["succeeded"]
+    assert outcomes(first.run) == ["running"]
+
     with rig.without_the_controller():  # which would have the whole Job replaced
-        rig.spotwake("evict", counter.id, "--without-notice")
-        assert bundle_of(counter.training(attempt=2)) == old_bundle
-    assert counter.finish().state == "succeeded"
-    assert "the edited worker" not in rig.pod_logs()
-    assert bundle_of(rig.finished(rig.submit("true")).attempts[0]) != old_bundle
-    assert "the edited worker" in rig.pod_logs()
-    rig.up()
-
-
-def test_a_new_kubeconfig_replaces_no_kubernetes_object(rig):
-    rig.site.call("POST", "/rotate-kubeconfig")
-    assert rig.preview() == [("update", "kubernetes", "aks")]
+        rig.spotwake("evict", first.id, "--without-notice")
+        replacement = first.training(attempt=2)
+    assert spec_of(replacement)[1] == old_bundle
+    assert "the edited worker" not in rig.pod_logs(replacement.pod)
+    assert outcomes(first.finish()) == ["lost", "succeeded"]
 
 
 def test_a_fixed_property_replaces_that_pool_alone(rig):
     with rig.settings() as settings:
         settings["pools"]["gpupool"]["maxPrice"] = 0.5
     replaced = {step[1:] for step in rig.preview() if step[0] != "update"}
-    assert replaced == {("AgentPool", "gpu-gpupool")}
+    # The previous test left an edited bundle, which this `up` replaces too.
+    assert {each for each in replaced if each[0] != "ConfigMap"} == {("AgentPool", "gpu-gpupool")}
     old_nodes = rig.gpu_vms()
     rig.up()
     run = rig.finished(rig.submit("true"))

@@ -85,7 +85,7 @@ def test_a_stack_that_was_refreshed_while_its_cluster_was_stopped_goes_on(rig):
     findings = rig.json("doctor", code=1)["findings"]
     (finding,) = [each for each in findings if each["level"] == "problem"]
     assert "az aks start" in finding["evidence"]
-    rig.pulumi("refresh", "--yes", "--skip-preview")
+    rig.change("refresh")
     rig.conditions(cluster_stopped=False)
     rig.up()
     assert outcomes(counter.finish()) == ["succeeded"]

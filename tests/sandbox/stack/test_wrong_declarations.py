@@ -4,25 +4,26 @@ import shutil
 
 import pytest
 
-from spotwake import Request
-from spotwake_ops.checks.doctor import examine
+from spotwake_sandbox.kube import path_of
 from support import ROOT
 from support.rig import NAMESPACE, QUEUE, Rig
 from support.waiting import until
 
 pytestmark = pytest.mark.slow
 
-STACK_FILES = [*sorted(ROOT.glob("Pulumi.*.yaml")), *sorted(ROOT.glob("examples/stacks/*.yaml"))]
-# The existing-cluster example is previewed where there is such a cluster.
-STANDALONE = [path for path in STACK_FILES if "existing" not in path.name]
+# Other tests deploy the sandbox stack, and preview the existing-cluster example beside a cluster.
+# The a100 example declares the same kinds of resources as `dev`, and tests/unit checks its values.
+PREVIEWED = [
+    *(ROOT / f"Pulumi.{stack}.yaml" for stack in ("dev", "localstack", "prod")),
+    ROOT / "examples/stacks/Pulumi.fallback.yaml",
+]
 
 
-@pytest.mark.parametrize("file", STANDALONE, ids=lambda path: path.name)
+@pytest.mark.parametrize("file", PREVIEWED, ids=lambda path: path.name)
 def test_each_stack_previews_through_the_real_engine(empty, file):
     stack = file.name.split(".")[1]
-    if stack != "sandbox":
-        shutil.copy(file, empty.project)
-        empty.sandbox.create_stack(empty.project, stack)
+    shutil.copy(file, empty.project)
+    empty.sandbox.create_stack(empty.project, stack)
     steps = Rig(empty.sandbox, empty.project, stack).preview()
     assert {op for op, _, _ in steps} == {"create"}
     assert {"ManagedCluster", "AgentPool", "DaemonSet", "ScaledJob"} <= {k for _, k, _ in steps}
@@ -39,7 +40,7 @@ def test_mistakes_are_reported_together_and_without_a_traceback(empty):
     assert "Traceback" not in said
 
 
-# Each test mends one more of these, and meets the next.
+# Each of these faults hides the next.
 FAULTS = [
     ("FederatedIdentityCredential", "props['subject'] += 'x' * ('scaler' in name)"),
     (
@@ -52,42 +53,43 @@ FAULTS = [
 ]
 
 
-@pytest.fixture
-def with_faults(empty):
-    """Deploys these faults, and gives the id of the one run."""
-
-    def deploy(faults):
-        empty.sabotage(faults)
-        empty.up()
-        return empty.client.submit(Request(command="true"), "run").id
-
-    return deploy
+def mend_the_federation(rig, identity):
+    (wrong,) = [
+        each for each in rig.resources("federatedidentitycredentials") if identity in each["id"]
+    ]
+    rig.site.call("PUT", wrong["id"], wrong | {"subject": wrong["subject"].removesuffix("x")})
 
 
-def test_keda_starts_nothing_if_its_operator_is_not_federated(empty, with_faults):
-    with_faults(FAULTS)
+def mend_the_plugins_tolerations(rig):
+    (plugin,) = rig.kube.items("/apis/apps/v1/daemonsets")
+    spot = {"key": "kubernetes.azure.com/scalesetpriority", "value": "spot", "effect": "NoSchedule"}
+    pod = {"tolerations": [*plugin["spec"]["template"]["spec"]["tolerations"], spot]}
+    path = path_of({**plugin, "apiVersion": "apps/v1", "kind": "DaemonSet"})
+    rig.kube.merge(path, {"spec": {"template": {"spec": pod}}})
+
+
+def test_each_wrong_declaration_stops_the_run_until_it_is_mended(empty):
+    rig = empty
+    rig.sabotage(FAULTS)
+    rig.up()
+    run_id = rig.submit("true")
     path = f"/apis/keda.sh/v1alpha1/namespaces/{NAMESPACE}/scaledjobs/{QUEUE}"
-    until(lambda: "AADSTS700213" in str(empty.kube.get(path).get("status")))
-    assert empty.jobs() == []
+    until(lambda: "AADSTS700213" in str(rig.kube.get(path).get("status")))
+    assert rig.jobs() == []
 
+    mend_the_federation(rig, "scaler")
+    until(lambda: "Insufficient nvidia.com/gpu" in str(rig.pods("Pending")))
+    assert "spot" in rig.finding("plugin-not-scheduled").evidence
 
-def test_without_the_plugins_spot_toleration_the_pod_waits_for_a_gpu(empty, with_faults):
-    run_id = with_faults(FAULTS[1:])
-    until(lambda: "Insufficient nvidia.com/gpu" in str(empty.pods("Pending")))
-    assert empty.client.status(run_id).state == "queued"
+    mend_the_plugins_tolerations(rig)
+    until(lambda: "AADSTS700213" in rig.pod_logs())
+    rig.finding("wrong-federation")
 
+    mend_the_federation(rig, "worker")
+    until(lambda: "lacks 'Listen'" in rig.pod_logs())
+    rig.finding("missing-role")
+    assert rig.client.status(run_id).attempts == []
 
-@pytest.mark.parametrize(
-    ("mended", "refusal", "finding"),
-    [(2, "AADSTS700213", "wrong-federation"), (3, "lacks 'Listen'", "missing-role")],
-    ids=["wrong subject", "no queue role"],
-)
-def test_a_worker_without_access_is_refused(empty, with_faults, mended, refusal, finding):
-    run_id = with_faults(FAULTS[mended:])
-    until(lambda: refusal in empty.pod_logs())
-    assert empty.client.status(run_id).attempts == []
-    until(lambda: finding in [each.name for each in examine(empty.client)])
-
-
-def test_the_run_goes_through_once_all_is_mended(empty, with_faults):
-    assert empty.finished(with_faults([])).state == "succeeded"
+    rig.sabotage([])
+    rig.up()
+    assert rig.finished(run_id).state == "succeeded"
