@@ -1,1 +1,4 @@
-"""The platform on one machine: real Pulumi, Kubernetes and Azurite, and stand-ins for the rest."""
+"""The sandbox runs the platform on one machine, with real Pulumi, Kubernetes and Azurite.
+
+Stand-ins play the other services.
+"""

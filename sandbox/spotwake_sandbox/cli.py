@@ -1,4 +1,4 @@
-"""The `spotwake-sandbox` command, for the Pulumi project in the current folder."""
+"""The `spotwake-sandbox` command acts on the Pulumi project in the current folder."""
 
 import json
 import shlex

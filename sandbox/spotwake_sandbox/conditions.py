@@ -1,4 +1,4 @@
-"""The delays and faults that a sandbox simulates."""
+"""A sandbox simulates the delays and faults that its conditions name."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ Health = Literal["up", "down", "throttled", "silent"]
 
 
 class Conditions(BaseModel, extra="forbid", validate_assignment=True):
-    """What `spotwake-sandbox set` changes. All of it is simulated."""
+    """These are the simulated delays and faults, which `spotwake-sandbox set` changes."""
 
     boot_seconds: float = Field(default=2, ge=0)
     pull_seconds: float = Field(default=3, ge=0)

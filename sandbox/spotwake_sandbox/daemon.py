@@ -1,4 +1,4 @@
-"""The process that runs one sandbox: `python -m spotwake_sandbox.daemon FOLDER [OWNER_PID]`."""
+"""One daemon runs each sandbox: `python -m spotwake_sandbox.daemon FOLDER [OWNER_PID]`."""
 
 import logging
 import os

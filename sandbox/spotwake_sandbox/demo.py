@@ -1,4 +1,4 @@
-"""`make demo`: the whole path, with the commands that a user would type."""
+"""`make demo` shows a stack's whole life, with the commands that a user would type."""
 
 import json
 import os
@@ -52,7 +52,7 @@ def run_demo(project: Path) -> None:
 
 
 class _Demo:
-    """The demo's five parts, on a sandbox that is up."""
+    """This class runs the five parts of the demo on a sandbox that is up."""
 
     def __init__(self, sandbox: Sandbox, project: Path) -> None:
         self._site = sandbox.site
@@ -102,7 +102,7 @@ class _Demo:
         return {node: state for node, state in vms.items() if not node.startswith("aks-system-")}
 
     def _command(self, line: str) -> None:
-        """Run it, and show its output without the lines that only say that it is busy."""
+        """Run a command, and show its output without the lines that only say that it is busy."""
         with self._start(line) as process:
             assert process.stdin and process.stdout
             process.stdin.close()
@@ -130,7 +130,7 @@ class _Demo:
 
 
 def leftovers(site: Site) -> list[str]:
-    """All that a stack could have left in the sandbox's Azure and in its cluster."""
+    """List all that a stack could have left in the sandbox's Azure and in its cluster."""
     kube, inventory = Kube(site), site.call("GET", "/inventory")
     found = [resource["id"] for resource in inventory["resources"]]
     for kind in ("nodes", "pods", "namespaces", "configmaps"):

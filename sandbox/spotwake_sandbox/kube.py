@@ -1,4 +1,4 @@
-"""The Kubernetes API as plain JSON, since the stand-ins handle objects of any kind."""
+"""This module speaks plain JSON to Kubernetes, since the stand-ins handle objects of any kind."""
 
 import json
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ from spotwake_sandbox.site import Site, direct_session
 Json = dict[str, Any]
 
 PROVIDER = "pulumi-kubernetes"
-"""The field manager of all that a stack declares."""
+"""This field manager owns all that a stack declares."""
 
 
 class KubeError(Exception):
@@ -17,7 +17,7 @@ class KubeError(Exception):
 
 
 class Kube:
-    """A client of the sandbox's API server, by default as its administrator."""
+    """`Kube` calls the sandbox's API server, by default as its administrator."""
 
     def __init__(self, site: Site, token: str | None = None) -> None:
         self._url = f"https://127.0.0.1:{site.ports['kubernetes']}"

@@ -1,4 +1,4 @@
-"""Starting and stopping a sandbox, and the environment that points tools at it."""
+"""This module starts and stops a sandbox, and gives the variables that point tools at it."""
 
 import json
 import os
@@ -25,7 +25,7 @@ _PLUGINS = {"azure-native": "azure_native", "kubernetes": "kubernetes"}
 
 
 class Sandbox:
-    """One sandbox, known by the folder that holds its state."""
+    """A sandbox is identified by the folder that holds its state."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
@@ -42,7 +42,7 @@ class Sandbox:
         return Site.read(self.folder)
 
     def start(self, *, outlive_caller: bool = False) -> None:
-        """Start empty: nothing of an earlier sandbox in this folder is kept."""
+        """Start an empty sandbox. Nothing of an earlier one in this folder is kept."""
         programs.install()
         self.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -69,7 +69,7 @@ class Sandbox:
             raise
 
     def stop(self) -> None:
-        """End all its processes, and delete everything but the logs."""
+        """End all the sandbox's processes, and delete everything but the logs."""
         processes.kill_marked(processes.OWNER, str(self.folder))
         for entry in self.folder.glob("*"):
             if not entry.is_dir():

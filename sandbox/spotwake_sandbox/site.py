@@ -1,4 +1,4 @@
-"""Where one sandbox lives: its folder, its ports and its keys."""
+"""A site says where one sandbox lives: its folder, its ports and its keys."""
 
 import base64
 import os
@@ -15,18 +15,18 @@ from spotwake.errors import SpotwakeError
 NO_ID = "00000000-0000-0000-0000-000000000000"
 ISSUER = "https://oidc.sandbox.invalid/"
 METADATA_ADDRESS = "127.0.0.2"
-"""Of the metadata stand-in. It is an address of its own, so that a network policy can close it."""
+"""The metadata stand-in has an address of its own, so that a network policy can close it."""
 
 
 class Site(BaseModel, frozen=True):
-    """What every part of a sandbox needs to find the others."""
+    """A site holds what every part of a sandbox needs to find the others."""
 
     folder: Path
     secret: str
-    """Signs tokens, and is itself the token for the sandbox's own API and for Kubernetes."""
+    """The secret signs tokens, and is the token for the sandbox's own API and for Kubernetes."""
     ports: dict[str, int]
     no_containers: str | None = None
-    """Why pods run as plain processes, if this machine cannot run them as containers."""
+    """This says why pods run as plain processes, if this machine cannot run containers."""
 
     @classmethod
     def read(cls, folder: Path) -> "Site":
@@ -42,7 +42,7 @@ class Site(BaseModel, frozen=True):
 
     @property
     def shared(self) -> Path:
-        """A folder that pods can write under the same path, for steering a run from outside."""
+        """Pods can write this folder under the same path, so a run can be steered from outside."""
         return self.folder / "shared"
 
     @property
@@ -62,7 +62,7 @@ class Site(BaseModel, frozen=True):
         return kubeconfig(cluster, user)
 
     def call(self, method: str, path: str, body: object = None) -> Any:
-        """The sandbox's own API. A missing resource gives None."""
+        """Call the sandbox's own API. A missing resource gives None."""
         session = direct_session(self.ca, self.secret)
         response = session.request(method, f"{self.url}/sandbox{path}", json=body, timeout=60)
         if response.status_code == 404 and method == "GET":

@@ -1,1 +1,1 @@
-"""The real programs that the sandbox installs and runs on this machine."""
+"""This package installs the sandbox's real programs and runs them on this machine."""

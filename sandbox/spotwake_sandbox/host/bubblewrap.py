@@ -1,4 +1,4 @@
-"""Running a program as a container would: alone, as PID 1, and seeing only what it is given.
+"""Bubblewrap runs a program as a container would: as PID 1, seeing only what it is given.
 
 The network stays this machine's. There is no cgroup and no seccomp filter.
 """
@@ -18,13 +18,13 @@ _NAMESPACES = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1"]
 
 @dataclass(frozen=True)
 class Mount:
-    """A file or folder of this machine at a path in the container, or a tmpfs if there is none."""
+    """A mount puts a file or folder at a path in the container, or a tmpfs if it has no source."""
 
     path: Path
     source: Path | None
     writable: bool = False
     size: int | None = None
-    """Of a tmpfs, in bytes."""
+    """This is the size of a tmpfs, in bytes."""
 
 
 def why_unusable() -> str | None:
@@ -56,7 +56,7 @@ def options(
 def start(
     options: Sequence[str], command: Sequence[str], environment: Mapping[str, str], log: BinaryIO
 ) -> tuple[subprocess.Popen[bytes], int]:
-    """Return bubblewrap's process, and the id of the program itself: no signal is passed on."""
+    """Return bubblewrap's process and the program's own id, as bubblewrap forwards no signal."""
     reading, writing = os.pipe()
     with os.fdopen(reading) as info:
         try:

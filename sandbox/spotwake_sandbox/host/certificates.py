@@ -1,4 +1,4 @@
-"""A throwaway certificate authority for the sandbox's loopback servers."""
+"""A throwaway certificate authority signs the certificate of the sandbox's loopback servers."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta

@@ -1,4 +1,4 @@
-"""The real programs: etcd, the Kubernetes control plane and Azurite."""
+"""This module starts the real servers: etcd, the Kubernetes control plane and Azurite."""
 
 import json
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Starting the sandbox's programs, and making sure that none outlives it."""
+"""This module starts the sandbox's programs, and makes sure that none outlives the sandbox."""
 
 import os
 import random
@@ -15,14 +15,14 @@ import psutil
 from spotwake.errors import SpotwakeError
 
 OWNER = "SPOTWAKE_SANDBOX_OWNER"
-"""Inherited like a cgroup, so that it finds a process even after its parent has died."""
+"""Children inherit this variable, so it finds a sandbox's process even if its parent has died."""
 
 _START_SECONDS = 120
 
 
 @contextmanager
 def reserved_ports(count: int) -> Iterator[list[int]]:
-    """Free TCP ports, which no other sandbox takes while the block lasts."""
+    """Yield free TCP ports, which no other sandbox takes while the block lasts."""
     ports: list[int] = []
     with ExitStack() as held:
         # Below the kernel's range, where an outgoing connection could take a port from under us.
@@ -45,7 +45,7 @@ def is_listening(port: int) -> bool:
 
 @dataclass(frozen=True)
 class Part:
-    """One of the sandbox's long-running programs, with its log."""
+    """A part is one of the sandbox's long-running programs, with its log."""
 
     name: str
     process: subprocess.Popen[bytes]

@@ -1,4 +1,4 @@
-"""The real programs that the sandbox runs, installed into a cache on first use."""
+"""The real programs that the sandbox runs are installed into a cache on first use."""
 
 import asyncio
 import fcntl

@@ -1,4 +1,4 @@
-"""A Python like that of the default image: PyTorch, NumPy and pip, compiled, and nothing more."""
+"""This module builds a Python like the default image's: only PyTorch, NumPy and pip, compiled."""
 
 import hashlib
 import os

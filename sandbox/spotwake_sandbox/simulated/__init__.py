@@ -1,1 +1,1 @@
-"""Stand-ins for what cannot run here. Each follows its real service's documented behaviour."""
+"""Stand-ins play what cannot run here. Each follows its real service's documented behaviour."""

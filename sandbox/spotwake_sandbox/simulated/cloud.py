@@ -1,4 +1,4 @@
-"""All the stand-ins, wired together."""
+"""This module wires all the stand-ins together."""
 
 import logging
 import ssl
@@ -29,7 +29,7 @@ _UNENDED_PODS = "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase
 
 
 class Cloud:
-    """Starts the stand-ins' servers, and moves them all on with each tick."""
+    """`Cloud` starts the stand-ins' servers, and advances them all with each tick."""
 
     def __init__(self, site: Site) -> None:
         self._site = site

@@ -1,4 +1,4 @@
-"""The HTTP endpoints: the Azure ones that the product calls, and the sandbox's own."""
+"""These HTTP endpoints are the Azure ones that the product calls, and the sandbox's own."""
 
 import json
 import secrets
@@ -32,7 +32,7 @@ _VERSION = r"\?api-version=\d{4}-\d\d-\d\d"
 
 @dataclass
 class Endpoints:
-    """The routes of the sandbox's HTTP servers."""
+    """`Endpoints` has the routes of the sandbox's HTTP servers."""
 
     site: Site
     conditions: Conditions
@@ -129,7 +129,7 @@ class Endpoints:
         return catalog.placement_scores(json.loads(call.body), self.conditions.spot_shortage)
 
     def _resource_graph(self, call: Call) -> Json:
-        """It has no rows, as for a size whose eviction rate Azure does not publish."""
+        """Answer with no rows, as for a size whose eviction rate Azure does not publish."""
         self.entra.principal(call.token, MANAGEMENT)
         return {"totalRecords": 0, "count": 0, "resultTruncated": "false", "data": []}
 

@@ -1,4 +1,4 @@
-"""Small loopback servers, with a thread for each connection."""
+"""These small loopback servers use a thread for each connection."""
 
 import json
 import re
@@ -17,11 +17,11 @@ from spotwake_sandbox.simulated.azure.refusal import RefusalError
 
 @dataclass(frozen=True)
 class Call:
-    """An HTTP request, with the groups that its route's pattern matched."""
+    """A call is an HTTP request, with the groups that its route's pattern matched."""
 
     method: str
     parts: tuple[str, ...]
-    """The groups of the route's pattern."""
+    """These are the groups of the route's pattern."""
     headers: Any
     body: bytes
     peer: tuple[str, int]
@@ -33,7 +33,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    """An HTTP response."""
+    """A reply is an HTTP response."""
 
     status: int
     body: bytes = b""
@@ -41,7 +41,7 @@ class Reply:
 
 
 Route = tuple[str, Callable[[Call], object]]
-"""A pattern for `METHOD /path?query`, and what gives a Reply or a value to send as JSON."""
+"""A route is a pattern for `METHOD /path?query`, and a handler that gives a Reply or JSON."""
 
 
 def json_reply(status: int, value: object) -> Reply:
@@ -55,7 +55,7 @@ def listen(
     address: str = "127.0.0.1",
 ) -> None:
     class Server(socketserver.ThreadingTCPServer):
-        """Hands each connection to `talk`."""
+        """The server hands each connection to `talk`."""
 
         daemon_threads = allow_reuse_address = True
         request_queue_size = 128
@@ -74,7 +74,7 @@ def serve_http(
     port: int, tls: ssl.SSLContext | None, routes: Sequence[Route], address: str = "127.0.0.1"
 ) -> None:
     class Handler(BaseHTTPRequestHandler):
-        """Answers each request by the first route that matches it."""
+        """The handler answers each request by the first route that matches it."""
 
         protocol_version = "HTTP/1.1"
 

@@ -1,1 +1,1 @@
-"""Stand-ins for the Azure services that spotwake uses."""
+"""These stand-ins play the Azure services that spotwake uses."""

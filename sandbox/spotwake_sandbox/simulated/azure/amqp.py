@@ -1,4 +1,4 @@
-"""One client's AMQP connection to the Service Bus stand-in."""
+"""The Service Bus stand-in serves each client's AMQP connection with this module."""
 
 import socket
 import time
@@ -25,7 +25,7 @@ _OUTCOMES = {
 
 
 class Connection:
-    """The broker's side of one connection. Proton only frames the bytes, so it needs no TLS."""
+    """This is the broker's side of a connection. Proton only frames bytes, so it needs no TLS."""
 
     def __init__(self, queues: Queues, entra: Entra, conditions: Conditions) -> None:
         self._conditions = conditions
@@ -192,7 +192,7 @@ class Connection:
 
 
 def _peek(queue: Queue, request: Any) -> dict[str, Any]:
-    """Dead letters can only be looked at here, and not taken."""
+    """Answer a peek at the dead letters. The sandbox does not let a client receive them."""
     if (operation := request.properties["operation"]) != "com.microsoft:peek-message":
         raise RefusalError(400, "amqp:not-implemented", f"The sandbox has no {operation}")
     first, count = request.body["from-sequence-number"], request.body["message-count"]

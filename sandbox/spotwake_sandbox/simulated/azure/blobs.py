@@ -1,4 +1,4 @@
-"""The way to Azurite. It adds what Azurite leaves out: accounts, signatures and roles."""
+"""A proxy in front of Azurite checks what Azurite leaves out: accounts, signatures and roles."""
 
 import hashlib
 import http.client
@@ -18,7 +18,7 @@ _COPY_SOURCE = "x-ms-copy-source"
 
 
 class Blobs:
-    """Checks each Blob request as Azure would, and passes it on to Azurite."""
+    """`Blobs` checks each Blob request as Azure would, and passes it on to Azurite."""
 
     def __init__(self, site: Site, resources: Resources, entra: Entra) -> None:
         self._site = site

@@ -1,4 +1,4 @@
-"""What the sandbox's subscription offers: providers, VM sizes and quota."""
+"""The sandbox's subscription offers these providers, VM sizes and quotas."""
 
 from spotwake.azure.vm_sizes import VM_SIZES
 from spotwake_sandbox.kube import Json
@@ -36,7 +36,7 @@ def skus() -> Json:
 
 
 def storage_skus() -> Json:
-    """Italy North has no paired region, and so nothing that is geo-redundant."""
+    """List the storage SKUs. Italy North has no paired region, so none there is geo-redundant."""
     return {
         "value": [
             {"name": f"Standard_{redundancy}", "kind": "StorageV2", "locations": [region]}

@@ -1,4 +1,4 @@
-"""What whoever runs `pulumi up` may do in the subscription."""
+"""This module decides what the person who runs `pulumi up` may do in the subscription."""
 
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json
@@ -17,7 +17,10 @@ def permissions(resources: Resources, conditions: Conditions, scope: str) -> Jso
 
 
 def require_rights(resources: Resources, conditions: Conditions, path: str) -> None:
-    """A `GroupOwner` owns the groups that exist. Those that AKS makes for nodes are not theirs."""
+    """Refuse the request unless the deployer has the rights for this path.
+
+    A `GroupOwner` owns the groups that exist, but not those that AKS makes for nodes.
+    """
     if conditions.deployer == "GroupOwner":
         allowed = bool(resources.get("/".join(path.split("/")[:5])))
     else:

@@ -1,4 +1,4 @@
-"""Entra ID and Azure's roles: who gets a token, and what it allows."""
+"""This stand-in for Entra ID and Azure's roles decides who gets a token, and what it allows."""
 
 import time
 from collections.abc import Collection
@@ -58,7 +58,7 @@ def issue(
 
 
 class Entra:
-    """Issues tokens for federated identities, and checks them against role assignments."""
+    """`Entra` issues tokens for federated identities, and checks them against role assignments."""
 
     def __init__(self, site: Site, resources: Resources, conditions: Conditions) -> None:
         self._site = site
@@ -96,7 +96,7 @@ class Entra:
             raise RefusalError(403, "AuthorizationFailed", f"{principal} lacks '{right}' on {name}")
 
     def allows(self, principal: str, right: str, resource_id: str, delay: float = 0) -> bool:
-        """`delay` is the number of seconds that a new assignment takes to count."""
+        """Return whether a role gives this right. A new one counts only after `delay` seconds."""
         return self._conditions.roles_apply and any(
             assignment["principalId"] == principal
             and f"{resource_id}/".lower().startswith(f"{assignment['scope']}/".lower())

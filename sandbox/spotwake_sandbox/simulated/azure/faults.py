@@ -1,4 +1,4 @@
-"""An HTTP service that is down, throttling, or dropping packets."""
+"""These wrappers make an HTTP service go down, throttle, or drop packets."""
 
 import re
 import time
@@ -32,7 +32,7 @@ def faulty(
 def holding(
     conditions: Conditions, held: list[str], handle: Callable[[Call], object]
 ) -> Callable[[Call], object]:
-    """Stops chosen requests just before or after they take effect, and never answers them."""
+    """Stop chosen requests just before or after they take effect, and never answer them."""
 
     def serve(call: Call) -> object:
         pattern, line = conditions.hold_blob, f"{call.method} {call.parts[-1]}"

@@ -1,4 +1,4 @@
-"""Private endpoints: who still reaches a resource whose public access is off."""
+"""Private endpoints decide who still reaches a resource whose public access is off."""
 
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json
@@ -14,7 +14,10 @@ _SERVICES = {
 def require_reach(
     resources: Resources, conditions: Conditions, resource_id: str, *, person: bool
 ) -> None:
-    """Pods are in their cluster's network. People are in every network, unless `outside`."""
+    """Refuse a caller who is not in a network that has a private endpoint for a closed resource.
+
+    Pods are in their cluster's network. People are in every network, unless `outside` is set.
+    """
     resource = resources.get("/".join(resource_id.split("/")[:9]))
     if not resource or resource["resourceType"] not in _SERVICES:
         return
@@ -33,7 +36,10 @@ def require_reach(
 
 
 def _networks_that_resolve(resources: Resources, resource: Json) -> set[str]:
-    """Without the right zone and its link, the name still leads to the public address."""
+    """Return the networks in which the resource's name leads to its private endpoint.
+
+    Without the right DNS zone and its link, the name still leads to the public address.
+    """
     service, domain = _SERVICES[resource["resourceType"]]
     networks = set()
     for endpoint in resources.all("privateendpoints"):

@@ -1,4 +1,4 @@
-"""Service Bus queues: peek-lock, delivery counts and dead letters."""
+"""These queues have Service Bus's peek-locks, delivery counts and dead letters."""
 
 import itertools
 import threading
@@ -14,7 +14,7 @@ from spotwake_sandbox.simulated.azure.resources import Resources
 
 @dataclass
 class Entry:
-    """A message in a queue, with its lock."""
+    """An entry is a message in a queue, with its lock."""
 
     encoded: bytes
     sequence_number: int
@@ -26,12 +26,12 @@ class Entry:
 
 
 class Queue:
-    """One queue's messages."""
+    """A queue holds its active messages and its dead letters."""
 
     def __init__(self, declared: Json) -> None:
         self.declared = declared
         self.active: list[Entry] = []
-        """Locked messages too, as in Service Bus's own count."""
+        """This list has the locked messages too, as Service Bus's own count does."""
         self.dead: list[Entry] = []
         self._numbers = itertools.count(1)
         self._guard = threading.RLock()
@@ -106,7 +106,7 @@ class Queue:
 
 
 class Queues:
-    """All the queues that stacks have declared."""
+    """`Queues` holds all the queues that stacks have declared."""
 
     def __init__(self, resources: Resources) -> None:
         self.by_address: dict[tuple[str, str], Queue] = {}

@@ -1,4 +1,4 @@
-"""An error as Azure would give it."""
+"""The stand-ins refuse a request with the error that Azure would give."""
 
 
 class RefusalError(Exception):

@@ -1,4 +1,4 @@
-"""Azure Resource Manager: the resources that stacks have declared."""
+"""This stand-in for Azure Resource Manager stores the resources that stacks have declared."""
 
 import random
 import threading
@@ -17,7 +17,7 @@ _BLOB_SERVICE = "/blobServices/default"
 
 
 class Resources:
-    """The declared resources by id. Other stand-ins listen to its changes."""
+    """`Resources` holds the declared resources by id. Other stand-ins listen to its changes."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -25,7 +25,7 @@ class Resources:
         self._by_id: dict[str, Json] = {}
         self._busy: set[str] = set()
         self.listeners: list[Callable[[Json | None, Json | None], None]] = []
-        """Called with a resource as it was and as it is, after each change."""
+        """After each change, a listener is called with the resource as it was and as it is."""
 
     def get(self, resource_id: str) -> Json | None:
         return self._by_id.get(resource_id.lower())
@@ -97,7 +97,7 @@ class Resources:
             self._busy.discard(parent)
 
     def _generate(self, new: Json) -> Json:
-        """The properties that Azure makes up at creation."""
+        """Return the properties that Azure generates when it creates the resource."""
         name, ports = new["name"], self._site.ports
         match new["resourceType"]:
             case "userassignedidentities":
@@ -124,7 +124,7 @@ class Resources:
 
 
 def _completed(resource: Json) -> Json:
-    """What Azure adds to, or respells in, what it was sent."""
+    """Return the resource with what Azure adds to, or respells in, what it was sent."""
     if resource.get("oidcIssuerProfile", {}).get("enabled"):
         resource["oidcIssuerProfile"] = {"enabled": True, "issuerURL": ISSUER}
     if ids := resource.get("identity", {}).get("userAssignedIdentities"):

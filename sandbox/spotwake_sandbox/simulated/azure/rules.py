@@ -1,4 +1,4 @@
-"""What Azure is documented to refuse when a resource is written."""
+"""These rules refuse what Azure is documented to refuse when a resource is written."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ _FIXED = {
 
 
 def objections(new: Json, old: Json | None, others: list[Json]) -> Iterator[tuple[str, str]]:
-    """Error codes and messages. `others` are all the other resources."""
+    """Yield the code and message of each objection. `others` are all the other resources."""
     kind = new["resourceType"]
     if not re.fullmatch(_NAMES.get(kind, ".+"), new["name"]):
         yield "InvalidName", f"{new['name']!r} is not a valid name for {kind}"

@@ -1,1 +1,1 @@
-"""Stand-ins for what AKS runs: nodes, the cluster autoscaler and KEDA."""
+"""These stand-ins play what AKS runs: nodes, the cluster autoscaler and KEDA."""

@@ -1,4 +1,4 @@
-"""What AKS puts around the API server: who reaches it, as whom, and what a new one holds."""
+"""This module plays AKS around the API server: who reaches it, as whom, and what it starts with."""
 
 import base64
 import json
@@ -65,7 +65,7 @@ class ApiServer:
         self._host = "localhost" if self._host == "127.0.0.1" else "127.0.0.1"
 
     def review(self, review: Json) -> Json:
-        """The API server asks this, as AKS's asks Entra."""
+        """Answer the API server's TokenReview, as Entra ID does for AKS."""
         token, cluster, user = review["spec"]["token"], self._resources.cluster or {}, None
         if secrets.compare_digest(token, self._local_token):
             if not cluster.get("disableLocalAccounts"):
@@ -94,7 +94,7 @@ class ApiServer:
             time.sleep(0.2)
 
     def _entra_user(self, token: str, cluster: Json) -> Json:
-        """Each sandbox user is also a group of one, with the same id."""
+        """Return the Kubernetes user of a token. Each user is also a group with the same id."""
         principal, entra = self._entra.principal(token, AKS), cluster["aadProfile"]
         name = jwt.decode(token, options={"verify_signature": False}).get("upn", principal)
         is_admin = principal in entra.get("adminGroupObjectIDs", []) or (

@@ -1,4 +1,4 @@
-"""The cluster autoscaler, with the profile that the stack declared and shorter minutes."""
+"""This cluster autoscaler follows the profile that the stack declared, with shorter minutes."""
 
 import random
 import re
@@ -21,7 +21,7 @@ _FORGOTTEN_TAINTS = ("node.kubernetes.io/", "status-taint.cluster-autoscaler.kub
 
 
 class Autoscaler:
-    """Grows a pool for pending pods, and parks or deletes idle nodes."""
+    """The autoscaler grows a pool for pending pods, and parks or deletes idle nodes."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Autoscaler:
         self._note = note
         self._backoffs: dict[str, tuple[float, Json]] = {}
         self._templates: dict[str, list[Json]] = {}
-        """The taints of a live node of each scale set. They are kept after that node has gone."""
+        """These are the taints of a live node of each scale set, kept after that node has gone."""
         self._status = ""
 
     def tick(self, pods: list[Json]) -> None:

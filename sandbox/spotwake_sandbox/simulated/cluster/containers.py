@@ -1,4 +1,4 @@
-"""A pod's container, given only what its spec declares."""
+"""This module starts a pod's container, and gives it only what its spec declares."""
 
 import os
 import re
@@ -30,7 +30,7 @@ POD = "SPOTWAKE_SANDBOX_POD"
 
 @dataclass(frozen=True)
 class Container:
-    """A running container. `process` ends when it does, and has its exit code."""
+    """This is a running container. `process` ends when it does, and has its exit code."""
 
     process: subprocess.Popen[bytes]
     main_pid: int
@@ -49,7 +49,7 @@ def start_container(
     conditions: Conditions,
     routes: Mapping[str, str],
 ) -> Container:
-    """`routes` maps the Services that the pod can reach to where they lead."""
+    """Start the pod's container. `routes` maps the Services that it can reach to addresses."""
     spec, metadata = pod["spec"], pod["metadata"]
     container = spec["containers"][0]
     security = spec.get("securityContext", {}) | container.get("securityContext", {})

@@ -1,4 +1,4 @@
-"""The scale sets' VMs: they boot, park, get evicted, and show up as Kubernetes nodes."""
+"""The scale sets' VMs boot, park, get evicted, and show up as Kubernetes nodes."""
 
 import itertools
 import threading
@@ -20,7 +20,7 @@ _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 @dataclass(eq=False)
 class Vm:
-    """One VM of a scale set, and the node that it registers as."""
+    """This is one VM of a scale set, and the node that it registers as."""
 
     pool: Json
     instance: int
@@ -35,7 +35,7 @@ class Vm:
     advertises: bool = False
     images: set[str] = field(default_factory=set)
     number: int = field(default_factory=itertools.count().__next__)
-    """Counts the VMs of all pools."""
+    """This number is unique among the VMs of all pools."""
 
     @property
     def name(self) -> str:
@@ -43,7 +43,7 @@ class Vm:
 
     @property
     def node(self) -> str:
-        """The node's name, which ends in the instance id in base 36, unlike the VM's own."""
+        """The node's name ends in the instance id in base 36, unlike the VM's own name."""
         digits = (_DIGITS[self.instance // 36**power % 36] for power in reversed(range(6)))
         return str(self.pool["scaleSet"]) + "".join(digits)
 
@@ -60,7 +60,7 @@ class Vm:
 
 
 class Fleet:
-    """All the VMs of the cluster."""
+    """The fleet holds all the VMs of the cluster."""
 
     def __init__(
         self, resources: Resources, kube: Kube, conditions: Conditions, note: Callable[[str], None]
@@ -150,7 +150,7 @@ class Fleet:
             self._renew_the_lease(vm)
 
     def _renew_the_lease(self, vm: Vm) -> None:
-        """This is a kubelet's heartbeat. It writes its node's status only when that changes."""
+        """Send a kubelet's heartbeat. A kubelet writes its node's status only when that changes."""
         metadata = {"name": vm.node, "namespace": "kube-node-lease"}
         spec = {"holderIdentity": vm.node, "leaseDurationSeconds": 40, "renewTime": timestamp()}
         lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
@@ -200,7 +200,7 @@ class Fleet:
                     self._resize(system, None)
 
     def _resize(self, pool: Json, count: int | None) -> None:
-        """Takes an update's count at its word, which is the worst that Azure may do with it."""
+        """Shrink a pool to an update's count, which is the worst that Azure may do with it."""
         for vm in self.of(pool):
             vm.pool = pool
         surplus = self.of(pool, "starting", "running")[count or 0 :]

@@ -1,4 +1,4 @@
-"""What plays a pod's image: the sandbox's own Python, on this machine's system and network."""
+"""The sandbox's own Python plays a pod's image, on this machine's system and network."""
 
 import os
 import sys
@@ -24,7 +24,7 @@ _BYTECODE = Path("/.bytecode")
 
 @dataclass(frozen=True)
 class Image:
-    """The variables that an image sets, and the files of this machine that make it up."""
+    """An image is the variables that it sets and the files of this machine that make it up."""
 
     environment: dict[str, str]
     files: list[Path]

@@ -1,4 +1,4 @@
-"""KEDA's operator, for ScaledJobs with a Service Bus trigger and workload identity."""
+"""This stand-in for KEDA serves ScaledJobs with a Service Bus trigger and workload identity."""
 
 import math
 import time
@@ -20,7 +20,7 @@ _GENERATION = "scaledjob.keda.sh/generation"
 
 
 class Keda:
-    """Polls each ScaledJob's queue, and creates its Jobs."""
+    """`Keda` polls each ScaledJob's queue, and creates its Jobs."""
 
     def __init__(
         self,

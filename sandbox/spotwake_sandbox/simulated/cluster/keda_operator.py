@@ -1,4 +1,4 @@
-"""What AKS's add-on installs for KEDA: its definitions, its account and its Deployment."""
+"""This module installs KEDA's definitions, account and Deployment, as AKS's add-on does."""
 
 import os
 from pathlib import Path
@@ -31,7 +31,7 @@ _DEPLOYMENT = {
 
 
 class Operator:
-    """The operator's pod. `keda_is_strict` picks the harsher of what releases of AKS have done."""
+    """This plays the operator's pod. `keda_is_strict` picks the harsher of what AKS has done."""
 
     def __init__(self, kube: Kube, conditions: Conditions) -> None:
         self._kube = kube
@@ -51,7 +51,7 @@ class Operator:
             self._is_strict = is_strict
 
     def restart_if_changed(self) -> None:
-        """A pod gets its account's client id only as it starts."""
+        """Restart the pod if its template has changed. Only then does it get the client id."""
         template = self._kube.get(path_of(_DEPLOYMENT))["spec"]["template"]
         if template != self._template:
             annotations = self._kube.get(path_of(_ACCOUNT))["metadata"].get("annotations", {})
@@ -65,7 +65,7 @@ class Operator:
 
 
 def _without_default(definition: Json) -> Json:
-    """KEDA 2.20.0 and 2.20.1 list every scaling strategy but the default."""
+    """Make the definition list every scaling strategy but the default, as in 2.20.0 and 2.20.1."""
     if definition["spec"]["names"]["kind"] == "ScaledJob":
         schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         for key in ("spec", "scalingStrategy"):
@@ -76,7 +76,7 @@ def _without_default(definition: Json) -> Json:
 
 
 def _definitions() -> list[Json]:
-    """KEDA's own from the folder in SPOTWAKE_KEDA_CRDS, or else ones that take any field."""
+    """Return KEDA's definitions from SPOTWAKE_KEDA_CRDS, or else ones that take any field."""
     if folder := os.environ.get("SPOTWAKE_KEDA_CRDS"):
         files = sorted(Path(folder).glob("*.yaml"))
         return [yaml.load(path.read_text(), yaml.CSafeLoader) for path in files]

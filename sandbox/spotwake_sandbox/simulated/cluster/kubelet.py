@@ -1,4 +1,4 @@
-"""The kubelets of all nodes: they pull images, run pods and report how those end."""
+"""One stand-in plays all the kubelets: it pulls images, runs pods and reports how they end."""
 
 import shutil
 import signal
@@ -21,7 +21,7 @@ from spotwake_sandbox.site import Site
 
 @dataclass
 class _Slot:
-    """A pod that a kubelet has taken on, and how far it has got."""
+    """A slot records how far a kubelet has got with one pod."""
 
     vm: Vm
     pulled_at: float
@@ -32,7 +32,7 @@ class _Slot:
 
 
 class Kubelet:
-    """Brings each pod on a running node one step closer to what its object asks."""
+    """The kubelet brings each pod on a running node one step closer to what its object asks."""
 
     def __init__(
         self,
@@ -195,7 +195,10 @@ class Kubelet:
 
 
 def _is_plugin(pod: Json) -> bool:
-    """NVIDIA's plugin is not run. Its pod stands for it, if it can reach the kubelet's socket."""
+    """Return whether the pod is NVIDIA's device plugin and can reach the kubelet's socket.
+
+    The plugin itself is not run. Such a pod stands for it.
+    """
     paths = [volume.get("hostPath", {}).get("path") for volume in pod["spec"].get("volumes", [])]
     image = pod["spec"]["containers"][0]["image"]
     return "k8s-device-plugin" in image and "/var/lib/kubelet/device-plugins" in paths

@@ -1,4 +1,4 @@
-"""AKS's weekly node image: it is rolled out at once, unless a maintenance window says when."""
+"""AKS rolls its weekly node image out at once, unless a maintenance window says when."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -1,4 +1,4 @@
-"""What a pool's node looks like, and whether a pod fits on one."""
+"""This module says what a pool's node looks like, and whether a pod fits on one."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def taints(pool: Json) -> list[Json]:
 
 
 def allocatable(pool: Json) -> dict[str, str]:
-    """With AKS's largest reservations taken off, and with the GPUs that a plugin would offer."""
+    """Return a node's room after AKS's largest reservations, with the GPUs that a plugin offers."""
     size, pods = size_of(pool), pool.get("maxPods", 250)
     return {
         "cpu": f"{size.vcpus * 1000 - 740}m",
@@ -44,7 +44,7 @@ def allocatable(pool: Json) -> dict[str, str]:
 
 
 def how_many_fit(pod: Json, pool: Json, more_taints: Sequence[Json] = ()) -> int:
-    """How many such pods a new node of the pool would hold."""
+    """Return how many such pods a new node of the pool would hold."""
     spec, its_taints = pod["spec"], [*taints(pool), *more_taints]
     if not _selects(spec, labels(pool)) or not all(_tolerates(spec, t) for t in its_taints):
         return 0
@@ -58,7 +58,7 @@ def how_many_fit(pod: Json, pool: Json, more_taints: Sequence[Json] = ()) -> int
 
 
 def is_work(pod: Json) -> bool:
-    """Whether the pod keeps a node from being idle."""
+    """Return whether the pod keeps a node from being idle."""
     owners = [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])]
     return "DaemonSet" not in owners
 

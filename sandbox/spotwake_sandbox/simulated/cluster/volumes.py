@@ -1,4 +1,4 @@
-"""What the kubelet and the workload identity webhook put into a pod's folders."""
+"""This module fills a pod's folders, as the kubelet and the workload identity webhook do."""
 
 import base64
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""What a pod can reach: network policies, Services and the metadata service."""
+"""These stand-ins decide what a pod can reach: policies, Services and the metadata service."""

@@ -1,4 +1,4 @@
-"""The metadata service. Each node has a path of its own, in place of a link-local address."""
+"""This metadata service gives each node a path of its own, in place of a link-local address."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _TOPICS = "instance/compute|scheduledevents|identity/oauth2/token"
 
 @dataclass
 class Metadata:
-    """Answers any process on a node, unless a network policy keeps its pod away."""
+    """The service answers any process on a node, unless a network policy keeps its pod away."""
 
     site: Site
     conditions: Conditions
@@ -61,7 +61,7 @@ class Metadata:
         return {"DocumentIncarnation": len(events), "Events": events}
 
     def _pod_of(self, call: Call) -> Json | None:
-        """Pods share this machine's address, so the caller is found by its end of the socket."""
+        """Find the calling pod by its end of the socket, since pods share one address."""
         for each in psutil.net_connections("tcp4"):
             if each.pid and each.laddr == call.peer and METADATA_ADDRESS in each.raddr:
                 with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""Network policies and Services, as far as they can hold for pods that share one network.
+"""Network policies and Services hold here as far as they can for pods that share one network.
 
 As with Cilium, an address range never includes a pod.
 """
@@ -37,13 +37,13 @@ def local_services(kube: Kube, cluster: Json, pod: Json) -> list[str]:
 
 
 def may_connect(kube: Kube, cluster: Json, client: Json, server: Json, port: int) -> bool:
-    """Whether the policies of both pods, which are given by their metadata, allow it."""
+    """Return whether the policies of both pods, given by their metadata, allow a connection."""
     may_leave = _allows(kube, cluster, client, "egress", server, port)
     return may_leave and _allows(kube, cluster, server, "ingress", client, port)
 
 
 def has_engine(cluster: Json) -> bool:
-    """Without one, Kubernetes accepts policies and nothing enforces them."""
+    """Return whether the cluster has a policy engine. Without one, nothing enforces policies."""
     return bool(cluster.get("networkProfile", {}).get("networkPolicy", "none") != "none")
 
 

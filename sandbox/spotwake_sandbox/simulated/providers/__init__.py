@@ -1,1 +1,1 @@
-"""Stand-ins for the two Pulumi provider plugins."""
+"""These stand-ins play the two Pulumi provider plugins."""

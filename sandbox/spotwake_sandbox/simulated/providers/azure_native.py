@@ -1,4 +1,4 @@
-"""Stands in for pulumi-resource-azure-native, and writes to the sandbox's resource store."""
+"""This plugin stands in for azure-native, and writes to the sandbox's resource store."""
 
 import os
 import secrets
@@ -74,7 +74,7 @@ _AUTO_NAMED = "__autoNamed"
 
 
 class AzureNative(Plugin):
-    """The azure-native provider, for the resource types that the program declares."""
+    """This provider knows the azure-native resource types that the program declares."""
 
     sdk = "pulumi-azure-native"
 
@@ -96,7 +96,7 @@ class AzureNative(Plugin):
         return _AUTO_NAMED in inputs
 
     def preview(self, inputs: Json, outputs: Json) -> Json:
-        """As with the real provider, an update leaves nearly every other output unknown."""
+        """Leave nearly all of an update's other outputs unknown, as the real provider does."""
         known = {key: outputs[key] for key in outputs.keys() & {"name", "location"}} | inputs
         known.pop("identity", None)  # it goes in with a list, and comes out with a mapping
         return known

@@ -1,4 +1,4 @@
-"""Stands in for pulumi-resource-kubernetes, and writes to the real API server."""
+"""This plugin stands in for pulumi-resource-kubernetes, and writes to the real API server."""
 
 import os
 import secrets
@@ -21,7 +21,7 @@ _PATCHES = "pulumi-patch"
 
 
 class Kubernetes(Plugin):
-    """The Kubernetes provider, for objects of any kind."""
+    """This provider applies Kubernetes objects of any kind."""
 
     sdk = "pulumi-kubernetes"
 

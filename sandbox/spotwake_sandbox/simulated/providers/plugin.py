@@ -1,4 +1,4 @@
-"""Pulumi's provider protocol, over plain dictionaries."""
+"""This module serves Pulumi's provider protocol to code that works on plain dictionaries."""
 
 import json
 import signal
@@ -31,15 +31,15 @@ def _rpc(handle: Handler) -> Callable[[Any, Any, Any], Any]:
 
 
 class Plugin(proto.ResourceProviderServicer, ABC):
-    """A resource provider. Subclasses say how their resources are checked, written and read."""
+    """A plugin is a resource provider. Subclasses check, write and read its resources."""
 
     sdk: str
-    """The Python package whose version the plugin must report."""
+    """The plugin must report the version of this Python package."""
     config: Json
 
     @abstractmethod
     def check(self, kind: str, name: str, old: Json, new: Json) -> Json:
-        """The inputs, with defaults and generated names."""
+        """Return the inputs, with defaults and generated names."""
 
     @abstractmethod
     def replaces(self, kind: str, old: Json, new: Json) -> list[str]: ...
@@ -52,11 +52,11 @@ class Plugin(proto.ResourceProviderServicer, ABC):
 
     @abstractmethod
     def write(self, kind: str, inputs: Json, outputs: Json) -> tuple[str, Json]:
-        """Create, or update if there are outputs. Gives the id and the new outputs."""
+        """Create the resource, or update it if it has outputs. Return its id and new outputs."""
 
     @abstractmethod
     def read(self, inputs: Json, outputs: Json) -> tuple[Json, Json] | None:
-        """The inputs and outputs as they are now."""
+        """Return the resource's inputs and outputs as they are now."""
 
     @abstractmethod
     def delete(self, outputs: Json) -> None: ...
