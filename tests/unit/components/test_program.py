@@ -113,6 +113,13 @@ def test_only_azure_forbids_the_cpu_and_asks_the_real_metadata_service():
     assert sandbox["SPOTWAKE_METADATA_URL"].startswith("http://127.0.0.1:")
 
 
+def test_only_a_sandbox_stack_takes_other_timers(monkeypatch):
+    monkeypatch.setenv("SPOTWAKE_SANDBOX_TIMERS", '{"controller": {"round_seconds": 1}}')
+    platforms = (environment(declare(name))["SPOTWAKE_PLATFORM"] for name in ("dev", "sandbox"))
+    timers = (Connection.model_validate_json(each).timers for each in platforms)
+    assert [each.controller.round_seconds for each in timers] == [3, 1]
+
+
 def test_localstack_endpoints_come_from_the_namespaces_output():
     stack = as_committed("localstack")
     suffix = "servicebus.azure.localhost.localstack.cloud"
