@@ -4,6 +4,8 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
+import requests
+
 from spotwake_sandbox.site import Site, direct_session
 
 Json = dict[str, Any]
@@ -22,12 +24,19 @@ class Kube:
     def __init__(self, site: Site, token: str | None = None) -> None:
         self._url = f"https://127.0.0.1:{site.ports['kubernetes']}"
         self._session = direct_session(site.ca, token or site.secret)
+        self.writes = 0
+        """This counts the requests of this client that may have changed something."""
 
     def get(self, path: str) -> Any:
         return self._send("GET", path)
 
     def items(self, path: str) -> list[Json]:
         return list((self.get(path) or {}).get("items", []))
+
+    def watch(self, path: str) -> requests.Response:
+        """Open the stream of changes to a collection, from a recent state on."""
+        query = {"watch": "true", "resourceVersion": "0"}
+        return self._session.get(self._url + path, params=query, stream=True, timeout=(30, None))
 
     def create(self, path: str, body: Json) -> Any:
         return self._send("POST", path, body)
@@ -54,9 +63,12 @@ class Kube:
     ) -> Any:
         """Return the reply, or None if the object does not exist."""
         data = None if body is None else json.dumps(body)
-        response = self._session.request(
-            method, self._url + path, data=data, headers={"Content-Type": kind}, timeout=30
-        )
+        try:
+            response = self._session.request(
+                method, self._url + path, data=data, headers={"Content-Type": kind}, timeout=30
+            )
+        finally:
+            self.writes += method != "GET"
         if response.status_code == 404:
             return None
         if not response.ok:

@@ -18,6 +18,7 @@ from spotwake_sandbox.simulated.cluster.autoscaler import Autoscaler
 from spotwake_sandbox.simulated.cluster.fleet import Fleet
 from spotwake_sandbox.simulated.cluster.keda import Keda
 from spotwake_sandbox.simulated.cluster.kubelet import Kubelet
+from spotwake_sandbox.simulated.cluster.listing import Listing
 from spotwake_sandbox.simulated.endpoints import Endpoints
 from spotwake_sandbox.simulated.network.metadata import Metadata
 from spotwake_sandbox.simulated.servers import listen, serve_http
@@ -33,7 +34,8 @@ class Cloud:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._kube = kube = Kube(site)
+        kube = Kube(site)
+        self._pods = Listing(kube, _UNENDED_PODS)
         conditions, resources = Conditions(), Resources(site)
         entra, queues = Entra(site, resources, conditions), Queues(resources)
         self._fleet = fleet = Fleet(resources, kube, conditions, self._note)
@@ -60,7 +62,7 @@ class Cloud:
     def tick(self) -> None:
         try:
             with self._fleet.lock:
-                pods = self._kube.items(_UNENDED_PODS)
+                pods = self._pods.items()
                 self._fleet.tick(pods)
                 self._kubelet.tick(pods)
                 self._autoscaler.tick(pods)

@@ -33,6 +33,7 @@ class Vm:
     noticed_at: float | None = None
     evict_at: float | None = None
     advertises: bool = False
+    is_cordoned: bool = False
     images: set[str] = field(default_factory=set)
     number: int = field(default_factory=itertools.count().__next__)
     """This number is unique among the VMs of all pools."""
@@ -53,7 +54,7 @@ class Vm:
         return f"{self.group}/providers/{scale_set}/virtualMachines/{self.instance}"
 
     def become(self, state: Literal["starting", "running", "deallocated", "gone"]) -> None:
-        self.state, self.advertises = state, False
+        self.state, self.advertises, self.is_cordoned = state, False, False
         self.since = self.busy_at = time.time()
         self.noticed_at = self.evict_at = None
         self.heartbeat_at = 0
@@ -142,9 +143,12 @@ class Fleet:
             (self.deallocate if parks else self.destroy)(vm)
             return
         if self._conditions.drain and vm.noticed_at and now - vm.noticed_at >= _DRAIN_AFTER_SECONDS:
-            self._kube.merge(f"/api/v1/nodes/{vm.node}", {"spec": {"unschedulable": True}})
+            if not vm.is_cordoned:
+                self._kube.merge(f"/api/v1/nodes/{vm.node}", {"spec": {"unschedulable": True}})
+                vm.is_cordoned = True
             for pod in filter(shapes.is_work, pods):
-                self._kube.delete(pod_path(pod))
+                if "deletionTimestamp" not in pod["metadata"]:
+                    self._kube.delete(pod_path(pod))
         if now - vm.heartbeat_at >= _HEARTBEAT_SECONDS:
             vm.heartbeat_at = now
             self._renew_the_lease(vm)

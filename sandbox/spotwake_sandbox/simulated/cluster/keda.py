@@ -11,6 +11,7 @@ from spotwake_sandbox.simulated.azure.queues import Queues
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
 from spotwake_sandbox.simulated.azure.resources import Resources
 from spotwake_sandbox.simulated.cluster.keda_operator import Operator
+from spotwake_sandbox.simulated.cluster.listing import Listing
 
 _API = "/apis/keda.sh/v1alpha1"
 _LOOK_SECONDS = 0.9
@@ -40,6 +41,8 @@ class Keda:
         self._looked_at = 0.0
         self._polled_at: dict[str, float] = {}
         self._operator = Operator(kube, conditions)
+        self._scaled_jobs = Listing(kube, f"{_API}/scaledjobs")
+        self._authentications = Listing(kube, f"{_API}/triggerauthentications")
 
     def tick(self) -> None:
         self._operator.keep_installed()
@@ -50,8 +53,8 @@ class Keda:
             return
         self._looked_at = time.time()
         self._operator.restart_if_changed()
-        scaled_jobs = self._kube.items(f"{_API}/scaledjobs")
-        for item in [*scaled_jobs, *self._kube.items(f"{_API}/triggerauthentications")]:
+        scaled_jobs = self._scaled_jobs.items()
+        for item in [*scaled_jobs, *self._authentications.items()]:
             self._keep_finalizer(item)
         for scaled in scaled_jobs:
             uid, interval = scaled["metadata"]["uid"], scaled["spec"].get("pollingInterval", 30)

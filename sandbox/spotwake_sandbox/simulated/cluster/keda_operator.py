@@ -8,11 +8,13 @@ import yaml
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json, Kube, path_of
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
+from spotwake_sandbox.simulated.cluster.listing import Listing
 from spotwake_sandbox.simulated.cluster.volumes import service_account_token
 
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _METADATA = {"name": "keda-operator", "namespace": "kube-system"}
 _ACCOUNT = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _METADATA}
+_ONLY_THE_DEPLOYMENT = "/apis/apps/v1/deployments?fieldSelector=metadata.name=keda-operator"
 _LABELS = {"app": "keda-operator"}
 _DEPLOYMENT = {
     "apiVersion": "apps/v1",
@@ -42,6 +44,7 @@ class Operator:
         self.keep_installed()
         for item in (_ACCOUNT, _DEPLOYMENT):
             kube.apply(item)
+        self._deployment = Listing(kube, _ONLY_THE_DEPLOYMENT)
         self._token = service_account_token(kube, "kube-system", "keda-operator")
 
     def keep_installed(self) -> None:
@@ -52,8 +55,8 @@ class Operator:
 
     def restart_if_changed(self) -> None:
         """Restart the pod if its template has changed. Only then does it get the client id."""
-        template = self._kube.get(path_of(_DEPLOYMENT))["spec"]["template"]
-        if template != self._template:
+        (deployment,) = self._deployment.items()
+        if (template := deployment["spec"]["template"]) != self._template:
             annotations = self._kube.get(path_of(_ACCOUNT))["metadata"].get("annotations", {})
             self._has_client_id = "azure.workload.identity/client-id" in annotations
             self._template = template
