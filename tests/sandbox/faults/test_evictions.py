@@ -60,7 +60,7 @@ def test_a_notice_saves_commits_and_releases_while_the_node_lives(
 @pytest.mark.slow
 def test_more_evictions_than_a_job_may_lose_pods_need_no_controller_and_spend_no_retry(rig):
     def stored():
-        return {name.rpartition("/")[0] for name in rig.blobs.names(f"data/{counter.id}/")}
+        return {name.rpartition("/")[0] for name in rig.blobs.names(f"parts-0/{counter.id}/")}
 
     rig.conditions(drain=False)
     with rig.without_the_controller():
@@ -120,7 +120,7 @@ def test_a_save_that_misses_the_notice_leaves_the_previous_checkpoint(rig):
     counter = rig.counter(retries=0)
     counter.training()
     saved = counter.save()
-    rig.conditions(hold_blob=rf"PUT /data/{counter.id}/000001/")
+    rig.conditions(hold_blob=rf"PUT /parts-0/{counter.id}/000001/")
     rig.client.evict(counter.id)
     counter.training(attempt=2)
     assert counter.steps("saved")[-1] > saved == counter.steps("started")[-1]

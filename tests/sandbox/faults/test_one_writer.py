@@ -17,8 +17,8 @@ def drained(rig):
 @pytest.mark.parametrize("took_effect", [False, True], ids=["just before", "just after"])
 def test_a_worker_killed_at_each_write_leaves_the_newest_whole_checkpoint(rig, took_effect):
     writes = {
-        "piece": r"PUT /data/{}/000001/checkpoint-000002/[0-9a-f]{{64}}",
-        "manifest": r"PUT /data/{}/000001/checkpoint-000002/manifest",
+        "piece": r"PUT /parts-0/{}/000001/checkpoint-000002/[0-9a-f]{{64}}",
+        "manifest": r"PUT /parts-0/{}/000001/checkpoint-000002/manifest",
         "commit": r"PUT /records/{}\.json.*000001/checkpoint-000002",
         "result": r'PUT /records/{}\.json.*"state":"succeeded"',
     }
