@@ -24,6 +24,11 @@ _CODES_BY_PHRASE = {
     "stalled:": "stalled",
     "its max_runtime": "max-runtime",
     "its max_cost": "max-cost",
+    "the stack has no secret": "secret-missing",
+    "vault's firewall": "secret-missing",
+    "the pod was stopped for using too much": "pod-died",
+    "the whole pod": "pod-died",
+    "could restore the same checkpoint": "checkpoints-differ",
     "short of the limit": "resource-limit",
     "without saving anything new": "unsaved-evictions",
     "nodes could be had": "nodes-unavailable",
@@ -91,8 +96,12 @@ def _without_a_false_failure(run: Document) -> Document:
     has_its_words = str(run.get("reason")).startswith(_FAILED_BY_AN_OLD_WORKER)
     if run.get("state") != "failed" or not has_its_words or run.get("code") == "unreadable":
         return run
-    is_training = any(attempt["outcome"] == "running" for attempt in run["attempts"][-1:])
-    return run | {"state": "running" if is_training else "queued", "reason": None}
+    last = run["attempts"][-1] if run["attempts"] else {}
+    if last.get("outcome") == "running":
+        return run | {"state": "running", "reason": None}
+    # That worker overwrote the reason, which a run that waits again takes from its last attempt.
+    reason = last.get("reason") if run.get("code") == last.get("code") else None
+    return run | {"state": "queued", "reason": reason}
 
 
 def _give_snapshots_parts(run: Document) -> None:

@@ -10,14 +10,19 @@ from importlib import import_module
 import pytest
 import typer
 
+from spotwake import Run
 from spotwake_ops.cli import app
 from support.mocked import declare
 from support.release import RELEASES
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 
-REMOVED = {"spotwake_components:read_settings": {"program_version"}}
-"""These arguments served only earlier programs, and CHANGELOG.md names each of them."""
+REMOVED = {
+    "spotwake:Connection": {"request_fields"},
+    "spotwake:Run": {"unknown_fields", "full_request", "relief", "extra_data"},
+    "spotwake_components:read_settings": {"program_version"},
+}
+"""These arguments served only earlier programs, or the workers. CHANGELOG.md tells of them."""
 
 
 def test_no_released_resource_is_renamed():
@@ -63,8 +68,12 @@ def test_every_public_name_is_there_and_takes_its_arguments(release):
         module, name, *method = path.split(":")
         found = getattr(import_module(module), name)
         found = getattr(found, *method) if method else found
-        taken = [each for each in inspect.signature(found).parameters if each in arguments]
-        assert taken == [each for each in arguments if each not in REMOVED.get(path, ())], path
+        kept = [each for each in arguments if each not in REMOVED.get(path, ())]
+        if found is Run:  # programs read a run, and never make one
+            assert set(kept) <= {*Run.model_fields, *Run.model_computed_fields}
+        else:
+            taken = [each for each in inspect.signature(found).parameters if each in kept]
+            assert taken == kept, path
 
 
 @each_release

@@ -5,22 +5,14 @@ run of each state. Never edit those files: a later release adds a folder of its 
 """
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
-import torch
 
 from spotwake import Request
-from spotwake.azure.retry import NO_RETRY
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.records.runs import Runs
 from spotwake.storage.snapshots import uploads
-from spotwake_trainer.worker.claim import claim
-from spotwake_trainer.worker.saves.listing import Tree
-from spotwake_trainer.worker.saves.restore import restore
-from support.memory_blobs import Wire, an_attempt
+from support.memory_blobs import Wire
 from support.offline import client_on, deliver
 from support.release import FIRST
 
@@ -56,27 +48,6 @@ def test_the_same_code_and_request_are_still_the_same(wire, tmp_path):
     code = uploads.upload(Blobs(wire), {"train.py": tmp_path / "train.py"})
     fields = {"name": stored.name, "queue": stored.queue, "env": {"PAUSE": "1"}}
     assert Request(code=code, command=["python3", "train.py"], **fields) == stored
-
-
-def test_the_helpers_checkpoint_resumes_to_the_weights_of_the_run_that_was_left_alone(
-    wire, tmp_path
-):
-    blobs = Blobs(wire)
-    retried = claim(Runs(blobs), "cancelled", an_attempt(round=1), 60, {})
-    restored = restore(retried, Tree(tmp_path / "checkpoint", tmp_path), NO_RETRY, pytest.fail)
-    uploads.download(blobs, retried.run.request.code, tmp_path)
-    folders = {"SPOTWAKE_CHECKPOINT_DIR": "checkpoint", "SPOTWAKE_OUTPUT_DIR": "."}
-    said = subprocess.check_output(
-        [sys.executable, "train.py"],
-        cwd=tmp_path,
-        env=os.environ | folders | {"PAUSE": "0"},
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    assert f"Resumed from step {restored.step}" in said
-    (twin,) = client_on(wire).fetch("succeeded", tmp_path / "twin")
-    # Not bit for bit: the first steps were made on another processor.
-    torch.testing.assert_close(torch.load(tmp_path / "weights.pt"), torch.load(twin))
 
 
 def test_its_finished_runs_can_be_deleted_and_the_others_stay_whole(wire):

@@ -19,12 +19,19 @@ import json
 import pytest
 
 from spotwake import Request, SpotwakeError
+from spotwake.model.lanes import tickets
+from spotwake.package_paths import folder_of
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.controller_report import read_report
+from spotwake.storage.records import unfinished
+from spotwake.storage.records.runs import Runs
 from spotwake.storage.snapshots import uploads
 from spotwake_controller.notifying import ledger
+from spotwake_trainer.worker.environment import stored_packages
+from spotwake_trainer.worker.environment.package_versions import Agreement
 from support.memory_blobs import Wire
-from support.offline import client_on
+from support.offline import client_on, deliver
+from support.received import as_received
 from support.release import SECOND
 
 SHOWN = SECOND.document("shown.json")
@@ -122,6 +129,36 @@ def test_the_finished_runs_can_be_deleted_and_the_others_stay_whole(client, wire
         found = fetched(client, run_id, tmp_path / run_id, checkpoint=True)
         assert found == SHOWN[run_id]["checkpoint"]
         uploads.download(Blobs(wire), client.status(run_id).request.code, tmp_path / run_id)
+
+
+def test_stored_packages_keep_their_versions_and_their_files(client, wire, tmp_path):
+    blobs = Blobs(wire)
+    folders = {name.rpartition("/")[2]: folder_of(name) for name in blobs.names("packages/")}
+    chosen = Agreement(blobs, folders["versions.json"], client.status("pretrain")).of_this_run()
+    assert chosen.pins == ["tiny==1"]
+    assert stored_packages.fetch(blobs, folders["index.json"], tmp_path)
+    assert (tmp_path / "lib/python3.11/site-packages/tiny.py").read_text() == "VERSION = 1\n"
+
+
+def test_the_unfinished_runs_are_indexed_and_those_without_a_message_are_held(client, wire):
+    sent = {json.loads(message["body"])["run"] for message in SECOND.document("messages.json")}
+    held = {run.id for run in client.status_all(UNFINISHED) if tickets.is_held(run)}
+    assert held == set(UNFINISHED) - sent == {"held", "awaiting"}
+    indexed = unfinished.by_queue(Blobs(wire))
+    assert {*indexed["small"], *indexed["training-requests"]} >= set(UNFINISHED)
+    assert indexed["training-requests"]["training"].pod == client.status("training").seats[0].pod
+
+
+@pytest.mark.parametrize(("ticket", "done"), [(0, ["completed"]), (1, ["trained", "released"])])
+def test_a_ticket_that_was_sent_as_a_property_still_counts(wire, ticket, done):
+    body = json.dumps({"format": 1, "run": "held", "round": 0}).encode()
+    assert deliver(Runs(Blobs(wire)), body, properties=as_received({"ticket": ticket})) == done
+
+
+def test_a_message_that_was_sent_for_a_deleted_namesake_is_still_dropped(wire):
+    evicted, queued = SECOND.document("messages.json")[:2]
+    others = as_received(evicted["application_properties"])
+    assert deliver(Runs(Blobs(wire)), queued["body"].encode(), properties=others) == ["completed"]
 
 
 def test_the_controller_still_knows_how_long_starts_have_taken(wire):

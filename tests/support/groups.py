@@ -29,6 +29,7 @@ from support import ROOT
 from support.attempts import World
 from support.memory_blobs import Wire, runs_with_one
 from support.offline import client_on, worker_config
+from support.received import as_received
 from support.shelf import wire_to
 from support.waiting import until
 
@@ -48,14 +49,16 @@ SCRIPTS = ROOT / "tests/groups/scripts"
 
 
 class Worker:
-    def __init__(self, group, message):
+    def __init__(self, group, message, stored=None):
+        """`stored` has the body and the application properties of an earlier release's message."""
         self.group, self.message = group, message
         self.name = f"vm-{len(group.workers)}"
         (folder := group.scratch / self.name).mkdir()
         self.root, self._settled = folder / ".spotwake", group.scratch / f"{self.name}.settled"
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
+        sent = stored or {"body": RunMessage(run="run", ticket=group.ticket).model_dump_json()}
         self.process = subprocess.Popen(
-            [sys.executable, "-m", __name__, folder, str(message), str(group.ticket)],
+            [sys.executable, "-m", __name__, folder, str(message), json.dumps(sent)],
             env={"PATH": path, "PYTHONPATH": str(ROOT / "tests"), "HOME": str(folder)},
         )
 
@@ -135,8 +138,8 @@ class Group(World):
         started = {worker.name: worker for worker in map(self.add, range(1, nodes + 1))}
         return [started[each.node] for each in self.until(lambda run: run.attempts)[0].members]
 
-    def add(self, message):
-        self.workers.append(Worker(self, message))
+    def add(self, message, stored=None):
+        self.workers.append(Worker(self, message, stored))
         return self.workers[-1]
 
     def replace(self, worker):
@@ -164,14 +167,14 @@ def running_group(scratch):
             worker.process.wait()
 
 
-def work(folder, message, ticket):
+def work(folder, message, sent):
     (notices := Notices(30)).listen(None)
     settled = folder.with_suffix(".settled")
     delivery = SimpleNamespace(
-        body=RunMessage(run="run", ticket=ticket).model_dump_json().encode(),
+        body=sent["body"].encode(),
         queue="queue",
         sequence_number=message,
-        properties={},
+        properties=as_received(sent.get("application_properties", {})),
         enqueued=now(),
         lock_seconds=60,
         lock_lost=False,
@@ -185,5 +188,5 @@ def work(folder, message, ticket):
 
 if __name__ == "__main__":
     logging.getLogger("spotwake_trainer").setLevel(logging.INFO)
-    work(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    work(Path(sys.argv[1]), int(sys.argv[2]), json.loads(sys.argv[3]))
     os._exit(0)

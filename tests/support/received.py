@@ -14,3 +14,11 @@ def received(body, number=1, deliveries=0, reason=None, properties=None):
         delivery_count=deliveries,
         dead_letter_reason=reason,
     )
+
+
+def as_received(properties):
+    """Return application properties as the client hands them out, with bytes in place of text."""
+    return {
+        key.encode(): value.encode() if isinstance(value, str) else value
+        for key, value in properties.items()
+    }

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 import pytest
 
 from spotwake import Connection
+from spotwake.model.lanes.message import RunMessage
 from spotwake.storage.blobs import Blobs
+from spotwake.storage.records.runs import Runs
 from support import ROOT
 
 
@@ -54,3 +56,21 @@ class Release:
 
 FIRST, SECOND = Release("release_1", "b801b4c"), Release("release_2", "d04b8c1")
 RELEASES = [FIRST, SECOND]
+
+
+def retry_and_train(group, run_id):
+    """Train a stored run that was cancelled to its end, and return the file with its weights."""
+
+    def without_pauses(run):
+        run.request = run.request.model_copy(update={"env": run.request.env | {"PAUSE": "0"}})
+
+    group.id = run_id
+    # The first release's script pauses in each step for as long as this variable says.
+    before = Runs(Blobs(group.wire)).update(run_id, without_pauses)
+    message = {"body": RunMessage.of(before, before.round + 1).model_dump_json()}
+    for worker in [group.add(100 + node, message) for node in range(before.nodes)]:
+        assert worker.settled(240) == "completed"
+    run = group.run
+    assert (run.state, run.warnings) == ("succeeded", before.warnings), group.log
+    assert run.attempts[-1].first_step == before.checkpoints[-1].step > 0
+    return group.client.fetch(run_id, group.scratch / "fetched", only=["weights.pt"])[0]
