@@ -99,7 +99,7 @@ class Controller:
         # Until a pass has succeeded there is no report, but the measured starts must stay stored.
         known = report or ControllerReport(at=_UNDATED, starts=self._start_times.by_queue())
         faults = self._faults.recent + [fault for task in self._tasks for fault in task.faults]
-        current = {"at": now(), "faults": faults, "records_cancellations": True}
+        current = {"at": now(), "faults": faults}
         write_report(self._runs.blobs, known.model_copy(update=current))
         self._reported = report
         self._faults.clear()

@@ -19,10 +19,11 @@ from spotwake.azure.errors import explained
 from spotwake.azure.retry import TRANSFER_RETRY
 from spotwake.client import deleting, sweeps
 from spotwake.client.results import curves, fetching
+from spotwake.client.results.metric_history import Curve
 from spotwake.client.results.report import Report, report
 from spotwake.client.submitting import placement, submission
 from spotwake.client.submitting.uploads import Progress
-from spotwake.client.watching import following, group_phases, nodes, phases, plans
+from spotwake.client.watching import following, nodes, phases, plans
 from spotwake.client.watching.phases import Phase
 from spotwake.client.watching.queue_position import position_of
 from spotwake.cluster.state import ClusterState
@@ -94,7 +95,7 @@ class Client:
         """Say what the run is doing. Without access to the cluster, go by the records alone."""
         clock = self._blobs.clock
         at = clock.now()
-        phase = group_phases.recorded_phase(run, at) or phases.recorded_phase(run, at)
+        phase = phases.recorded_phase(run, at)
         if run.deadline or phases.is_waiting(run, at):
             # The recorded phase is still true, and a view must not end for lack of the detail.
             with suppress(AzureError):
@@ -140,6 +141,10 @@ class Client:
     def metrics(self, run_id: str) -> dict[str, dict[int, float]]:
         """Return each metric's values by step. A step that was trained again counts once."""
         return curves.of_run(self._blobs, run_id)
+
+    def metrics_by_attempt(self, run_id: str) -> dict[int, dict[str, Curve]]:
+        """Return each attempt's own metrics, including the steps that a later attempt redid."""
+        return curves.by_attempt(self._blobs, run_id)
 
     def watch_metrics(self, ids: Sequence[str]) -> Iterator["curves.Curves"]:
         """Yield these runs' or sweeps' metrics every few seconds, until all have finished."""
@@ -259,7 +264,7 @@ class Client:
     def _reopen(self, runs: Sequence[Run]) -> builtins.list[Run]:
         at, by_queue = self._blobs.clock.now(), defaultdict[str | None, list[RunMessage]](list)
         for run in runs:
-            if run.request and not run.awaits and run.nodes == 1:
+            if run.request and not run.awaits and not run.is_gang:
                 by_queue[run.request.queue].append(RunMessage.of(run, run.round + 1))
 
         def reopen(seen: Run) -> Run:
@@ -268,7 +273,8 @@ class Client:
             )
 
         with explained(f"queue {some_of([run.id for run in runs], 3)} again"):
-            if any(run.nodes > 1 for run in runs) and not current_report(self._blobs):
+            report = placement.upgraded_controllers_report(self._blobs)
+            if not report and any(run.is_gang for run in runs):
                 placement.warn_of_the_controller("nodes")
             for queue, messages in by_queue.items():
                 submission.send(self.connection, self.credential, queue, messages)
@@ -295,8 +301,7 @@ class Client:
         if not (run.request and (queue := run.request.queue)):
             return phase
         report, is_waiting = current_report(self._blobs), phases.is_waiting(run, at)
-        too_large = group_phases.too_large(run, queue, self.connection, report)
-        if is_waiting and (stopped := too_large or phases.stopped_phase(run, queue, report)):
+        if is_waiting and (stopped := phases.stopped_phase(run, queue, self.connection, report)):
             phase = phases.joined(phase, stopped) if phase.until else stopped
         elif is_waiting:
             slots = report.slots_for_groups(queue) if report else None

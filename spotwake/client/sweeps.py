@@ -35,11 +35,11 @@ class Selection:
         self._cached: dict[str, tuple[str, Run | None]] = {}
 
     def read(self, blobs: Blobs) -> list[Run]:
-        """Return the runs. A later call downloads only the records that have changed."""
+        """Return the runs. A later call downloads only the runs that may have changed."""
         runs = Runs(blobs)
         listed = many_at_once(partial(_candidates, blobs), self._ids)
         etags = {run_id: etag for found in listed for run_id, etag in found.items()}
-        changed = [each for each in etags if self._cached.get(each, [None])[0] != etags[each]]
+        changed = [each for each, etag in etags.items() if not self._is_cached(each, etag)]
         for run_id, run in zip(changed, read_all(runs, changed) if changed else [], strict=True):
             self._cached[run_id] = (etags[run_id], run)
         named: dict[str, Run] = {}
@@ -67,8 +67,8 @@ class Selection:
         chosen = self.read(blobs)
         held = list(filter(tickets.is_held, chosen))
         together = [run for run in held if run.sweep]
-        report = current_report(blobs) if len(together) > _MOST_ONE_BY_ONE else None
-        if report and report.records_cancellations:
+        # Without a controller, nobody would write these runs' records afterwards.
+        if len(together) > _MOST_ONE_BY_ONE and current_report(blobs):
             at = blobs.clock.now()
             # The time must not precede the run's own times, which came from another clock.
             news = {
@@ -82,6 +82,11 @@ class Selection:
         admitted = [run for run in chosen if not (run.finished or tickets.is_held(run))]
         done = {run.id: run for some in (held, admitted) for run in many_at_once(one, some)}
         return [done.get(run.id, run) for run in chosen]
+
+    def _is_cached(self, run_id: str, etag: str) -> bool:
+        """Return whether the cached run is current. Its workers' heartbeats change no ETag."""
+        known, run = self._cached.get(run_id, (None, None))
+        return known == etag and not (run and run.seats)
 
 
 def read_all(runs: Runs, ids: Iterable[str]) -> list[Run | None]:

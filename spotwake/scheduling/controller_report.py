@@ -53,8 +53,6 @@ class ControllerReport(BaseModel, frozen=True, validate_by_name=True, serialize_
     """These are the latest starts of each queue."""
     faults: list[str] = []
     """This lists what the controller has failed to do since its last report."""
-    records_cancellations: bool = False
-    """The controller writes the records of runs that were cancelled together."""
 
     def slots_for_groups(self, lane: str) -> int | None:
         return self.group_slots.get(lane) or self.slots.get(lane)

@@ -4,10 +4,11 @@ import json
 from types import SimpleNamespace
 from unittest import mock
 
-from spotwake import Client, Connection
+from spotwake import Client, Connection, SpotwakeError
 from spotwake.model.run import Ending, now
 from spotwake.model.timers import Timers
 from spotwake.storage.blobs import Blobs
+from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker.config import WorkerConfig
 from spotwake_trainer.worker.queue.dispatch import dispatch
 from spotwake_trainer.worker.queue.seat import Pod
@@ -25,11 +26,15 @@ CONNECTION = Connection(
 )
 
 
-def client_on(wire):
-    """A client with no access to the cluster."""
+def client_on(wire, cluster=None):
+    """Return a client of the container behind this wire, with `runs` for a test to set it up.
+
+    Unless a stand-in for the cluster is given, the client has no access to one.
+    """
     with mock.patch("spotwake.client.client.open_container", return_value=Blobs(wire)):
         client = Client(CONNECTION, credential=object())
-    client._cluster_state = lambda: None
+    client.runs = Runs(Blobs(wire))
+    client._cluster = cluster or mock.Mock(read_state=mock.Mock(side_effect=SpotwakeError))
     return client
 
 

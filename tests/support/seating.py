@@ -19,8 +19,9 @@ class Seating:
     """A client, and the changes that the controller and the workers would make."""
 
     def __init__(self, slots=4):
-        self.client = client_on(Wire())
-        self.runs = self.client._runs
+        self.wire = Wire()
+        self.client = client_on(self.wire)
+        self.runs = self.client.runs
         write_report(self.runs.blobs, ControllerReport(at=now(), slots={"queue": slots}))
 
     def submit(self, run_id="run", nodes=2, seated=None):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from spotwake.client.watching import nodes
 from spotwake.errors import SpotwakeError
@@ -16,7 +16,6 @@ from spotwake.storage.records.runs import Runs
 from spotwake_ops.checks.findings import Finding
 
 _SUBJECT = "the controller"
-_SILENCE = timedelta(seconds=30)
 
 
 def examine_controller(
@@ -63,10 +62,5 @@ def examine_silence(blobs: Blobs, entries: Mapping[str, Entry]) -> Iterator[Find
 
 
 def _silent_pods(run: Run, at: datetime) -> dict[str, datetime]:
-    if run.state != "running":
-        return {}
-    last = run.attempts[-1]
-    reported = {last.pod: last.heartbeat}
-    if last.members:
-        reported = {last.members[node].pod: since for node, since in nodes.silent(run, at).items()}
-    return {pod: since for pod, since in reported.items() if at - since > _SILENCE}
+    silent = nodes.silent(run, at)
+    return {run.attempts[-1].members[node].pod: since for node, since in silent.items()}

@@ -11,7 +11,7 @@ from spotwake.client import Client
 from spotwake.errors import SpotwakeError
 from spotwake.model import versions
 from spotwake.model.request import Request
-from spotwake.model.run import Attempt, Holder, Member, Run
+from spotwake.model.run import Attempt, Member, Run
 from spotwake_ops.output import views
 
 _WORKLOAD = ["-m", "spotwake_trainer.workloads.language_model"]
@@ -38,7 +38,7 @@ class Drill:
     """A Drill trains the built-in workload twice, once with an eviction, and compares the runs."""
 
     client: Client
-    evict: Callable[[Holder | Member], None]
+    evict: Callable[[Member], None]
     say: Callable[[str], None]
     queue: str | None
     timeout: float
@@ -120,7 +120,7 @@ def check_recovery(run: Run, interrupted: Attempt) -> int:
             "proves nothing. Give more --seconds."
         )
     target = _last_node(evicted).node
-    if target in (last.node, *(member.node for member in last.members)):
+    if any(member.node == target for member in last.members):
         raise SpotwakeError(
             f"The run {run.id} finished on {target}, the node that was to be evicted. "
             "The drill needs a pool with evictionPolicy Delete."
@@ -147,8 +147,8 @@ def check_survivors(run: Run, interrupted: Attempt) -> list[str]:
     return [member.node for member in others]
 
 
-def _last_node(attempt: Attempt) -> Holder | Member:
-    return attempt.members[-1] if attempt.members else attempt
+def _last_node(attempt: Attempt) -> Member:
+    return attempt.members[-1]
 
 
 def _has_trained(attempt: Attempt) -> bool:

@@ -62,7 +62,7 @@ def report(
         if metric or (ids and len(found.runs) > 1 and not timeline):
             _plot_by_step(client, found, metric or [], plot)
         else:
-            plots.plot(found, plot)
+            plots.plot(found, client.metrics_by_attempt, plot)
     if as_json:
         print_json(report_view.as_json(found))
     else:
@@ -78,7 +78,7 @@ def _plot_by_step(client: "Client", found: "Report", asked: list[str], file: Pat
         curve_plots.plot(curves, labels(found.runs), metrics, file)
     else:
         say("None of these runs has reported a metric, so the plot shows their timeline.")
-        plots.plot(found, file)
+        plots.plot(found, client.metrics_by_attempt, file)
 
 
 @app.command()

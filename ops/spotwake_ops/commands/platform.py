@@ -94,7 +94,7 @@ def evict(
     if numbers and everything:
         raise typer.BadParameter("Give either --node or --all, and not both.")
     client = open_client(stack, connection)
-    is_a_group = client.status(run_id).nodes > 1
+    is_a_group = client.status(run_id).is_gang
     which: Choice = "all" if everything else numbers or "last"
     evicted = client.evict_nodes(run_id, which, notice=not without_notice)
     names = [f"node {number} ({name})" if is_a_group else name for number, name in evicted.items()]

@@ -21,7 +21,7 @@ def table(runs: Sequence[Run], metric: str = "loss", among: Sequence[Run] = ()) 
     variables = differing(among or runs)
     rows = [["ID", "STATE", "STEP", metric, *(variables or ["NAME"])]]
     for run in runs:
-        value, request = _value(run, metric), run.request
+        value, request = run.metrics.get(metric), run.request
         step = "/".join(str(each) for each in (run.step, run.total_steps) if each is not None)
         given = [request.env.get(name) if request else None for name in variables]
         given = given or [request.name if request else None]
@@ -42,22 +42,18 @@ def counts(runs: Sequence[Run]) -> str:
 
 def by_metric(runs: Sequence[Run], metric: str, descending: bool) -> list[Run]:
     """Sort the runs by a metric. Those whose value is missing or NaN come last in either order."""
-    if runs and all(_value(run, metric) is None for run in runs):
+    if runs and all(run.metrics.get(metric) is None for run in runs):
         known = sorted({name for run in runs for name in run.metrics})
         hint = suggestion(metric, known)
         raise SpotwakeError(f"None of these runs has reported {shortened(metric)!r}; {hint}")
 
     def key(run: Run) -> tuple[bool, float]:
-        value = _value(run, metric)
+        value = run.metrics.get(metric)
         if value is None or math.isnan(float(value)):
             return True, 0
         return False, -float(value) if descending else float(value)
 
     return sorted(runs, key=key)
-
-
-def _value(run: Run, metric: str) -> float | str | None:
-    return run.metrics.get(metric, run.loss if metric == "loss" else None)
 
 
 def _state(run: Run) -> str:

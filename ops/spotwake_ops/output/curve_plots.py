@@ -14,7 +14,6 @@ from spotwake_ops.output.console import say
 from spotwake_ops.output.views import printable
 
 _MOST_PANELS, _DEFAULT_PANELS = 12, 4
-_BUCKETS = 1000
 _MARKED_VALUES = 50
 _STYLES = ("-", "--", ":", "-.", (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)))
 
@@ -79,7 +78,7 @@ def _draw(panel: Any, curve: Mapping[int, float], style: dict[str, Any]) -> bool
 
     Those values are marked along the panel's top edge.
     """
-    steps = _steps_to_draw(curve)
+    steps = plots.steps_to_draw(curve)
     values = [curve[step] if math.isfinite(curve[step]) else math.nan for step in steps]
     marker = "o" if len(steps) <= _MARKED_VALUES else ""
     panel.plot(steps, values, marker=marker, markersize=3, linewidth=1.2, **style)
@@ -87,15 +86,3 @@ def _draw(panel: Any, curve: Mapping[int, float], style: dict[str, Any]) -> bool
         edge = {"transform": panel.get_xaxis_transform(), "clip_on": False}
         panel.plot(gaps, [1] * len(gaps), "x", color=style["color"], **edge)
     return bool(gaps)
-
-
-def _steps_to_draw(curve: Mapping[int, float]) -> list[int]:
-    """Downsample the steps to a picture's width, keeping each bucket's extremes so spikes show."""
-    steps = list(curve)
-    size, kept = max(1, len(steps) // _BUCKETS), {*steps[:1], *steps[-1:]}
-    for start in range(0, len(steps), size):
-        bucket = steps[start : start + size]
-        if finite := [step for step in bucket if math.isfinite(curve[step])]:
-            kept |= {min(finite, key=curve.__getitem__), max(finite, key=curve.__getitem__)}
-        kept.update([step for step in bucket if not math.isfinite(curve[step])][:1])
-    return sorted(kept)

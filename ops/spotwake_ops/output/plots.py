@@ -1,11 +1,14 @@
 """Plot a report's timeline, and save any plot to a file."""
 
+import math
 import warnings
-from datetime import datetime, timedelta
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from spotwake.client.results.metric_history import Curve
 from spotwake.client.results.report import Report
 from spotwake.durations import duration
 from spotwake.errors import SpotwakeError
@@ -21,10 +24,15 @@ _ENDINGS: dict[str, tuple[Any, str]] = {
 _ON_DEMAND = "///"
 _DEADLINE: dict[str, Any] = {"marker": "D", "color": "black", "linestyle": ""}
 _MAX_PLOTTED_RUNS = 60
+_MARKED_LOSSES = 200
+_BUCKETS = 1000
+
+MetricsByAttempt = Callable[[str], Mapping[int, Mapping[str, Curve]]]
+"""This function returns a run's curves by attempt, given the run's id."""
 
 
 def _label(run: Run) -> str:
-    if run.nodes == 1:
+    if not run.is_gang:
         return printable(run.id)
     waited = duration(sum(wait.seconds for wait in run.waits))
     return f"{printable(run.id)}\n{run.nodes} nodes, gathering {waited} in all"
@@ -40,7 +48,8 @@ def check_that_it_can_be_drawn(report: Report) -> None:
         )
 
 
-def plot(report: Report, file: Path) -> None:
+def plot(report: Report, metrics_of: MetricsByAttempt, file: Path) -> None:
+    """Draw a bar of each run's time, under the loss that each of its attempts reported."""
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
@@ -55,7 +64,7 @@ def plot(report: Report, file: Path) -> None:
     def x(at: datetime) -> float:
         return (at - start).total_seconds() / size
 
-    height = 0.3 + (0.4 if any(run.nodes > 1 for run in runs) else 0.3) * len(runs)
+    height = 0.3 + (0.4 if any(run.is_gang for run in runs) else 0.3) * len(runs)
     figure = Figure(figsize=(9, 3.4 + height), layout="constrained")
     loss, bars = figure.subplots(2, sharex=True, height_ratios=[2.6, height])
     for row, (run, stretches) in enumerate(zip(runs, timelines, strict=True)):
@@ -65,10 +74,12 @@ def plot(report: Report, file: Path) -> None:
             bars.barh(row, width, left=x(each.start), color=colour, hatch=hatch)
         if run.deadline and run.deadline - start < 2 * span:
             bars.plot(x(run.deadline), row, **_DEADLINE)
+        for curve in filter(None, (each.get("loss") for each in metrics_of(run.id).values())):
+            steps = [step for step in steps_to_draw(curve) if math.isfinite(curve[step])]
+            times = [x(datetime.fromtimestamp(curve.times[step], UTC)) for step in steps]
+            style = ".-" if len(steps) <= _MARKED_LOSSES else "-"
+            loss.plot(times, [curve[step] for step in steps], style, color=f"C{row}")
         for attempt in run.attempts:
-            readings = [each for each in run.losses if each.attempt == attempt.number]
-            times, values = [x(each.at) for each in readings], [each.loss for each in readings]
-            loss.plot(times, values, ".-", color=f"C{row}")
             if attempt.ended and attempt.outcome in _ENDINGS and not attempt.moved:
                 style, _ = _ENDINGS[attempt.outcome]
                 bars.vlines(x(attempt.ended), row - 0.5, row + 0.5, "black", style)
@@ -97,3 +108,15 @@ def save(figure: Any, file: Path) -> None:
             figure.savefig(file, format=file.suffix[1:] or "png", dpi=110)
     except (OSError, ValueError) as error:
         raise SpotwakeError(f"Cannot write the plot to {file}: {error}") from None
+
+
+def steps_to_draw(curve: Mapping[int, float]) -> list[int]:
+    """Downsample the steps to a picture's width, keeping each bucket's extremes so spikes show."""
+    steps = list(curve)
+    size, kept = max(1, len(steps) // _BUCKETS), {*steps[:1], *steps[-1:]}
+    for start in range(0, len(steps), size):
+        bucket = steps[start : start + size]
+        if finite := [step for step in bucket if math.isfinite(curve[step])]:
+            kept |= {min(finite, key=curve.__getitem__), max(finite, key=curve.__getitem__)}
+        kept.update([step for step in bucket if not math.isfinite(curve[step])][:1])
+    return sorted(kept)

@@ -13,7 +13,7 @@ from spotwake.client.submitting.uploads import Progress
 from spotwake_ops.output.console import say
 from spotwake_ops.output.views import printable
 
-_LINE_SECONDS = 10
+LINE_SECONDS = 10
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def _lines(verb: str) -> Progress:
 
     def update(what: str, done: int, total: int) -> None:
         nonlocal said_at
-        if time.monotonic() - said_at >= _LINE_SECONDS:
+        if time.monotonic() - said_at >= LINE_SECONDS:
             said_at = time.monotonic()
             say(printable(f"{verb} {what}: {decimal(done)} of {decimal(total)}"))
 

@@ -40,7 +40,7 @@ def one_line(run: Run, phase: Phase) -> str:
     parts = [phase.text if run.finished else f"{phase.text} (for {duration(phase.seconds)})"]
     if run.step is not None:
         parts.append(f"step {run.step}" + (f" of {run.total_steps}" if run.total_steps else ""))
-    if (loss := run.metrics.get("loss", run.loss)) is not None:
+    if (loss := run.metrics.get("loss")) is not None:
         parts.append(f"loss {number(loss)}")
     if run.seconds_left is not None and phase.name == "training":
         parts.append(f"about {duration(run.seconds_left)} left")
@@ -67,7 +67,7 @@ def in_full(run: Run, phase: Phase) -> str:
         if attempt.first_step is not None:
             steps = f", steps {attempt.first_step} to {attempt.last_step}"
         why = ""
-        names_a_node = attempt.members and attempt.outcome == "evicted"
+        names_a_node = run.is_gang and attempt.outcome == "evicted"
         if attempt.reason and (
             attempt.outcome in ("failed", "lost") or attempt.moved or names_a_node
         ):
@@ -91,8 +91,8 @@ def in_full(run: Run, phase: Phase) -> str:
 
 def _nodes(attempt: Attempt) -> str:
     """Name the attempt's nodes in the order of their ranks, abbreviated with a shell's braces."""
-    if not (names := [member.node for member in attempt.members]):
-        return attempt.node
+    if len(names := [member.node for member in attempt.members]) == 1:
+        return names[0]
     shared = os.path.commonprefix([name[:-1] for name in names])  # noqa: RUF071 - of characters
     return f"{len(names)} nodes, {shared}{{{','.join(name[len(shared) :] for name in names)}}}"
 

@@ -62,9 +62,13 @@ def _tell_how_it_ended(run: Run, interrupted: bool) -> None:
         say("The run succeeded.")
     elif interrupted:
         say("The run was stopped.")
+    elif run.code == "max-runtime" and run.request:
+        # The recorded reason advises `spotwake retry`, which needs a platform.
+        limit = run.request.max_runtime
+        say(f"The run did not succeed: stopped at its max_runtime of {limit:g} s.")
     else:
-        # The rest is the log's end, which has just been shown, or advice that needs a platform.
-        reason = (run.reason or "").partition("\n")[0].partition("; `spotwake retry`")[0]
+        # The reason's other lines are the end of the log, which has just been shown.
+        reason = (run.reason or "").partition("\n")[0]
         say(printable(f"The run did not succeed: {reason}."))
 
 

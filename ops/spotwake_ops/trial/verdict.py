@@ -7,7 +7,6 @@ from spotwake.durations import duration
 from spotwake.model.run import Attempt, Run
 from spotwake_ops.trial.printed_counts import Count, telling_count
 
-_HAS_READ = "[spotwake] The command has read its restored save"
 _LATER = "a longer --evict-after"
 _WAYS_TO_SAVE = (
     "List the folder that it saves to under `outputs`, add `resume: auto` if it uses Transformers' "
@@ -21,10 +20,7 @@ class Verdict:
 
     finding: str
     detail: str
-
-    @property
-    def resumed(self) -> bool:
-        return self.finding == "Resumed"
+    resumed: bool = False
 
 
 def judge(run: Run, logs: Sequence[str]) -> Verdict:
@@ -41,8 +37,8 @@ def judge(run: Run, logs: Sequence[str]) -> Verdict:
         return Verdict("Nothing was proved", "The second attempt ended before its command began.")
     if not second.restored or second.restored.logs_only:
         return Verdict("Saved nothing", _why_nothing_was_saved(run))
-    count, has_read = telling_count(*logs), _HAS_READ in logs[1]
-    if (second.reason or "").startswith("the command failed") and not _has_trained(second, count):
+    count, has_read = telling_count(*logs), second.read_the_checkpoint
+    if second.code == "command-failed" and not _has_trained(second, count):
         return Verdict(
             "Failed after the eviction",
             "Its save was restored, and the command failed before it showed any progress. Unless "
@@ -102,6 +98,7 @@ def _by_the_helper(run: Run, began_at: int, went_on_at: int | None) -> Verdict:
         return Verdict(
             "Resumed",
             f"It went on from step {went_on_at}, with {_so_many(run.steps_redone)} redone.",
+            resumed=True,
         )
     return Verdict(
         "Ignored its checkpoint",
@@ -131,7 +128,9 @@ def _by_the_output(count: Count, has_read: bool) -> Verdict:
         f", with {about}{_so_many(count.redone, count.unit)} redone" if count.before[1:] else ""
     )
     return Verdict(
-        "Resumed", f"It read its save, and by its own output went on from {_place(count)}{redone}."
+        "Resumed",
+        f"It read its save, and by its own output went on from {_place(count)}{redone}.",
+        resumed=True,
     )
 
 

@@ -17,12 +17,26 @@ from spotwake.storage.streams.metrics import parts_by_attempt, read_batches
 Curves = dict[str, dict[str, Curve]]
 """Curves are keyed by a run's id, and then by a metric's name."""
 
-_PAUSE_SECONDS = 4
+PAUSE_SECONDS = 4
 
 
 def of_run(blobs: Blobs, run_id: str) -> dict[str, dict[int, float]]:
     with explained(f"read the metrics of {run_id}"):
         return dict(_Reader().refresh(blobs, Runs(blobs).read(run_id)))
+
+
+def by_attempt(blobs: Blobs, run_id: str) -> dict[int, dict[str, Curve]]:
+    with explained(f"read the metrics of {run_id}"):
+        run, parts, found = Runs(blobs).read(run_id), parts_by_attempt(blobs, run_id), {}
+        for attempt in run.attempts:
+            history = History()
+            if attempt.number not in parts:
+                history.add(_from_the_record(run, attempt))
+            for part in parts.get(attempt.number, []):
+                for batch, _ in read_batches(blobs, part, 0):
+                    history.add(batch)
+            found[attempt.number] = history.curves()
+        return found
 
 
 def watch(blobs: Blobs, ids: Sequence[str]) -> Iterator[Curves]:
@@ -37,7 +51,7 @@ def watch(blobs: Blobs, ids: Sequence[str]) -> Iterator[Curves]:
             found = dict(in_parallel(refresh, runs))
         yield found
         if not all(run.finished for run in runs):
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(PAUSE_SECONDS)
 
 
 class _Reader:

@@ -68,8 +68,10 @@ def report(runs: Sequence[Run], connection: Connection) -> Report:
                 on_demand.append(_cost(connection, machine, needed, as_it_ran=False))
         for wait in run.waits:
             cost = _cost(connection, wait.machine, wait.seconds, as_it_ran=True)
-            waits.append(Usage(wait.seconds, cost))
-            paid[_capacity(wait.lane, wait.machine)].append(waits[-1])
+            usage = Usage(wait.seconds, cost)
+            paid[_capacity(wait.lane, wait.machine)].append(usage)
+            if run.is_gang:  # a lone node waits only for a retry or a handover
+                waits.append(usage)
     by_capacity = {kind: _summed(used) for kind, used in sorted(paid.items(), reverse=True)}
     cost = _total([each.cost for each in by_capacity.values()])
     return Report(list(runs), wall, seconds, cost, _total(on_demand), by_capacity, _summed(waits))

@@ -12,9 +12,11 @@ from spotwake.model.connection import Connection, lane_name
 from spotwake.model.lanes import tickets
 from spotwake.model.request import Request
 from spotwake.model.run import Run, now
+from spotwake.model.versions import FORMAT
 from spotwake.parallel import in_parallel
 from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.scheduling.order import Entry
+from spotwake.storage.blobs import Blobs
 from spotwake.storage.controller_report import current_report
 from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs, UnknownRunError
@@ -48,7 +50,7 @@ def place(
     """
     request, at = new[0].request, new[0].submitted
     assert request and request.queue
-    report = current_report(runs.blobs)
+    report = upgraded_controllers_report(runs.blobs)
     after = [] if is_repeated else _still_to_succeed(runs, request.after)
     awaits = list(dict.fromkeys([*after, *also_after]))
     if report:  # a connection file can be out of date
@@ -56,7 +58,7 @@ def place(
         _require_nodes(request, request.queue, report.slots_for_groups(request.queue), on_demand)
     if report and request.deadline:
         _check_the_deadline_against_the_queue(request, request.queue, len(new), report, at)
-    elif not report and (awaits or request.deadline or request.nodes > 1):
+    elif not report and (awaits or request.deadline or new[0].is_gang):
         waits = "after" if set(awaits) & set(request.after) else "run://"
         warn_of_the_controller(waits if awaits else "deadline" if request.deadline else "nodes")
     # Without a controller every run of one node gets its message now, and they start by age.
@@ -68,6 +70,21 @@ def place(
         run.awaits, run.deadline = list(awaits), _due(request, run.submitted)
         if position >= allowed:
             tickets.close(run, "main", at)
+
+
+def upgraded_controllers_report(blobs: Blobs) -> ControllerReport | None:
+    """Return the running controller's report, if any. Refuse a stack of an earlier release.
+
+    The workers of such a stack could not read a run that this release queues.
+    """
+    report = current_report(blobs)
+    if report and report.format < FORMAT:
+        raise SpotwakeError(
+            f"The stack runs an earlier spotwake, which reads format {report.format} and not "
+            f"{FORMAT}. Nothing was queued. Have the stack upgraded to this release with `pulumi "
+            "up`, as CHANGELOG.md describes, and try again."
+        )
+    return report
 
 
 def warn_of_the_controller(key: str) -> None:

@@ -20,8 +20,8 @@ from spotwake.storage.records.runs import Runs
 from spotwake.storage.streams.logs import read_log, start_of_tail
 from spotwake.validation import some_of
 
-_POLL_SECONDS = 1
-_OUTAGE_SECONDS = 3600
+POLL_SECONDS = 1
+OUTAGE_SECONDS = 3600
 
 
 def watch(blobs: Blobs, run_id: str, timeout: float | None) -> Iterator[Run]:
@@ -40,7 +40,7 @@ def _watch(
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     runs = None
     while True:
-        seconds = min(_OUTAGE_SECONDS, deadline - time.monotonic())
+        seconds = min(OUTAGE_SECONDS, deadline - time.monotonic())
         if runs and seconds <= 0:
             return
         # A refusal at the start is the user's to mend. A later one may be an outage of sign-in.
@@ -55,7 +55,7 @@ def _watch(
         yield runs
         if all(run.finished for run in runs) or time.monotonic() >= deadline:
             return
-        time.sleep(_POLL_SECONDS)
+        time.sleep(POLL_SECONDS)
 
 
 def logs(
@@ -66,7 +66,7 @@ def logs(
     With `follow`, go on until the run, or that attempt, has ended.
     """
     first, offsets, merger = only or 1, Counter[tuple[int, int]](), LineMerger()
-    retry = Retry(_OUTAGE_SECONDS if follow else 0)
+    retry = Retry(OUTAGE_SECONDS if follow else 0)
     retrying = blobs.with_retry(retry)
     for run in watch(blobs, run_id, None if follow else 0):
         nodes.check_number(run, node or 0)

@@ -1,4 +1,4 @@
-"""The workers that runs have. The index names only one pod for each, so groups' are looked up."""
+"""Find the workers that runs have, from their seats and their attempts' members."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -9,7 +9,7 @@ from spotwake.errors import SpotwakeError
 from spotwake.model import liveness
 from spotwake.model.group import members, seats
 from spotwake.model.lanes import tickets
-from spotwake.model.run import Holder, Member, Run, Seat
+from spotwake.model.run import Member, Run, Seat
 from spotwake.parallel import in_parallel
 from spotwake.scheduling.order import Entry
 from spotwake.storage.records.runs import Runs
@@ -18,7 +18,11 @@ Choice = Collection[int] | Literal["all", "last"]
 
 
 def groups_under_way(runs: Runs, entries: Mapping[str, Entry]) -> dict[str, Run]:
-    """Read those that have messages. They are few, however long the queue."""
+    """Read the runs of several nodes that have messages.
+
+    The index names only one pod for each run, so the others are found in these records. There are
+    few of them, however long the queue is.
+    """
 
     def read(run_id: str) -> Run | None:
         with suppress(SpotwakeError):
@@ -40,7 +44,7 @@ def gathered(run: Run, at: datetime) -> list[Seat]:
 
 
 def silent(run: Run, at: datetime) -> dict[int, datetime]:
-    """Return when each member of the open attempt that has stopped reporting last did."""
+    """Return the last heartbeat of each node of the open attempt that has stopped reporting."""
     found = {}
     for node, turn in enumerate(members.turns_of(run)):
         attempt = run.attempts[-1]
@@ -52,15 +56,15 @@ def silent(run: Run, at: datetime) -> dict[int, datetime]:
 
 def check_number(run: Run, node: int) -> None:
     if not 0 <= node < run.nodes:
-        has = "only node 0" if run.nodes == 1 else f"nodes 0 to {run.nodes - 1}"
+        has = f"nodes 0 to {run.nodes - 1}" if run.is_gang else "only node 0"
         raise SpotwakeError(f"The run {run.id} has no node {node}: it has {has}.")
 
 
-def chosen(run: Run, choice: Choice, at: datetime) -> dict[int, Holder | Member]:
-    """Return some of the workers that a run trains on, or has gathered so far, by node."""
-    held: dict[int, Holder | Member] = {seat.number: seat for seat in gathered(run, at)}
+def chosen(run: Run, choice: Choice, at: datetime) -> dict[int, Seat | Member]:
+    """Return, by node, the chosen workers that a run trains on or has gathered so far."""
+    held: dict[int, Seat | Member] = {seat.number: seat for seat in gathered(run, at)}
     if run.state == "running":
-        held = dict(enumerate(run.attempts[-1].members)) or {0: run.attempts[-1]}
+        held = dict(enumerate(run.attempts[-1].members))
     if not held:
         raise SpotwakeError(f"The run {run.id} is {run.state}. Only a running one has a node.")
     numbers = sorted(held if choice == "all" else [max(held)] if choice == "last" else choice)

@@ -1,22 +1,25 @@
-"""What a run is doing or waiting for, and since when."""
+"""Work out a run's phase: what it is doing or waiting for, and since when."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
+from spotwake.client.watching import nodes
 from spotwake.client.watching.plans import DeadlinePlan
 from spotwake.client.watching.queue_position import Position
 from spotwake.cluster import objects
 from spotwake.cluster.objects import Json
 from spotwake.cluster.state import ClusterState
+from spotwake.model import liveness
 from spotwake.model.connection import Connection, lane_name
+from spotwake.model.group import members, seats
 from spotwake.model.lanes import tickets
 from spotwake.model.run import Lane, Run, now
 from spotwake.scheduling.controller_report import ControllerReport
+from spotwake.scheduling.deadlines import lanes_for
 from spotwake.scheduling.order import Entry, entry_of
+from spotwake.validation import some_of
 
-# A worker reports at least every 6 s.
-_SILENCE = timedelta(seconds=30)
 _ACTIVITIES = {
     "restoring": "restoring the checkpoint",
     "fetching": "fetching code and inputs",
@@ -28,16 +31,16 @@ _ACTIVITIES = {
 
 @dataclass(frozen=True)
 class Phase:
-    """What a run is doing or waiting for."""
+    """A Phase says what a run is doing or waiting for."""
 
     name: str
-    """One of the names in docs/running.md, for programs."""
+    """Programs can rely on the name. docs/watching.md lists the names."""
     text: str
     since: datetime
     plan: DeadlinePlan | None = None
-    """For a run with a deadline."""
+    """Only a run with a deadline has a plan."""
     until: datetime | None = None
-    """When a group that is gathering gives its nodes back, or one that rests asks again."""
+    """This is when a gathering run gives its nodes back, or when a resting run asks again."""
 
     @property
     def seconds(self) -> float:
@@ -45,32 +48,35 @@ class Phase:
 
 
 def is_waiting(run: Run, at: datetime) -> bool:
-    """Whether the cluster, and not the record, knows what happens next."""
-    silent = run.state == "running" and at - run.attempts[-1].heartbeat > _SILENCE
-    return run.state == "queued" or silent
+    """Return whether the run needs new workers, so that the cluster knows what happens next."""
+    is_silent = run.state == "running" and liveness.is_silent(run.attempts[-1].heartbeat, at)
+    return run.state == "queued" or is_silent
 
 
 def recorded_phase(run: Run, at: datetime) -> Phase:
+    """Return the phase as far as the run's record and its heartbeats show it."""
     if run.finished:
         return Phase(run.state, run.state, run.changed)
-    last = run.this_round[-1] if run.this_round else None
-    if last is None:
-        return Phase("queued", "queued", run.changed)
     if run.state == "queued":
-        name = "retrying" if last.outcome == "failed" else "moving" if last.moved else "evicted"
-        return Phase(name, (last.reason or name).splitlines()[0], run.changed)
-    if is_waiting(run, at):
-        return Phase("evicted", f"no sign of life from {last.node}", last.heartbeat)
+        return _gathering(run, at) or _resting(run, at) or _between_attempts(run)
+    last = run.attempts[-1]
+    if silent := nodes.silent(run, at):
+        names = [members.named(last, node) for node in silent] if run.is_gang else [last.node]
+        return Phase("evicted", f"no sign of life from {some_of(names, 3)}", min(silent.values()))
     activity, since = next(reversed(last.activities.items()), ("restoring", last.started))
     if activity == "restoring" and not run.checkpoints:
-        place = f"{len(last.members)} nodes" if last.members else last.node
+        place = f"{run.nodes} nodes" if run.is_gang else last.node
         return Phase("starting", f"starting the attempt on {place}", since)
     text = _ACTIVITIES[activity]
     return Phase(activity, f"cancelling: {text}" if run.cancelling else text, since)
 
 
-def stopped_phase(run: Run, queue: str, report: ControllerReport | None) -> Phase | None:
+def stopped_phase(
+    run: Run, queue: str, connection: Connection, report: ControllerReport | None
+) -> Phase | None:
     """Say what keeps a waiting run from a node, if that is neither its place nor the cluster."""
+    if too_large := _too_large(run, queue, connection, report):
+        return too_large
     if tickets.is_held(run) and not report:
         text = "waiting for the controller, which is down; run `spotwake doctor`"
         return Phase("blocked", text, run.changed)
@@ -95,8 +101,9 @@ def waiting_phase(
     if recorded.name == "resting" or not position.pods_missing:
         return recorded
     queue = lane_name(run.request.queue, likely_lane(run))
-    phase = _behind(run, position.ahead) if position.ahead and run.state == "queued" else None
-    is_a_held_group = run.nodes > 1 and tickets.is_held(run)
+    is_in_line = position.ahead and run.state == "queued"
+    phase = _queued_behind(run, position.ahead) if is_in_line else None
+    is_a_held_group = run.is_gang and tickets.is_held(run)
     if is_a_held_group:
         text = f"waiting for the controller to ask for its {run.nodes} nodes"
         text = f"{phase.text}; it needs {run.nodes} nodes at once" if phase else text
@@ -110,7 +117,7 @@ def waiting_phase(
         ]
         own = [] if is_a_held_group else free[position.pods_ahead :][: position.pods_missing]
         if own:
-            phase = _pod_phase(min(own, key=_progress), connection, queue, cluster)
+            phase = _pod_phase(min(own, key=_pod_progress), connection, queue, cluster)
         elif cluster.is_paused(queue):
             phase = Phase("paused", "the queue is paused; see `spotwake resume`", run.changed)
         elif not phase:
@@ -119,6 +126,7 @@ def waiting_phase(
 
 
 def joined(recorded: Phase, detail: Phase) -> Phase:
+    """Combine the recorded phase with a detail from the queue or the cluster."""
     text = detail.text if recorded.name == "queued" else f"{recorded.text}; {detail.text}"
     if recorded.name == "gathering" and detail.name not in ("blocked", "paused"):
         return replace(recorded, text=text)
@@ -126,11 +134,62 @@ def joined(recorded: Phase, detail: Phase) -> Phase:
 
 
 def likely_lane(run: Run) -> Lane:
-    """Of two open lanes, the one that is likely to bring a node first."""
+    """Return the lane that is likely to bring a node first, which is on-demand if that is open."""
     return "on-demand" if tickets.is_open(run, "on-demand") else "main"
 
 
-def _behind(run: Run, ahead: Sequence[Entry]) -> Phase:
+def _between_attempts(run: Run) -> Phase:
+    if not run.this_round:
+        return Phase("queued", "queued", run.changed)
+    last = run.this_round[-1]
+    name = "retrying" if last.outcome == "failed" else "moving" if last.moved else "evicted"
+    return Phase(name, (last.reason or name).splitlines()[0], run.changed)
+
+
+def _gathering(run: Run, at: datetime) -> Phase | None:
+    """Return the phase of a run that has some of its nodes, and waits for the rest."""
+    live = nodes.gathered(run, at)
+    if not 0 < len(live) < run.nodes:
+        return None
+    until = seats.held_until(run, live[0].lane, at)
+    text = f"has {len(live)} of its {run.nodes} nodes"
+    text += f", held until {until:%H:%M} UTC" if until else ""
+    if run.this_round and not run.given_back:
+        text = f"{_between_attempts(run).text}; {text}"
+    since = max(run.changed, min(seat.started for seat in live))
+    return Phase("gathering", text, since, until=until)
+
+
+def _resting(run: Run, at: datetime) -> Phase | None:
+    """Return the phase of a run that has given its nodes back, and asks for none for now."""
+    ends = {lane: tickets.resting_until(run, lane) for lane in lanes_for(run.capacity, None)}
+    rests = [(end, lane) for lane, end in ends.items() if end and end > at]
+    if not (rests and tickets.is_held(run)):
+        return None
+    until, lane = min(rests)
+    text = f"{run.reason or 'its nodes were given back'}; asking again at {until:%H:%M} UTC"
+    return Phase("resting", text, run.tickets[lane].at, until=until)
+
+
+def _too_large(
+    run: Run, queue: str, connection: Connection, report: ControllerReport | None
+) -> Phase | None:
+    """Return the phase of a run whose queue has shrunk below its `nodes` since its submission."""
+    name = lane_name(queue, likely_lane(run))
+    # A connection file can be out of date, so the controller's report is believed first.
+    most = report.slots_for_groups(name) if report else None
+    if not most and tickets.is_held(run) and name in connection.lanes:
+        most = connection.lanes[name].workers
+    if not most or most >= run.nodes:
+        return None
+    text = (
+        f"it needs {run.nodes} nodes, and the queue now holds only {most}; have `maxNodes` or "
+        "`maxParallel` raised, or cancel it"
+    )
+    return Phase("blocked", text, run.changed)
+
+
+def _queued_behind(run: Run, ahead: Sequence[Entry]) -> Phase:
     own = entry_of(run)
     waiting = [entry for entry in ahead if not entry.has_begun]
     higher = sum(entry.priority != own.priority for entry in waiting)
@@ -138,13 +197,13 @@ def _behind(run: Run, ahead: Sequence[Entry]) -> Phase:
     reasons = [f"{higher} of higher priority"] if higher else []
     reasons += [f"{turns} newer, since owners take turns"] if turns else []
     count = "1 run" if len(ahead) == 1 else f"{len(ahead)} runs"
-    if (nodes := sum(entry.nodes for entry in ahead)) > len(ahead):
-        count += f" of {nodes} nodes"
+    if (total := sum(entry.nodes for entry in ahead)) > len(ahead):
+        count += f" of {total} nodes"
     why = f" ({'; '.join(reasons)})" if reasons else ""
     return Phase("queued", f"queued behind {count}{why}", run.changed)
 
 
-def _progress(pod: Json) -> tuple[bool, bool]:
+def _pod_progress(pod: Json) -> tuple[bool, bool]:
     return bool(pod["spec"].get("nodeName")), pod["status"]["phase"] == "Running"
 
 
@@ -179,8 +238,8 @@ def _pod_phase(pod: Json, connection: Connection, queue: str, cluster: ClusterSt
 def _node_phase(
     since: datetime, connection: Connection, pools: list[str], cluster: ClusterState
 ) -> Phase:
-    nodes = {node["metadata"]["name"]: node for node in cluster.nodes_of(pools)}
-    ready = {name: node for name, node in nodes.items() if objects.is_ready(node)}
+    in_pools = {node["metadata"]["name"]: node for node in cluster.nodes_of(pools)}
+    ready = {name: node for name, node in in_pools.items() if objects.is_ready(node)}
     for name, node in ready.items():
         if not objects.gpus_offered(node) and not objects.gpu_fault(node):
             text = f"waiting for the GPU of {name} to be advertised"
@@ -198,7 +257,7 @@ def _node_phase(
         if fault := objects.gpu_fault(node):
             text = f"the GPU of {name} is unusable ({fault}); run `spotwake doctor`"
             return Phase("blocked", text, since)
-    if any(cluster.power.get(name) in ("deallocated", "starting", "running") for name in nodes):
+    if any(cluster.power.get(name) in ("deallocated", "starting", "running") for name in in_pools):
         return Phase("starting-node", "starting a deallocated node", since)
     kind = "a Spot" if connection.pools[left[0]].spot else "an on-demand"
     return Phase("waiting-for-node", f"waiting for {kind} node", since)

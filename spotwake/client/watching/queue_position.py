@@ -32,7 +32,7 @@ def position_of(
     runs: Runs, run: Run, queue: str, lane: Lane, slots: int | None, at: datetime
 ) -> Position:
     entries = unfinished.of_queue(runs.blobs, queue)
-    groups = nodes.groups_under_way(runs, entries) | ({run.id: run} if run.nodes > 1 else {})
+    groups = nodes.groups_under_way(runs, entries) | {run.id: run}
     last_starts = unfinished.last_starts(runs.blobs, queue, entries)
     before = order.ahead_of(run, entries, last_starts, slots or math.inf)
     ahead = [entry for entry in before if lane == "main" or lane in entry.lanes]
@@ -40,8 +40,9 @@ def position_of(
         run_id: group.nodes - len(liveness.live_seats(group, lane, at))
         for run_id, group in groups.items()
     }
+    # A run of one node needs a pod unless the index names one. A group's seats have to be counted.
     pods_ahead = sum(entry.nodes == 1 and entry.pod is None for entry in ahead)
     for run_id in groups.keys() - {run.id}:
         if entries[run_id] in ahead and lane in entries[run_id].lanes:
             pods_ahead += missing[run_id]
-    return Position(ahead, nodes.busy_pods(entries, groups), pods_ahead, missing.get(run.id, 1))
+    return Position(ahead, nodes.busy_pods(entries, groups), pods_ahead, missing[run.id])

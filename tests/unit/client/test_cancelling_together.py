@@ -1,17 +1,18 @@
-"""A large sweep is cancelled in one write, and its records follow."""
+"""A large sweep is cancelled in one write, and the controller writes its records later."""
 
 import pytest
 
 from spotwake import Request, Run
 from spotwake.client.submitting import submission
 from spotwake.model import record
+from spotwake.model.group import seats
 from spotwake.model.lanes import tickets
 from spotwake.model.run import now
 from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage import paths
 from spotwake.storage.controller_report import write_report
 from spotwake.storage.records import cancellations
-from support.memory_blobs import Wire, next_claim
+from support.memory_blobs import Wire, a_worker, next_claim
 from support.offline import client_on
 
 IDS = [f"grid-{number:02}" for number in range(1, 61)]
@@ -23,13 +24,14 @@ def with_a_sweep(controller=True):
         run = Run(id=run_id, sweep="grid", request=Request(command="true", queue="queue"))
         if run_id != IDS[0]:
             tickets.close(run, "main", now())
-        client._runs.open(run)
-    write_report(client._blobs, ControllerReport(at=now(), records_cancellations=controller))
+        client.runs.open(run)
+    if controller:
+        write_report(client.runs.blobs, ControllerReport(at=now()))
     return client, wire
 
 
 def stored_states(client):
-    return [record.decode(client._blobs.read(paths.record(each)), each).state for each in IDS]
+    return [record.decode(client.runs.blobs.read(paths.record(each)), each).state for each in IDS]
 
 
 @pytest.mark.parametrize(("controller", "writes"), [(True, 2), (False, 60)])
@@ -42,7 +44,8 @@ def test_all_are_cancelled_for_every_reader_at_once(controller, writes):
     other = client_on(Wire(wire.container))
     seen += [*other.status_all(["grid"]), *other.list(), *other.list(limit=None)]
     assert {each.state for each in [*seen, other.status(IDS[9])]} == {"cancelled"}
-    assert next_claim(other._runs, IDS[9]) is None
+    taken = other.runs.update(IDS[9], lambda run: seats.take(run, a_worker(ticket=1), {}, now()))
+    assert (taken.seats, taken.attempts) == ([], [])
 
 
 def test_the_records_follow_but_for_one_that_was_retried(monkeypatch):
@@ -50,15 +53,15 @@ def test_the_records_follow_but_for_one_that_was_retried(monkeypatch):
     client, _ = with_a_sweep()
     client.cancel_all(["grid"])
     assert client.retry(IDS[-1]).state == client.list(limit=1)[0].state == "queued"
-    client._runs.record_cancellations()
+    client.runs.record_cancellations()
     assert stored_states(client) == ["cancelled"] * 59 + ["queued"]
-    assert len(client._blobs.names(paths.UNFINISHED)) == 1
-    assert cancellations.read(client._blobs).runs == {}
+    assert len(client.runs.blobs.names(paths.UNFINISHED)) == 1
+    assert cancellations.read(client.runs.blobs).runs == {}
 
 
 def test_one_that_a_worker_claimed_at_that_moment_is_stopped_too():
     client, wire = with_a_sweep()
-    rival = client_on(Wire(wire.container))._runs
+    rival = client_on(Wire(wire.container)).runs
 
     def claim_first(call, name):
         if (call, name) == ("upload_blob", paths.CANCELLATIONS):

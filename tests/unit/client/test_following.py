@@ -9,8 +9,7 @@ from azure.core.exceptions import ClientAuthenticationError, ServiceRequestError
 from spotwake import Request, SpotwakeError
 from spotwake.client.submitting import submission
 from spotwake.client.watching import following, phases
-from spotwake.model.run import now
-from spotwake.model.transitions import Ending
+from spotwake.model.run import Ending, now
 from spotwake.storage import blobs
 from spotwake_ops import cli
 from spotwake_ops.commands import runs as commands
@@ -20,7 +19,7 @@ from support.offline import client_on
 
 @pytest.fixture
 def wire(monkeypatch):
-    monkeypatch.setattr(following, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(following, "POLL_SECONDS", 0)
     return Wire()
 
 
@@ -81,7 +80,7 @@ def test_an_outage_that_lasts_does_not_give_the_exit_code_of_a_failed_run(
 ):
     runs_with_one(wire)
     fail_after(wire, 1, ServiceRequestError("no route"))
-    monkeypatch.setattr(following, "_OUTAGE_SECONDS", 2)
+    monkeypatch.setattr(following, "OUTAGE_SECONDS", 2)
     monkeypatch.setattr(commands, "open_client", lambda *_: client_on(wire))
     monkeypatch.setattr(sys, "argv", ["spotwake", "wait", "run", *options])
     with pytest.raises(SystemExit) as ended:
@@ -117,6 +116,6 @@ def test_a_run_is_submitted_at_azures_time(wire, wrong_clock, monkeypatch):
 
 
 def test_a_timeout_that_passes_between_two_reads_is_only_a_timeout(wire, claim, monkeypatch):
-    monkeypatch.setattr(following, "_POLL_SECONDS", 0.3)
-    fail_after(wire, 1, ServiceRequestError("no route"))
+    monkeypatch.setattr(following, "POLL_SECONDS", 0.3)
+    fail_after(wire, 2, ServiceRequestError("no route"))  # the record and its heartbeats
     assert client_on(wire).wait("run", timeout=0.2).state == "running"

@@ -9,7 +9,7 @@ from spotwake.client.watching import following
 from spotwake.client.watching.line_merger import LONGEST_LINE_BYTES, LineMerger
 from spotwake.model import transitions
 from spotwake.model.group import seats
-from spotwake.model.run import now
+from spotwake.model.run import Ending, now
 from spotwake.storage import paths
 from support.seating import Seating, a_seat
 
@@ -55,7 +55,7 @@ def test_an_endless_line_is_passed_on_in_parts_that_split_no_character():
 
 
 def test_following_goes_through_attempts_and_loses_no_last_words(monkeypatch):
-    monkeypatch.setattr(following, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(following, "POLL_SECONDS", 0)
     queue = Seating()
     queue.submit(seated=2)
     write(queue, 0, b"one\ntw")
@@ -63,9 +63,9 @@ def test_following_goes_through_attempts_and_loses_no_last_words(monkeypatch):
     assert next(log) == b"[node 0] one\n"
 
     def go_on_and_succeed(run):
-        transitions.end_attempt(run, transitions.Ending("evicted"), now())
+        transitions.end_attempt(run, Ending("evicted"), now())
         seats.take(run, a_seat(1, worker="another"), {}, now())
-        transitions.end_attempt(run, transitions.Ending("succeeded"), now())
+        transitions.end_attempt(run, Ending("succeeded"), now())
 
     write(queue, 0, b"one\ntwo\n")
     write(queue, 1, b"cut sho")

@@ -1,20 +1,23 @@
-"""What `status` and `doctor` say of a run of several nodes."""
+"""`status` and `doctor` say what a run of one or several nodes is doing or waiting for."""
 
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from spotwake.client.watching import nodes
 from spotwake.cluster.state import ClusterState
 from spotwake.labels import QUEUE_LABEL
+from spotwake.model import liveness, transitions
 from spotwake.model.group import members, seats
 from spotwake.model.lanes import tickets
-from spotwake.model.run import Verdict, now
+from spotwake.model.run import Ending, now
 from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage.controller_report import write_report
 from spotwake.storage.records import unfinished
 from spotwake_ops.checks.controller_doctor import examine_silence
 from spotwake_ops.output import views
+from support.offline import client_on
 from support.seating import Seating
 
 
@@ -37,13 +40,14 @@ def show_pods(queue, **nodes_by_pod):
         }
         for name, node in nodes_by_pod.items()
     ]
-    queue.client._cluster_state = lambda: ClusterState(pods, [], [], {}, {}, "")
+    cluster = SimpleNamespace(read_state=lambda: ClusterState(pods, [], [], {}, {}, ""))
+    queue.client = client_on(queue.wire, cluster)
 
 
 def evict_node_1(run):
     for node, turn in enumerate(members.turns_of(run)):
         turn.is_done = True
-        turn.verdict = Verdict(outcome="evicted", reason="evicted", at=now(), follows=node != 1)
+        turn.verdict = Ending("evicted", "evicted", "evicted", follows=node != 1)
     members.close_if_done(run, now())
     seats.leave(run, "run-1", now())
 
@@ -154,3 +158,26 @@ def test_every_seated_pod_counts_as_having_a_run(queue):
     entries = unfinished.of_queue(queue.runs.blobs, "queue")
     busy = nodes.busy_pods(entries, nodes.groups_under_way(queue.runs, entries))
     assert busy == {"training-0", "training-1", "gathering-0"}
+
+
+def test_a_run_of_one_node_is_shown_by_that_nodes_name_and_never_gathers(queue):
+    queue.submit(nodes=1, seated=1)
+    assert queue.phase().text == "starting the attempt on vmss00"
+    ending = Ending("failed", "the command failed", "command-failed")
+    run = queue.change(lambda run: transitions.end_attempt(run, ending, now()))
+    assert run.seats
+    first, attempt = views.in_full(run, phase := queue.phase()).splitlines()
+    assert (phase.name, first.partition(" (")[0]) == ("retrying", "run: the command failed")
+    assert attempt.startswith("  attempt 1: failed on vmss00 (cpu)")
+
+
+def test_a_silent_run_of_one_node_names_that_node(queue):
+    def fall_silent(run):
+        run.seats[0].heartbeat = run.attempts[0].heartbeat = now() - liveness.SILENT
+
+    queue.submit(nodes=1, seated=1)
+    queue.change(fall_silent)
+    assert (queue.phase().name, queue.phase().text) == ("evicted", "no sign of life from vmss00")
+    blobs = queue.runs.blobs
+    (finding,) = examine_silence(blobs, unfinished.of_queue(blobs, "queue"))
+    assert "no sign of life from run-0 " in str(finding)

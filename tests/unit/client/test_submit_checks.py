@@ -13,12 +13,12 @@ from support.offline import CONNECTION
 
 @pytest.fixture
 def plan(tmp_path):
-    def make(text, connection=CONNECTION, **files):
+    def make(text, **files):
         for name, content in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(content)
         request = read_request(io.BytesIO(text.encode()), "run.yaml", tmp_path)
-        return submission.plan(connection, [request])
+        return submission.plan(CONNECTION, [request])
 
     return make
 
@@ -132,8 +132,5 @@ def test_links_that_cannot_be_uploaded_are_named(plan, tmp_path, caplog):
     assert f"`inputs.rows`: {names}" in caplog.text
 
 
-def test_a_key_that_the_stacks_workers_do_not_know_is_refused(plan):
-    released = CONNECTION.model_copy(update={"request_fields": []})
+def test_a_path_in_outputs_is_normalised(plan):
     assert plan("command: a\noutputs: ./out/").requests[0].outputs == ["out"]
-    with pytest.raises(SpotwakeError, match="outputs: this stack's workers do not know"):
-        plan("command: a\noutputs: out", released)

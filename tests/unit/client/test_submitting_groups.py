@@ -11,7 +11,7 @@ from spotwake.model.connection import QueueOffer
 from spotwake.model.group import seats
 from spotwake.model.lanes import tickets
 from spotwake.model.run import now
-from spotwake.scheduling.controller_report import ControllerReport
+from spotwake.scheduling.controller_report import STALE_AFTER, ControllerReport
 from spotwake.storage.controller_report import write_report
 from support.memory_blobs import Wire
 from support.offline import CONNECTION, client_on
@@ -39,7 +39,7 @@ def client_with(slots=None, **said):
     client = client_on(Wire())
     client.connection = STACK
     if slots:
-        write_report(client._blobs, ControllerReport(at=now(), slots=slots, **said))
+        write_report(client.runs.blobs, ControllerReport(at=now(), slots=slots, **said))
     return client
 
 
@@ -219,7 +219,7 @@ def test_runs_fill_only_the_slots_that_a_training_group_leaves(sent, max_paralle
     client = client_with({"queue": max_parallel}, group_slots={"queue": 4})
     client.submit(group(3), "run")
     for node in range(3):
-        client._runs.update("run", lambda run, node=node: seats.take(run, a_seat(node), {}, now()))
+        client.runs.update("run", lambda run, node=node: seats.take(run, a_seat(node), {}, now()))
     client.submit_sweep([Request(command="a")] * 3, "single")
     assert [message.run for message in sent] == ["single-1"]
 
@@ -230,3 +230,20 @@ def test_a_deadline_counts_the_batches_that_groups_need(sent):
     assert client.submit_sweep([request] * 3)
     with pytest.raises(SpotwakeError, match="these runs in 2 batches"):
         client.submit_sweep([request] * 4)
+
+
+def test_a_stack_of_an_earlier_release_is_given_no_run(sent):
+    client = client_with()
+    client.cancel(client.submit(Request(command="a"), "run").id)
+    write_report(client.runs.blobs, ControllerReport(at=now(), format=1))
+    stored = client.runs.blobs.listing("")
+    for queue in (lambda: client.submit(Request(command="a")), lambda: client.retry("run")):
+        with pytest.raises(SpotwakeError, match=r"earlier spotwake.*pulumi up"):
+            queue()
+    assert (len(sent), client.runs.blobs.listing("")) == (1, stored)
+
+
+def test_an_earlier_controller_that_has_stopped_reporting_refuses_nothing(sent):
+    client = client_with()
+    write_report(client.runs.blobs, ControllerReport(at=now() - STALE_AFTER, format=1))
+    assert client.submit(Request(command="a")).state == "queued"

@@ -10,7 +10,7 @@ import pytest
 from spotwake import Request, Run, SpotwakeError
 from spotwake.model import record
 from spotwake.model.lanes.message import RunMessage
-from spotwake.model.transitions import Ending
+from spotwake.model.run import Ending
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.deletion import expire, garbage
@@ -191,9 +191,9 @@ def test_a_worker_drops_the_message_of_a_deleted_run_and_records_nothing(is_fini
 
 def test_the_message_of_a_deleted_run_does_not_start_a_new_one_with_its_id():
     old, runs = RunMessage.of(runs_with_one().read("run"), 0), runs_with_one()
-    body, new = old.model_dump_json().encode(), RunMessage.of(runs.read("run"), 0)
-    assert deliver(runs, body, submitted=old.submitted) == ["completed"]
-    assert "trained" in deliver(runs, body, submitted=new.submitted)
+    new = RunMessage.of(runs.read("run"), 0)
+    assert deliver(runs, old.model_dump_json().encode()) == ["completed"]
+    assert "trained" in deliver(runs, new.model_dump_json().encode())
 
 
 def test_a_worker_that_was_cut_off_cannot_write_into_a_new_run_with_its_id():

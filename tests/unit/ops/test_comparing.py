@@ -15,9 +15,9 @@ from spotwake import Request, Run, SpotwakeError
 from spotwake.client.results import curves
 from spotwake.client.watching import following
 from spotwake.model.metrics import Batch, Values
-from spotwake.model.run import Reading, now
-from spotwake.model.transitions import Ending
+from spotwake.model.run import Ending, Reading, now
 from spotwake.storage.streams.metrics import MetricsWriter
+from spotwake_ops.output import plots
 from support import ROOT
 from support.command import command_for
 from support.memory_blobs import Wire, next_claim, runs_with_one
@@ -30,12 +30,13 @@ class Reporting:
     """An attempt, as far as its metrics go."""
 
     def __init__(self, client, run_id):
-        self.claim = next_claim(client._runs, run_id)
-        self.writer = MetricsWriter(client._blobs, run_id, self.claim.number, 0)
+        self.claim = next_claim(client.runs, run_id)
+        self.writer = MetricsWriter(client.runs.blobs, run_id, self.claim.number, 0)
 
     def report(self, resumed=None, source="reported", **metrics):
+        at = now().timestamp()
         given = {
-            name: Values(steps=list(curve), values=list(curve.values()), times=[1] * len(curve))
+            name: Values(steps=list(curve), values=list(curve.values()), times=[at] * len(curve))
             for name, curve in metrics.items()
         }
         self.writer.take(Batch(resumed=resumed, **{source: given}))
@@ -49,12 +50,12 @@ class Reporting:
 
 @pytest.fixture
 def client(monkeypatch):
-    monkeypatch.setattr(following, "_POLL_SECONDS", 0.01)
-    monkeypatch.setattr(curves, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(following, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(curves, "PAUSE_SECONDS", 0)
     client = client_on(Wire())
     for number, rate in enumerate(["0.1", r"$\oops$"], 1):
         request = Request(command="train", queue="queue", env={"LR": rate, "EPOCHS": "3"})
-        client._runs.open(Run(id=f"grid-{number}", sweep="grid", request=request))
+        client.runs.open(Run(id=f"grid-{number}", sweep="grid", request=request))
     return client
 
 
@@ -86,11 +87,12 @@ def test_an_earlier_releases_attempt_gives_the_losses_in_its_record(client):
     old.end("evicted")
     Reporting(client, "grid-1").report(20, loss={21: 2})
     assert client.metrics("grid-1") == {"loss": {10: 1, 20: 1, 21: 2}}
+    assert client.metrics_by_attempt("grid-1")[1] == {"loss": {10: 1, 20: 1, 30: 1}}
 
 
 def test_a_later_format_asks_for_an_upgrade(client):
     Reporting(client, "grid-1")
-    client._blobs.write("metrics/grid-1/values/000001/00-0000.jsonl", b'{"format": 2}\n')
+    client.runs.blobs.write("metrics/grid-1/values/000001/00-0000.jsonl", b'{"format": 2}\n')
     with pytest.raises(SpotwakeError, match="Upgrade spotwake"):
         client.metrics("grid-1")
 
@@ -107,6 +109,18 @@ def test_a_plot_of_a_sweep_has_labels_and_one_of_a_run_is_its_timeline(client, s
     assert "NaN or infinite" in drawn and "$top_{$" not in drawn
     assert {"$top_{$", "loss"} <= texts("grid-1", "--metric", "$top_{$", "--metric", "loss")
     assert "redone" in texts("grid-1") & texts("grid", "--timeline")
+
+
+def test_a_timeline_draws_each_attempts_stored_losses_with_those_that_were_redone(
+    client, spotwake, monkeypatch
+):
+    Reporting(client, "grid-1").report(0, loss={1: 5, 2: 4, 3: math.nan}).end("evicted")
+    Reporting(client, "grid-1").report(1, loss={2: 3, 3: 2}, other={2: 9})
+    figures = []
+    monkeypatch.setattr(plots, "save", lambda figure, _: figures.append(figure))
+    spotwake("report", "grid-1", "--plot", "plot.svg")
+    first, second, _eviction = figures[0].axes[0].lines
+    assert (list(first.get_ydata()), list(second.get_ydata())) == ([5, 4], [3, 2])
 
 
 @pytest.mark.parametrize(
@@ -142,7 +156,7 @@ from support.offline import client_on
 from support.shelf import wire_to
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
-client, curves._PAUSE_SECONDS = client_on(wire_to(pathlib.Path(sys.argv.pop()))), 0
+client, curves.PAUSE_SECONDS = client_on(wire_to(pathlib.Path(sys.argv.pop()))), 0
 comparing.open_client = lambda *_: client
 cli.main()
 """

@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -16,7 +17,7 @@ from spotwake_ops.checks.drill import Drill
 from spotwake_ops.cli import app
 from spotwake_ops.commands import platform
 from spotwake_ops.output import plots, report_view
-from support.offline import CONNECTION
+from support.offline import CONNECTION, client_on
 from support.seating import Seating
 
 VM = (
@@ -38,9 +39,10 @@ def queue(monkeypatch):
 
     queue.gone, queue.evicted = "", []
     with mock.patch("spotwake.cluster.api.ResourceManager") as azure:
-        queue.client._cluster = Cluster(CONNECTION, object())
+        cluster = Cluster(CONNECTION, object())
     azure().call = lambda _, path, *__: queue.evicted.append(int(path.split("/")[-2]))
-    queue.client._cluster._list = listed
+    cluster._list = listed
+    queue.client = client_on(queue.wire, cluster)
     monkeypatch.setattr(platform, "open_client", lambda *_: queue.client)
     return queue
 
@@ -87,10 +89,9 @@ def drill(replaced):
     done.attempts.append(second)
     client, evicted = mock.Mock(), []
     client.watch.side_effect = [[training, done], [control]]
-    with (
-        mock.patch("spotwake_ops.output.views.one_line"),
-        mock.patch.object(Drill, "_result_of", return_value={"steps": 90, "weights_sha256": "a"}),
-    ):
+    weights = json.dumps({"steps": 90, "weights_sha256": "a"})
+    client.fetch = lambda _, folder: Path(folder, "result.json").write_text(weights)
+    with mock.patch("spotwake_ops.output.views.one_line"):
         result = Drill(client, evicted.append, lambda _: None, None, 60).run(10, nodes=3)
     return result, evicted, [call.args[0] for call in client.submit.call_args_list]
 
@@ -131,5 +132,5 @@ def test_the_cost_counts_every_node_and_their_waiting(tmp_path):
     }
     assert report_view.as_json(found)["gathering"] == {"seconds": 1800, "cost": 0.5}
     assert "nodes waited 30 min" in report_view.as_text(found)
-    plots.plot(found, tmp_path / "plot.svg")
+    plots.plot(found, lambda _: {}, tmp_path / "plot.svg")
     assert "2 nodes, gathering 30 min" in (tmp_path / "plot.svg").read_text()

@@ -35,7 +35,7 @@ def test_a_fetch_shows_a_bar_or_lines(platform, tmp_path, monkeypatch, capfd, is
     platform.train("a", f"head -c {SIZE} /dev/urandom > $SPOTWAKE_OUTPUT_DIR/model.pt")
     spotwake = command_for(platform.client, monkeypatch, capfd)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_a_terminal)
-    monkeypatch.setattr(progress, "_LINE_SECONDS", 0)
+    monkeypatch.setattr(progress, "LINE_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     said = spotwake("fetch", "a", tmp_path / "fetched")
     assert shown in said.err and said.out == ""

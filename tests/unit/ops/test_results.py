@@ -8,12 +8,12 @@ import pytest
 from spotwake import Request, Run
 from spotwake.model import transitions
 from spotwake.model.manifest import WORK
-from spotwake.model.transitions import Ending
+from spotwake.model.run import Ending
 from spotwake.storage import paths
 from spotwake.storage.snapshots import snapshots
 from spotwake.storage.streams import logs
 from support.command import command_for
-from support.memory_blobs import Wire, next_claim, runs_with_one
+from support.memory_blobs import Wire, next_claim, runs_with_one, whole
 from support.offline import client_on
 
 FILES = {"model[1].pt": b"weights", "logs/a.json": b"{}", "logs/b.txt": b"b", "top.json": b"[]"}
@@ -41,10 +41,10 @@ def save(tmp_path):
         for name, data in files.items():
             (path := tmp_path / f"source-{len(sources)}").write_bytes(data)
             sources[name] = snapshots.Source(path, len(data), False)
-        prefix = paths.checkpoint("run", claim.number, number)
+        prefix = paths.part("run", 0, claim.number, "checkpoint", number)
         manifest = snapshots.upload_pieces(claim.blobs, prefix, sources, [])
         stored = snapshots.store_manifest(claim.blobs, prefix, manifest)
-        claim.write(lambda run: transitions.commit_checkpoint(run, stored))
+        claim.write(lambda run: transitions.commit_checkpoint(run, whole(stored)))
         return manifest
 
     return save
@@ -99,7 +99,12 @@ def test_a_pattern_that_matches_nothing_says_what_there_is(runs, save, spotwake,
 def test_a_large_file_that_is_not_wanted_is_not_downloaded(wire, runs, save, tmp_path):
     save(next_claim(runs), {"big.pt": random.Random(0).randbytes(20 * 1024**2), "a.json": b"{}"})
     read = []
-    wire.before = lambda call, name: read.append(len(wire.container.blobs[name].data))
+
+    def note_the_size(call, name):
+        if call != "list_blobs":
+            read.append(len(wire.container.blobs[name].data))
+
+    wire.before = note_the_size
     client_on(wire).fetch("run", tmp_path / "out", checkpoint=True, only="a.json")
     assert sum(read) < 1024**2
 

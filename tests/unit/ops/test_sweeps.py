@@ -11,15 +11,15 @@ from spotwake import Request, Run, SpotwakeError
 from spotwake.client.submitting import submission
 from spotwake.client.watching import following
 from spotwake.model.lanes import tickets
-from spotwake.model.run import now
-from spotwake.model.transitions import Ending
+from spotwake.model.liveness import Heartbeat, Steps
+from spotwake.model.run import Ending, now
 from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage import paths
 from spotwake.storage.controller_report import write_report
-from spotwake_trainer.worker.claim import claim
+from spotwake.storage.records import heartbeats
 from support.chains import without_a_bus
 from support.command import command_for
-from support.memory_blobs import Wire, an_attempt
+from support.memory_blobs import Wire, next_claim
 from support.offline import client_on
 
 SWEEP = "20270101-120000-abc123"
@@ -33,7 +33,7 @@ def wire():
 
 @pytest.fixture
 def client(wire, monkeypatch):
-    monkeypatch.setattr(following, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(following, "POLL_SECONDS", 0)
     client = client_on(wire)
     for run_id, rate in zip(IDS, ("0.1", "0.01", "0.001", "\x1b[2J"), strict=True):
         add(client, run_id, env={"LR": rate, "EPOCHS": "3"})
@@ -47,11 +47,11 @@ def spotwake(client, monkeypatch, capfd):
 
 def add(client, run_id, **fields):
     request = Request(command="train", queue="queue", retries=0, **fields)
-    client._runs.open(Run(id=run_id, request=request))
+    client.runs.open(Run(id=run_id, request=request))
 
 
 def train(client, run_id, outcome=None, **metrics):
-    begun = claim(client._runs, run_id, an_attempt(), 60, {})
+    begun = next_claim(client.runs, run_id)
     begun.write(lambda run: run.metrics.update(metrics))
     if outcome:
         begun.end(Ending(outcome, "out of memory" if outcome == "failed" else None))
@@ -69,7 +69,7 @@ def test_status_shows_only_what_differs_between_the_runs(client, spotwake):
         ["ID", "STATE", "loss", "LR"],
         [IDS[0], "running", "0.25", "0.1"],
     ]
-    client._runs.update(IDS[0], lambda run: setattr(run, "step", 7))
+    client.runs.update(IDS[0], lambda run: setattr(run, "step", 7))
     assert [row[2] for row in cells(spotwake("status", SWEEP).out)[:3]] == ["STEP", "7", "-"]
     assert "\x1b" not in said.out and said.err == "4 runs: 3 queued, 1 running\n"
 
@@ -102,7 +102,7 @@ def test_a_submitted_grid_is_a_sweep_and_runs_that_only_look_like_one_are_not(
 def test_a_sweeps_held_runs_appear_only_after_those_with_a_message(monkeypatch):
     without_a_bus(monkeypatch)
     client, calls = client_on(wire := Wire()), []
-    write_report(client._blobs, ControllerReport(at=now(), slots={"queue": 1}))
+    write_report(client.runs.blobs, ControllerReport(at=now(), slots={"queue": 1}))
 
     def note(call, name):
         if call == "upload_blob" and name.startswith(paths.UNFINISHED):
@@ -122,7 +122,7 @@ def test_one_wrong_id_cancels_nothing(client, spotwake):
 def test_cancel_takes_held_runs_first_and_leaves_finished_ones_alone(client, wire, spotwake):
     train(client, IDS[0], "succeeded")
     train(client, IDS[1])
-    client._runs.update(IDS[3], lambda run: tickets.close(run, "main", now()))
+    client.runs.update(IDS[3], lambda run: tickets.close(run, "main", now()))
     written = []
     wire.after = lambda call, name: written.append(name) if call == "upload_blob" else None
     states = [row[1] for row in cells(spotwake("cancel", SWEEP).out)[1:]]
@@ -148,7 +148,7 @@ def test_cancel_reads_each_record_once_and_sees_a_run_that_begins_meanwhile(clie
 @pytest.mark.parametrize("command", [("cancel", SWEEP), ("list", "--sort", "loss")])
 def test_one_damaged_record_is_named_and_holds_up_no_other(client, spotwake, command):
     train(client, IDS[0], loss=1.0)
-    client._blobs.write(paths.record(IDS[2]), b"damaged")
+    client.runs.blobs.write(paths.record(IDS[2]), b"damaged")
     said = spotwake(*command)
     assert IDS[2] in said.err and len(cells(said.out)) == 4
 
@@ -192,6 +192,15 @@ def test_watching_reads_only_the_records_that_have_changed(client, wire):
     wire.before = lambda call, name: read.append(name) if call == "download_blob" else None
     assert [run.state for run in next(looks)] == ["queued", "queued", "cancelled", "queued"]
     assert read == [paths.CANCELLATIONS, paths.record(IDS[2])]
+
+
+def test_watching_shows_progress_that_is_only_in_a_heartbeat(client):
+    worker = train(client, IDS[0]).run.seats[0].worker
+    updates = client.watch_all([SWEEP])
+    assert next(updates)[0].step is None
+    heartbeat = Heartbeat(at=now(), attempt=1, steps=Steps(first=0, last=7))
+    heartbeats.write(client.runs.blobs, IDS[0], worker, heartbeat)
+    assert next(updates)[0].step == 7
 
 
 def test_the_live_table_fits_the_terminal_and_shows_the_running(client, spotwake, monkeypatch):

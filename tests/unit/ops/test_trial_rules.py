@@ -17,7 +17,7 @@ from support.memory_blobs import an_attempt
 
 BLOB = "https://account.blob.core.windows.net/data/train"
 SAVE = Snapshot(prefix="data/run/000001/checkpoint-000001/", manifest_sha256="", size=1)
-READ = "[spotwake] The command has read its restored save\n"
+READ = {"read_the_checkpoint": True}
 
 
 def lines(form, *numbers):
@@ -90,7 +90,7 @@ def test_a_folder_has_every_operation_of_a_container():
         ({}, {"restored": SAVE.model_copy(update={"logs_only": True})}, "Saved nothing"),
         ({"first_step": 0, "last_step": 40}, {"first_step": 37, "last_step": 90}, "37, with 3 st"),
         ({"first_step": 0, "last_step": 40}, {"first_step": 0, "last_step": 90}, "Ignored its"),
-        ({}, {"reason": "the command failed: exit code 1"}, "Failed after the eviction"),
+        ({}, {"code": "command-failed"}, "Failed after the eviction"),
         ({"first_step": 0, "last_step": 40}, {}, "ended before it began to train"),
         ({}, {}, "Cannot tell"),
     ],
@@ -102,27 +102,30 @@ def test_the_record_gives_the_verdict(first, second, said):
 @pytest.mark.parametrize(
     ("before", "after", "said"),
     [
-        (lines("Epoch {}/9", 1, 2, 3), READ + lines("Epoch {}/9", 3, 4), "epoch 3, with 1 epoch "),
-        (lines("iter {}:", 0, 10, 20), READ + lines("iter {}:", 20), "iter 20, with about 1 iter"),
-        (lines("step {}", 0, 1, 2), READ + lines("step {}", 0, 1), "Started again"),
-        # From a file elsewhere on this machine, perhaps.
-        (lines("step {}", 0, 1, 2), lines("step {}", 3), "Cannot tell"),
+        (lines("Epoch {}/9", 1, 2, 3), lines("Epoch {}/9", 3, 4), "epoch 3, with 1 epoch "),
+        (lines("iter {}:", 0, 10, 20), lines("iter {}:", 20), "iter 20, with about 1 iter"),
+        (lines("step {}", 0, 1, 2), lines("step {}", 0, 1), "Started again"),
         # It prints every few seconds.
-        (lines("step {}", 97, 201), READ + lines("step {}", 103), "Started again"),
-        (lines("epoch 0 batch {}", 0, 1), READ + lines("epoch 1 batch {}", 0), "from epoch 1."),
+        (lines("step {}", 97, 201), lines("step {}", 103), "Started again"),
+        (lines("epoch 0 batch {}", 0, 1), lines("epoch 1 batch {}", 0), "from epoch 1."),
         (
             lines("epoch {}", 0, 1, 2) + "best at epoch 0\n",
-            READ + lines("epoch {}", 0, 1, 2) + "best at epoch 2\n",
+            lines("epoch {}", 0, 1, 2) + "best at epoch 2\n",
             "Started again",
         ),
-        (lines("[spotwake] of step {}", 1, 2), READ + "[spotwake] of step 3\n", "Cannot tell"),
+        (lines("[spotwake] of step {}", 1, 2), "[spotwake] of step 3\n", "Cannot tell"),
     ],
 )
 def test_without_the_helper_the_scripts_own_output_gives_the_step(before, after, said):
-    assert said in verdict_on({}, {}, (before, after))
+    assert said in verdict_on({}, READ, (before, after))
+
+
+def test_a_script_that_counts_on_without_reading_its_save_has_not_shown_that_it_resumed():
+    """It may have loaded a file from elsewhere on this machine."""
+    assert "Cannot tell" in verdict_on({}, {}, (lines("step {}", 0, 1, 2), lines("step {}", 3)))
 
 
 @pytest.mark.parametrize(("after", "said"), [([3], "Failed after"), ([3, 4], "Resumed")])
 def test_a_crash_right_after_the_first_heading_is_no_resuming(after, said):
-    logs = (lines("Epoch {}", 1, 2, 3), READ + lines("Epoch {}", *after))
-    assert said in verdict_on({}, {"reason": "the command failed: exit code 1"}, logs)
+    logs = (lines("Epoch {}", 1, 2, 3), lines("Epoch {}", *after))
+    assert said in verdict_on({}, READ | {"code": "command-failed"}, logs)
