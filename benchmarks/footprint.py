@@ -87,7 +87,6 @@ def storage_cost(rig: Rig) -> Figures:
     A real run gives the requests that are made between saves and for one save. The save policy then
     gives the number of saves in an hour.
     """
-    # The default lock. With the sandbox's short one, the heartbeats never slow down.
     rig.deploy(memory="8Gi", lockSeconds=60)
     with running_sink(rig) as sink:
         sink.keep_bodies(False)

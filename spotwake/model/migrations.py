@@ -60,7 +60,7 @@ def record(document: Document) -> Document:
         return document
     if document.get("round") == _TOMBSTONE_ROUND:
         return {"format": 3, "id": document["id"], "deleted": True}
-    run = document | {"format": 3}
+    run: Document = document | {"format": 3}
     # A request that the first release could not read was stored beside a stand-in for it.
     if request := run.pop("full_request", None) or run.get("request"):
         run["request"] = {key: value for key, value in request.items() if value is not None}

@@ -51,7 +51,7 @@ class Pacer:
         """Every rank calls `collect` for a save, and writes the result unless that is empty."""
         self._saver, self._ranks, self._node, self._reporter = saver, ranks, node, reporter
         self._collect, self._leave, self._every_seconds = collect, leave, every_seconds
-        reporter.last_save_is_streamed = saver.streams and not node.is_one_of_several
+        reporter.last_save_is_streamed = saver.streams
         self._saved_at = self._copied_at = self._pause_copied_at = time.monotonic()
         self._copy_seconds = 0.0
         self._last_copy: tuple[str, float] | None = None

@@ -18,7 +18,7 @@ from spotwake_trainer.worker.attempt.group import launch
 from spotwake_trainer.worker.attempt.group.first_error import first_error, lost_a_peer
 from spotwake_trainer.worker.attempt.reporting.run_log import tail_of
 from spotwake_trainer.worker.attempt.reporting.status import StatusReporter
-from spotwake_trainer.worker.attempt.stop import Stop, StoppedError, StopSignal
+from spotwake_trainer.worker.attempt.stop import Cause, Stop, StoppedError, StopSignal
 from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.config import WorkerConfig
 
@@ -86,7 +86,7 @@ class Peers:
             if verdict and verdict.outcome != "succeeded" and not verdict.follows:
                 why = (verdict.reason or verdict.outcome).splitlines()[0]
                 reason = f"{members.named(run.attempts[-1], node)}: {why}"
-                cause = "peer loss" if verdict.is_abrupt else "peer stop"
+                cause: Cause = "peer loss" if verdict.is_abrupt else "peer stop"
                 yield Stop(cause, reason, verdict.code or "unknown")
 
     def decide(self, result: Exit) -> Ending:
