@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from spotwake.storage.snapshots import snapshots
-from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.preparing.kept_disk import KeptDisk
 from support.groups import SCRIPTS
 
@@ -60,11 +59,10 @@ def test_no_checkpoint_mixes_two_saves(group, env):
 
 def test_a_survivor_keeps_its_inputs_unless_the_command_has_changed_them(tmp_path):
     def next_attempt():
-        aside = disk.set_aside()
-        disk.take_back(aside, Folders(tmp_path))
+        disk.take_back(disk.new_folders())
         return sorted(str(p.relative_to(tmp_path)) for p in tmp_path.rglob("*.*") if p.is_file())
 
-    disk, folders = KeptDisk(tmp_path, tmp_path / "shm"), Folders(tmp_path)
+    folders = (disk := KeptDisk(tmp_path, tmp_path / "shm")).new_folders()
     (data := folders.input / "data").mkdir()
     (data / "a.csv").write_text("1")
     disk.note_the_inputs(folders)
@@ -81,8 +79,10 @@ def test_a_survivor_frees_the_shared_memory_that_killed_ranks_have_left(tmp_path
     (shared := tmp_path / "shm").mkdir()
     (left := shared / "torch_1234_0").touch()
     monkeypatch.setattr(Path, "is_mount", lambda path: path == shared)
-    disk, _ = KeptDisk(tmp_path, shared), Folders(tmp_path)
-    disk.take_back(disk.set_aside(), Folders(tmp_path))
+    disk = KeptDisk(tmp_path, shared)
+    disk.take_back(disk.new_folders())
+    assert left.exists(), "it is not a first attempt's to delete, as on the user's own machine"
+    disk.take_back(disk.new_folders())
     assert not left.exists()
 
 

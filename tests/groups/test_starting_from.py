@@ -62,15 +62,13 @@ def test_every_node_goes_on_from_the_source_and_then_keeps_nothing_stale(group, 
         assert all(pickle.loads(file.read_bytes())[0] > 1000 for file in restored)
 
 
-@pytest.mark.parametrize(("nodes", "parts"), [(1, []), (2, [0])])
-def test_fewer_nodes_get_the_files_of_all_and_no_part_that_nobody_would_replace(
-    group, nodes, parts
-):
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_fewer_nodes_get_the_files_of_all_and_no_part_that_nobody_would_replace(group, nodes):
     a_source(group, names := ["a", "b", "c"])
     (checkpoint,) = submit(group, nodes).checkpoints
     manifest = snapshots.read_manifest(Blobs(group.wire), checkpoint, nodes - 1)
     assert sorted(file.name[-1] for file in manifest.files) == names
-    assert (list(checkpoint.parts), checkpoint.attempt) == (parts, 0)
+    assert (list(checkpoint.parts), checkpoint.attempt) == ([0], 0)
 
 
 def test_files_of_ranks_are_not_shared_out_among_another_number_of_nodes(group):

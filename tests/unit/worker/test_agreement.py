@@ -152,3 +152,11 @@ def test_a_save_that_an_evicted_node_just_finishes_counts_though_the_other_has_g
         (turn(100, 106, helper=100), stays),
         (turn(105, 106, helper=105), stays),
     ) == [False, True, True]
+
+
+def test_the_save_of_a_node_without_peers_is_committed_at_once_whatever_it_has_done_since():
+    assert settled(turn(5, quiet=None, has_moved_on=True))
+
+
+def test_logs_alone_displace_no_save_of_a_node_without_peers():
+    assert commits([turn(logs=True)], [turn(5)], [turn(logs=True)]) == [True, True, False]

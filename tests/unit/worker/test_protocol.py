@@ -10,6 +10,7 @@ import shutil
 import tempfile
 import threading
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -275,7 +276,7 @@ def explore(monkeypatch):
     monkeypatch.setattr(background, "repeating", in_turn_with_the_script)
     monkeypatch.setattr(supervisor, "Command", Script)
     monkeypatch.setattr(supervisor, "_SIGNAL_SECONDS", 0)
-    monkeypatch.setattr(messages, "_SWEEP_SECONDS", 3600)
+    monkeypatch.setattr(messages, "_LONGEST_SCAN", timedelta(hours=1))
     monkeypatch.setattr(overlay, "suits", lambda _: False)
     monkeypatch.setattr(liveness, "is_dead", is_dead_to_this_worker)
     monkeypatch.setattr(completeness, "_PAUSE_PER_LOOK", 0)
