@@ -6,7 +6,9 @@ are ordinary threads, which also do the hashing and the reading and writing of f
 """
 
 import asyncio
+import atexit
 import re
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator
@@ -45,11 +47,15 @@ _CHECK_SECONDS = 0.2
 _ANSWER_SECONDS = 20
 _MOST_PATIENCE = 6
 _RENEWAL_SECONDS = 120
+_EXIT_SECONDS = 2
+_CANCELLING_SECONDS = 0.5
 _ERRORS: dict[int, type[HttpResponseError]] = {
     HTTPStatus.UNAUTHORIZED: ClientAuthenticationError,
     HTTPStatus.NOT_FOUND: ResourceNotFoundError,
     HTTPStatus.PRECONDITION_FAILED: ResourceModifiedError,
 }
+
+_has_cancelled = threading.Event()
 
 
 class Engine:
@@ -125,7 +131,8 @@ class Engine:
                 if time.monotonic() > deadline:
                     raise ServiceResponseError(f"Blob Storage gave no answer in {seconds:.0f} s")
         finally:
-            future.cancel()
+            if future.cancel():
+                _has_cancelled.set()
         try:
             return future.result()
         except (BaseError, FileNotFoundError) as error:
@@ -154,7 +161,22 @@ class Engine:
 def _running_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="transfers", daemon=True).start()
+    atexit.register(_wait_for_obstores_threads)
     return loop
+
+
+def _wait_for_obstores_threads() -> None:
+    """Let obstore's threads get out of Python, since one that is in it at exit aborts the process.
+
+    Such a thread hands a result to the event loop, and the caller can be done before it returns.
+    It also enters Python once more after a cancellation, for which there is nothing to wait on.
+    """
+    time.sleep(_CANCELLING_SECONDS if _has_cancelled.is_set() else 0)
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(0.001)
+        if sys._current_frames().keys() <= {each.ident for each in threading.enumerate()}:
+            return
 
 
 def _client_options(url: str) -> Any:

@@ -385,6 +385,23 @@ def test_a_nodes_pods_together_stay_within_its_outgoing_ports():
         assert pods * pod_limits(cores // pods, lambda: GIB).connections < 1024
 
 
+def test_a_program_that_ends_right_after_a_transfer_exits_cleanly(service):
+    # The event loop's wake-up is held up, as it can be on a busy machine.
+    script = f"""
+import asyncio, threading, time
+from spotwake.storage.blobs import open_container
+wake = asyncio.BaseEventLoop.call_soon_threadsafe
+def wake_and_linger(*arguments, **options):
+    wake(*arguments, **options)
+    for _ in range(0 if threading.get_ident() == threading.main_thread().ident else 200):
+        time.sleep(0.001)
+asyncio.BaseEventLoop.call_soon_threadsafe = wake_and_linger
+open_container({service.url!r}, None).write_piece("piece", memoryview(b"bytes"))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert service.blobs["piece"] == b"bytes"
+
+
 def test_a_program_that_moves_no_files_needs_no_obstore():
     script = (
         "import sys; sys.modules['obstore'] = None; "
