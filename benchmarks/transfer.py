@@ -19,7 +19,7 @@ from benchmarks.network.sink import Sink, running_sink
 from benchmarks.workloads.ballast import ballast
 from spotwake.azure.retry import Retry
 from spotwake.model.run import Snapshot
-from spotwake.storage.blobs import Blobs, open_container
+from spotwake.storage.blobs import open_container
 from spotwake.storage.limits import pod_limits
 from spotwake.storage.snapshots import snapshots
 from spotwake_trainer.worker.saves.capture import Capture
@@ -68,7 +68,8 @@ def upload_and_restore(rig: Rig) -> Figures:
 
         figures = _in_turn("upload", partial(timed, publish), _best_upload(sink, file))
         sink.keep_bodies(True)
-        stored, tried = publish(), dict[floor.Setting, float]()
+        with _noting_memory(figures, f"upload_peak_mb_at_{MEGABYTES}_mb"):
+            stored, tried = publish(), dict[floor.Setting, float]()
         for way in sorted(floor.SETTINGS, key=lambda way: way.piece_mib):
             if all(other.piece_mib != way.piece_mib for other in tried):
                 keep(way, _TRIAL_BYTES)
@@ -76,10 +77,15 @@ def upload_and_restore(rig: Rig) -> Figures:
         keep(best := min(tried, key=tried.__getitem__), size)
         print(f"  The floor downloads with {best}")
         ours = partial(afresh, partial(timed, restore))
-        figures |= _in_turn("restore", ours, partial(download, best, size))
+        with _noting_memory(figures, f"restore_peak_mb_at_{MEGABYTES}_mb"):
+            figures |= _in_turn("restore", ours, partial(download, best, size))
+
         sink.forget()
-        for megabytes in (MEGABYTES // 2, MEGABYTES):
-            figures |= _peak_memory(blobs, file, megabytes, copy)
+        half = {file.name: snapshots.Source(file, size // 2)}
+        with _noting_memory(figures, f"upload_peak_mb_at_{MEGABYTES // 2}_mb"):
+            manifest = snapshots.upload_pieces(blobs, "x/", half)
+        with _noting_memory(figures, f"restore_peak_mb_at_{MEGABYTES // 2}_mb"):
+            snapshots.assemble(blobs, manifest, copy)
         return figures
 
 
@@ -105,24 +111,14 @@ def notice(rig: Rig) -> Figures:
         return _in_turn("notice", evict, _best_upload(sink, file))
 
 
-def _peak_memory(blobs: Blobs, file: Path, megabytes: int, copy: Path) -> Figures:
-    """Return how much memory it takes to store the start of the file, and then to restore it."""
-    figures, sources = Figures(), {file.name: snapshots.Source(file, megabytes * MB)}
-
-    @contextmanager
-    def noting_the_growth(name: str) -> Iterator[None]:
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak to the present use
-        before = peak_bytes(os.getpid())
-        yield
-        figures[f"{name}_peak_mb_at_{megabytes}_mb"] = (peak_bytes(os.getpid()) - before) / MB
-
-    with noting_the_growth("upload"):
-        manifest = snapshots.upload_pieces(blobs, "x/", sources)
-    ctypes.CDLL(None).malloc_trim(0)  # or memory that earlier rounds have freed would not count
-    with noting_the_growth("restore"):
-        snapshots.assemble(blobs, manifest, copy)
-    shutil.rmtree(copy)
-    return figures
+@contextmanager
+def _noting_memory(figures: Figures, key: str) -> Iterator[None]:
+    """Note by how much this process's memory grows at its peak. The floor has other processes."""
+    ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed earlier would be used unnoticed
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak to the present use
+    before = peak_bytes(os.getpid())
+    yield
+    figures[key] = (peak_bytes(os.getpid()) - before) / MB
 
 
 def _checkpoint(folder: Path) -> Path:
