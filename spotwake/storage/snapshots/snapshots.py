@@ -120,17 +120,17 @@ def assemble(
 
 def _write_checked(piece: Piece, staged: Mapping[int, Path], chunks: Iterable[bytes]) -> None:
     """Write a piece's bytes to their places in the staged files, and compare their hash."""
-    digest, coming, rest = hashlib.sha256(), iter(chunks), memoryview(b"")
+    digest, coming, rest = hashlib.sha256(), map(memoryview, chunks), None
     for index, at, length in piece.spans:
         with staged.get(index, Path(os.devnull)).open("r+b") as file:
             file.seek(at)
             while length:
-                if not (rest := rest or memoryview(next(coming, b""))):
+                if not (rest := rest or next(coming, None)):
                     raise DamagedSnapshotError(_DIFFERENT)
                 data, rest = rest[:length], rest[length:]
                 digest.update(data)
                 length -= file.write(data)
-    if rest or next(coming, b"") or digest.hexdigest() != piece.sha256:
+    if rest or next(coming, None) or digest.hexdigest() != piece.sha256:
         raise DamagedSnapshotError(_DIFFERENT)
 
 

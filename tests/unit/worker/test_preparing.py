@@ -1,12 +1,17 @@
 """Requirements and buckets as other tools leave them."""
 
+import random
+import threading
 from importlib import metadata
 
 import pytest
 
 from spotwake import SpotwakeError
+from spotwake.storage.blobs import Blobs
 from spotwake_trainer.worker.environment import install_requirements, overlay
 from spotwake_trainer.worker.inputs import fetch_inputs
+from support.memory_blobs import Wire
+from support.offline import worker_config
 from support.wheels import write_wheel
 
 
@@ -80,3 +85,14 @@ def test_the_objects_that_stand_for_folders_are_passed_over(tmp_path):
     assert fetch_inputs._places(sizes, "set/empty", tmp_path) == {"set/empty": tmp_path / "empty"}
     with pytest.raises(SpotwakeError, match="set/a is both a file and a folder"):
         fetch_inputs._places(sizes | {"set/a": 5}, "set", tmp_path)
+
+
+def test_a_blob_input_comes_in_ranges_over_many_connections_at_once(tmp_path, monkeypatch):
+    wire, data, all_ranges = Wire(), random.Random(0).randbytes(495), threading.Barrier(50)
+    Blobs(wire).write("set/large", data, {"kind": "data"})
+    wire.before = lambda call, _: call == "download_blob" and all_ranges.wait(60)
+    monkeypatch.setattr(fetch_inputs, "PIECE_BYTES", 10)
+    monkeypatch.setattr(fetch_inputs, "read_config", lambda: worker_config(tmp_path))
+    monkeypatch.setattr(fetch_inputs, "open_container", lambda *_: Blobs(wire))
+    fetch_inputs.main({str(tmp_path): "https://account.blob.core.windows.net/data/set?sig=x"}, {})
+    assert (tmp_path / "large").read_bytes() == data

@@ -36,6 +36,22 @@ def test_the_pods_own_cgroup_counts_shared_memory_and_not_the_page_cache(
     assert memory.memory_above(3 * GIB, 5 * GIB, tmp_path) is None
 
 
+def test_the_spare_memory_ends_where_the_command_would_be_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_CGROUP", tmp_path)
+    config = SimpleNamespace(memory_mib=4096, shared_memory=tmp_path)
+
+    def use(count):
+        for name, text in V2.items():
+            (tmp_path / name).write_text(text.format(count, 0, 9 * GIB))
+
+    use(GIB)
+    spare = resource_guard.spare_memory(config)
+    use(GIB + spare)
+    assert not resource_guard.memory_exceeded(config)
+    use(GIB + spare + 1)
+    assert resource_guard.memory_exceeded(config)
+
+
 @pytest.fixture
 def slow_walks(monkeypatch):
     """Each walk seems to take 0.25 s of CPU time, as one of 50,000 files does."""
