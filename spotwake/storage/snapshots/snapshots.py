@@ -120,7 +120,7 @@ def assemble(
 
 def _write_checked(piece: Piece, staged: Mapping[int, Path], chunks: Iterable[bytes]) -> None:
     """Write a piece's bytes to their places in the staged files, and compare their hash."""
-    digest, coming, rest = hashlib.sha256(), map(memoryview, chunks), None
+    digest, coming, rest = hashlib.sha256(), (memoryview(chunk) for chunk in chunks), None
     for index, at, length in piece.spans:
         with staged.get(index, Path(os.devnull)).open("r+b") as file:
             file.seek(at)
