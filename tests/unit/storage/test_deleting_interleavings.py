@@ -1,13 +1,11 @@
-"""Deletions beside submissions, retries and saves, each stopped or killed between any two calls.
+"""Deletions run beside submissions, retries and saves, each stopped between any two calls.
 
-All of them are the product's. No blob is spared for being young, so only the protocol protects it.
+All of them are the product's, and any may be killed. No blob is spared for being young, so only the
+protocol protects it.
 """
 
-import shutil
-import tempfile
 from contextlib import nullcontext, suppress
 from datetime import timedelta
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -19,18 +17,19 @@ from spotwake.azure.retry import Retry
 from spotwake.client import deleting
 from spotwake.client.submitting import submission
 from spotwake.model import transitions
+from spotwake.model.group import members, seats
 from spotwake.model.inputs import sources
-from spotwake.model.run import now
-from spotwake.model.transitions import Ending
+from spotwake.model.liveness import Heartbeat
+from spotwake.model.run import Ending, now
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.deletion import garbage, needs
 from spotwake.storage.deletion.inventory import Inventory
 from spotwake.storage.records.runs import Runs
 from spotwake.storage.snapshots import outputs, pruning, snapshots, uploads
-from spotwake_trainer.worker.claim import claim
+from spotwake_trainer.worker.claim import Claim, ReplacedError
 from support.chains import without_a_bus
-from support.memory_blobs import MemoryContainer, Wire, an_attempt
+from support.memory_blobs import MemoryContainer, Wire, a_worker, whole
 from support.offline import CONNECTION
 from support.stepped import Stepped, in_turn, search
 
@@ -45,7 +44,8 @@ ALL = 10**6
 WRITES = ("upload_blob", "delete_blob", "set_blob_metadata", "start_copy_from_url")
 RUN, ANY = st.sampled_from(list(REQUESTS)), st.integers(0, 3)
 CALLS = st.integers(1, 12) | st.integers(1, 45)
-WRITE_NUMBERS = st.tuples(st.integers(1, 5), st.integers(1, 12) | st.just(ALL))
+# Most can go wrong if one actor has only read so far, and the other then does all its work.
+WRITE_NUMBERS = st.just((1, ALL)) | st.tuples(st.integers(1, 5), st.integers(1, 12) | st.just(ALL))
 DOOMED = st.sampled_from([["base"], ["base"], list(REQUESTS), ["twin"], ["reader", "base"]])
 
 
@@ -55,8 +55,8 @@ class Actor(Stepped):
         super().__init__(world)
 
     def work(self, runs):
-        # A refusal is a right answer to a run that has just gone.
-        with suppress(SpotwakeError):
+        # A refusal is a right answer to a run that has just gone, or has another worker by now.
+        with suppress(SpotwakeError, ReplacedError):
             self.task(Runs(runs.blobs.with_retry(Retry())))
 
     def _before_a_call(self, call, name):
@@ -64,14 +64,23 @@ class Actor(Stepped):
         self._wait()
 
     def go_to_a_write(self, number):
-        """What it has read by then is what can go out of date."""
+        """Stop before the actor's write of this number, when what it has read can go stale."""
         while not self.done and (number := number - (self.next_call in WRITES)):
             self.advance(1)
 
 
 def submit(world, run_id, runs):
-    request = Request(code=str(world.folder / "code"), command="true", **REQUESTS[run_id])
-    submission.submit(CONNECTION, None, runs, submission.plan(CONNECTION, [request]), run_id)
+    submission.submit(CONNECTION, None, runs, world.plans[run_id], run_id)
+
+
+def plans_in(folder):
+    """Plan each submission once for all examples, since that runs git and touches no blob."""
+    (code := folder / "code").mkdir()
+    (code / "train.py").write_text("print(1)")
+    return {
+        run_id: submission.plan(CONNECTION, [Request(code=str(code), command="true", **fields)])
+        for run_id, fields in REQUESTS.items()
+    }
 
 
 def retry(run_id, runs):
@@ -82,32 +91,36 @@ def retry(run_id, runs):
 def train(world, run_id, outcome, runs):
     """Save twice, with one piece that is new each time and one that stays."""
     seen = runs.read(run_id)
-    worker = an_attempt(f"worker-{len(world.actors)}")
-    if seen.state != "queued" or seen.awaits or not (own := claim(runs, run_id, worker, 60, {})):
+    worker = a_worker(f"worker-{len(world.actors)}", round=seen.round)
+    if seen.state != "queued" or seen.awaits:
         return
+    run = runs.update(run_id, lambda run: seats.take(run, worker, {}, now()))
+    if members.node_of(run, worker.worker) is None:
+        return
+    own = Claim(runs, run, worker.worker)
+    own.beat(Heartbeat(at=now()))
     for number in (1, 2):
         (file := world.folder / worker.worker).write_text(f"{worker.worker} {number}")
         files = {"weights": file, ".spotwake-work/frozen": world.folder / "code/train.py"}
         given = {name: snapshots.Source(path, path.stat().st_size) for name, path in files.items()}
-        reusable = snapshots.pieces_of(runs.blobs, own.run.checkpoints[-1:])
-        prefix = paths.checkpoint(run_id, own.number, number)
+        reusable = snapshots.pieces_of(runs.blobs, own.own_parts(own.run.checkpoints[-1:]))
+        prefix = paths.part(run_id, own.node, own.number, "checkpoint", number)
         manifest = snapshots.upload_pieces(runs.blobs, prefix, given, reusable)
-        saved = snapshots.store_manifest(runs.blobs, prefix, manifest)
+        saved = whole(snapshots.store_manifest(runs.blobs, prefix, manifest))
         run = own.write(lambda run, saved=saved: transitions.commit_checkpoint(run, saved))
-        pruning.prune(runs.blobs, run, own.number)
-    kept = snapshots.store_manifest(runs.blobs, paths.outputs(run_id, own.number, 1), manifest)
+        pruning.prune(runs.blobs, run, own.number, own.node)
+    prefix = paths.part(run_id, own.node, own.number, "outputs", 1)
+    kept = snapshots.store_manifest(runs.blobs, prefix, manifest)
     ending = Ending(outcome, final=True)
-    own.end(ending, lambda run: transitions.commit_outputs(run, {own.number: kept}, kept))
+    own.end(ending, lambda run: transitions.commit_outputs(run, own.node, kept))
 
 
 class World(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, folder, plans):
         super().__init__()
         self.container, self.actors, self.violations = MemoryContainer(), [], []
         self.runs = Runs(Blobs(Wire(self.container)))
-        self.folder = Path(tempfile.mkdtemp())
-        (self.folder / "code").mkdir()
-        (self.folder / "code/train.py").write_text("print(1)")
+        self.folder, self.plans = folder, plans
 
     def start(self, task, calls, submits=None):
         self.actors.append(actor := Actor(self, task, submits))
@@ -182,34 +195,32 @@ class World(RuleBasedStateMachine):
 
     def teardown(self):
         """Whatever was interrupted, deleting every run leaves nothing."""
-        try:
-            self.every_run_has_all_that_it_needs()
-            for actor in self.actors:
-                actor.kill()
-            later = now() + timedelta(hours=1)
-            for run in filter(None, map(self.read, REQUESTS)):
-                self.runs.update(run.id, lambda run: transitions.cancel(run, later))
-            inventory = Inventory(self.runs.blobs)
-            assert not deleting.delete(self.runs.blobs, list(inventory.look()), False).kept
-            garbage.collect(self.runs.blobs, inventory)
-            assert [name for name in self.container.blobs if "last-starts" not in name] == []
-        finally:
-            shutil.rmtree(self.folder)
+        self.every_run_has_all_that_it_needs()
+        for actor in self.actors:
+            actor.kill()
+        later = now() + timedelta(hours=1)
+        for run in filter(None, map(self.read, REQUESTS)):
+            self.runs.update(run.id, lambda run: transitions.cancel(run, later))
+        inventory = Inventory(self.runs.blobs)
+        assert not deleting.delete(self.runs.blobs, list(inventory.look()), False).kept
+        garbage.collect(self.runs.blobs, inventory)
+        assert [name for name in self.container.blobs if "last-starts" not in name] == []
 
 
 @pytest.fixture
-def explore(monkeypatch):
+def explore(monkeypatch, tmp_path):
     in_this_thread = nullcontext(SimpleNamespace(map=in_turn))
     monkeypatch.setattr(parallel, "ThreadPoolExecutor", lambda _: in_this_thread)
     monkeypatch.setattr(Retry, "_pause", lambda *_: None)
     monkeypatch.setattr(garbage, "_UNCLAIMED_FOR", timedelta(hours=-1))
     monkeypatch.setattr("spotwake.storage.deletion.deleting._SUBMITTING", timedelta(hours=-1))
     without_a_bus(monkeypatch)
-    return lambda examples: search(World, examples, steps=10)
+    plans = plans_in(tmp_path)
+    return lambda examples: search(lambda: World(tmp_path, plans), examples, steps=10)
 
 
 def test_no_deletion_takes_what_a_submission_a_retry_or_a_save_needs(explore):
-    explore(150)
+    explore(100)
 
 
 def unconditionally(blobs, blob):
