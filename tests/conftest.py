@@ -1,3 +1,4 @@
+import gc
 import os
 from unittest import mock
 
@@ -41,6 +42,12 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(_group_of(item)))
     places = {group: place for place, group in enumerate(_LONGEST_FIRST)}
     items.sort(key=lambda item: places.get(_group_of(item), len(places)))
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking PyTorch, Pulumi and the Azure SDKs repeatedly."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,7 +12,7 @@ import typer
 
 from spotwake import Run
 from spotwake_ops.cli import app
-from support.mocked import declare
+from support.mocked import as_committed, declare
 from support.release import RELEASES
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
@@ -30,8 +30,8 @@ def test_no_released_resource_is_renamed():
     size = {"vmSize": "Standard_NV36ads_A10_v5"}
     stacks = [
         declare(registry={"name": "images", "resourceGroup": "group"}),
-        declare("a100"),
-        declare("fallback"),
+        as_committed("a100"),
+        as_committed("fallback"),
         declare("existing-cluster", {"aadProfile": {"managed": True}}),
         declare(
             "prod",

@@ -5,6 +5,7 @@ import base64
 import json
 import runpy
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from unittest import mock
 
@@ -156,3 +157,9 @@ def declare(stack="dev", existing=None, **settings):
     with mock.patch.dict("os.environ", SANDBOX):
         program()
     return recorder.stack
+
+
+@cache
+def as_committed(stack):
+    """Return what a stack's own file declares. All tests share the result, and only read it."""
+    return declare(stack)

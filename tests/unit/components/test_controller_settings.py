@@ -8,7 +8,7 @@ import pytest
 from pulumi.runtime import config, rpc
 
 from spotwake_components.settings.load import parse_settings
-from support.mocked import declare, stack_config
+from support.mocked import as_committed, declare, stack_config
 
 URL = "https://hooks.example.com/s3cret"
 
@@ -70,7 +70,7 @@ def test_the_webhook_reaches_only_the_controller_and_only_as_a_secret(monkeypatc
 
 
 def test_a_stack_without_either_declares_nothing_of_them():
-    stack = declare()
+    stack = as_committed("dev")
     declared = str([stack.all("Secret"), pod_of(stack), stack.worker_pod()]).lower()
     assert "webhook" not in declared
     assert "retention" not in declared

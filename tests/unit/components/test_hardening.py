@@ -1,6 +1,5 @@
 """The settings of a hardened stack: what each declares, and which contradict one another."""
 
-from functools import cache
 from types import SimpleNamespace
 
 import pulumi
@@ -8,7 +7,7 @@ import pytest
 
 from spotwake_components.settings.load import parse_settings
 from spotwake_sandbox.simulated.network import policies
-from support.mocked import SUBSCRIPTION, declare, stack_config
+from support.mocked import SUBSCRIPTION, as_committed, declare, stack_config
 
 EXISTING = {"name": "theirs", "resourceGroup": "theirs"}
 SUBNET = f"{SUBSCRIPTION}/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/v/subnets/s"
@@ -16,7 +15,6 @@ SPACE = {"addressSpace": "10.60.0.0/22"}
 USER = {"id": "11111111-1111-1111-1111-111111111111", "principalType": "User"}
 GROUP = {**USER, "principalType": "Group"}
 VAULT = {"name": "team", "resourceGroup": "group", "secrets": {"HF_TOKEN": "hf-token"}}
-as_committed = cache(declare)
 
 
 def parse(**settings):
@@ -218,12 +216,12 @@ def test_what_exists_and_does_not_fit_is_refused(existing, settings, said):
 
 
 def test_only_a_cluster_that_goes_with_the_stack_or_with_localstack_is_forgotten():
-    def forgets(stack, **settings):
-        return "deleteUnreachable" in declare(stack, **settings).one("kubernetes").inputs
+    def forgets(stack):
+        return "deleteUnreachable" in stack.one("kubernetes").inputs
 
-    assert forgets("dev")
-    assert not forgets("existing-cluster")
-    assert forgets("localstack", existingCluster=EXISTING, systemPool=None)
+    assert forgets(as_committed("dev"))
+    assert not forgets(as_committed("existing-cluster"))
+    assert forgets(declare("localstack", existingCluster=EXISTING, systemPool=None))
 
 
 def test_localstack_is_not_asked_for_a_budget():

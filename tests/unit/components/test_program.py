@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import cache
 
 import pulumi
 import pytest
@@ -11,13 +10,12 @@ from pulumi.runtime import rpc
 
 from spotwake import Connection
 from spotwake_components.access.roles import Role
-from support.mocked import DEPLOYER, declare
+from support.mocked import DEPLOYER, as_committed, declare
 
 SPOT_TAINT = "kubernetes.azure.com/scalesetpriority=spot:NoSchedule"
 T4 = "Standard_NC4as_T4_v3"
 EXISTING = {"name": "theirs", "resourceGroup": "theirs"}
 STACKS = ["dev", "localstack", "sandbox"]
-as_committed = cache(declare)
 
 
 def roles_of(stack, principal):
@@ -170,7 +168,7 @@ def test_kedas_operator_is_annotated_and_then_restarted_but_only_on_our_own_clus
     assert stack.waits_for(restart, account)
     assert stack.waits_for(stack.one("ScaledJob"), restart)
     assert "kube-system" not in str(
-        [each.inputs.get("metadata") for each in declare("existing-cluster")]
+        [each.inputs.get("metadata") for each in as_committed("existing-cluster")]
     )
 
 
