@@ -1,1 +1,1 @@
-"""Replaying traces of Spot availability through the deadline policy, and through its rivals."""
+"""These modules replay traces of Spot availability through the deadline policy and its rivals."""

@@ -1,4 +1,4 @@
-"""Mean costs over two traces and three deadlines, as shares of the price on demand."""
+"""This measures mean costs over two traces and three deadlines, relative to on-demand nodes."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The jobs that a trace gives. The model is that of "Can't Be Late" (Wu et al., NSDI 2024)."""
+"""This module makes jobs from a trace, in the model of "Can't Be Late" (Wu et al., NSDI 2024)."""
 
 import json
 import math
@@ -8,16 +8,16 @@ from pathlib import Path
 
 HOUR = 3600
 ON_DEMAND_PRICE = 3.14
-"""With Spot at 1."""
+"""An on-demand node costs this many times as much as a Spot node."""
 _WORK, _APART = 48 * HOUR, 12 * HOUR
 
 
 @dataclass(frozen=True)
 class Job:
-    """Work that is due when the ticks run out. Times are in seconds."""
+    """A job is work that is due when its ticks run out. Times are in seconds."""
 
     zones: list[list[bool]]
-    """For each zone that it may use, whether Spot is there in each tick. The first is its own."""
+    """This says for each usable zone whether Spot is there in each tick. Its own is first."""
     tick: int
     delay: int
     """A new VM is paid for this long before it trains."""
@@ -32,7 +32,7 @@ class Job:
 
 
 def jobs_in(trace: Path, delay: int, hours: int) -> Iterator[Job]:
-    """One starts every 12 hours in each zone, and also has the other zones of its region."""
+    """Yield a job for every 12 hours of each zone. It may also use its region's other zones."""
     document = json.loads(trace.read_bytes())
     tick = math.gcd(gap := document["gap_seconds"], delay)
     zones = {

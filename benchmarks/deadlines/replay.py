@@ -1,4 +1,4 @@
-"""A job under the controller's own policy, which learns of Spot only by being given a node."""
+"""This replays a job under the controller's policy, which learns of Spot only by getting a node."""
 
 import random
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from spotwake.scheduling.deadlines import TimeBudget, changeover_seconds, choose
 _PRICES: dict[Lane, float] = {"main": 1, "on-demand": ON_DEMAND_PRICE}
 _HANDOVER_SECONDS = 60
 _EARLIER_STARTS = 3
-# What AKS adds. The back-off is the autoscaler's, and the rest are assumptions.
+# These are the limits that AKS adds. The back-off is the autoscaler's, and the rest are assumed.
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF, _BACK_OFF_RESET = 300, 1800, 3 * HOUR
 _REFUSAL_SECONDS, _IDLE_SECONDS = 300, 300
 _SAVE_SECONDS, _SILENT_SHARE = 600, 0.5
@@ -19,7 +19,7 @@ _SAVE_SECONDS, _SILENT_SHARE = 600, 0.5
 
 @dataclass(frozen=True)
 class World:
-    """By default, that of the published model."""
+    """A world is a set of assumptions. The defaults are those of the published model."""
 
     delays_vary: bool = False
     is_aks: bool = False
@@ -35,11 +35,11 @@ class _Node:
 
 @dataclass
 class _Autoscaler:
-    """Asks one zone at a time, and leaves alone for a while each that has refused."""
+    """The autoscaler asks one zone at a time, and backs off from each zone that has refused."""
 
     busy_until: float = 0
     back_offs: dict[int, tuple[float, float]] = field(default_factory=dict)
-    """For each zone, its end and its length."""
+    """This maps a zone to the end and the length of its back-off."""
 
     def ask(self, at: float, up: list[bool]) -> int | None:
         for zone, is_up in enumerate(up if at >= self.busy_until else []):
@@ -57,7 +57,7 @@ class _Autoscaler:
 
 
 class Replay:
-    """After `run`, `cost` is a share of the work's price on demand."""
+    """A replay simulates one job. After `run`, `cost` is a share of the work's on-demand price."""
 
     def __init__(self, job: Job, world: World, seed: int) -> None:
         self._job, self._world, self._chance = job, world, random.Random(seed)

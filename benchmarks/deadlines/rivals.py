@@ -1,4 +1,4 @@
-"""The published policies and the optimum. They see for free whether Spot is there."""
+"""These are the published policies and the optimum, which see for free whether Spot is there."""
 
 import math
 
@@ -8,7 +8,7 @@ from benchmarks.deadlines.jobs import ON_DEMAND_PRICE, Job
 
 
 def optimum(job: Job) -> float:
-    """The least cost for someone who knows the future, and has one VM at a time."""
+    """Return the least cost for someone who knows the future, and has one VM at a time."""
     up, delay, needed = job.zones[0], job.delay // job.tick, math.ceil(job.work / job.tick)
     # Each array has the least cost so far for every amount of progress.
     never = np.full(needed + 1, np.inf)
@@ -25,12 +25,15 @@ def optimum(job: Job) -> float:
 
 
 def greedy(job: Job) -> float:
-    """Takes Spot when there is any, and waits when there is none."""
+    """Return the cost of taking Spot whenever there is any, and waiting until time runs short."""
     return _replay(job, keeps_pace=False)
 
 
 def uniform_progress(job: Job) -> float:
-    """Also trains on demand when behind an even pace, until it is ahead and Spot is there."""
+    """Return the cost of a greedy policy that also keeps up with an even pace.
+
+    When it is behind, it trains on demand until it is ahead and Spot is there.
+    """
     return _replay(job, keeps_pace=True)
 
 

@@ -1,1 +1,1 @@
-"""Replaying traces of Spot availability through groups that keep their survivors, or do not."""
+"""These modules replay Spot traces through groups that keep their surviving nodes, or do not."""

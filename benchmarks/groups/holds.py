@@ -1,4 +1,4 @@
-"""Prints what each hold costs, as ratios to tearing all down, in the tables of the manual."""
+"""This prints the manual's tables of what each `hold_nodes` costs, relative to tearing down."""
 
 import math
 import os
@@ -21,7 +21,7 @@ _TRACES = {
     "A16": ("aws-v100-x16.json", (2, 4, 8, 16), 12),
     "G16": ("gcp-h100.json", (2, 4, 8, 16), 36),
 }
-"""The file, the sizes of group, and the hours between jobs: more where there are many zones."""
+"""Each trace has a file, group sizes, and the hours between jobs, which are more for many zones."""
 _TEAR_DOWN = Policy(tears_down=True, all_or_nothing=True)
 _RIVALS = {
     "Tear down, VMs deleted at once": Policy(tears_down=True, all_or_nothing=True, deletes=True),
@@ -45,7 +45,7 @@ _WORLDS = {
 }
 
 Outcomes = dict[str, list[Outcome]]
-"""For each setting, which is a trace and a size of group."""
+"""Outcomes are listed by setting, which is a trace and a size of group."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def holds(_: Path) -> dict[str, float]:
 
 
 def _print_policies(jobs: dict[str, list[Job]]) -> _Ratio:
-    """Returns the default's figures."""
+    """Print a row for each policy, and return the default policy's overall figures."""
     base = _replay_all(jobs, _TEAR_DOWN, World())
     _print_head(["Trace: nodes", *jobs, "All"])
     _print_row("Tear down, absolute", _ratios(base, None))
@@ -115,7 +115,10 @@ def _replay_all(jobs: dict[str, list[Job]], policy: Policy, world: World) -> Out
 
 
 def _ratios(outcomes: Outcomes, base: Outcomes | None) -> list[_Ratio]:
-    """One for each setting, then one for all. Geometric, or the emptiest zone would decide."""
+    """Return a ratio for each setting, and then one for all of them.
+
+    The means are geometric, since the zone with the least capacity would otherwise decide.
+    """
     ratios = []
     for setting, own in outcomes.items():
         cost, time = _means(own)

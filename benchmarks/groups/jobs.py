@@ -1,4 +1,4 @@
-"""The jobs that a trace gives to a group of some size. Times are in seconds."""
+"""This module makes jobs for a group of some size from a trace. Times are in seconds."""
 
 import json
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ _LEAST_SHARE = 0.05
 @dataclass(frozen=True)
 class Job:
     spans: list[tuple[int, int]]
-    """How many nodes the zone has, and for how long. They repeat until the job is done."""
+    """Each span is a number of nodes and a duration. The spans repeat until the job is done."""
     nodes: int
     start: int = 0
     work: int = _WORK
 
     def supply(self) -> Iterator[tuple[int, int]]:
-        """How many nodes the zone has, and until when, counted from the job's start."""
+        """Yield how many nodes the zone has, and until when, counted from the job's start."""
         until = -self.start
         for count, seconds in cycle(self.spans):
             until += seconds
@@ -30,7 +30,7 @@ class Job:
 
 
 def jobs_in(trace: Path, nodes: int, hours: int) -> Iterator[Job]:
-    """One starts every so many hours in each zone, but for those that seldom fit the group."""
+    """Yield a job for every so many hours of each zone, unless the group seldom fits in it."""
     document = json.loads(trace.read_bytes())
     for zone in document["zones"].values():
         spans = [(count, ticks * document["gap_seconds"]) for count, ticks in zone["runs"]]

@@ -1,4 +1,4 @@
-"""A zone's nodes as the autoscaler keeps them. Only this sees the trace. Times are in seconds."""
+"""This module simulates a zone's autoscaled nodes, and alone sees the trace. Times are seconds."""
 
 import math
 import random
@@ -13,19 +13,19 @@ _BACK_OFF_RESET = 3 * HOUR
 @dataclass(frozen=True)
 class World:
     start: tuple[float, float] = (480, 780)
-    """A new node's boot of 5 to 10 minutes, and 3 for its image and inputs. All of it is paid."""
+    """A new node takes 5 to 10 minutes to boot, and 3 for its image and inputs, all of it paid."""
     warm_start: float = 60
-    """For a node that was given back and is still there."""
+    """A node that was given back and is still there starts in this time."""
     restore: float = 60
     redone: float = 150
-    """At each break: the mean if half come without notice, and a save is 10 minutes apart."""
+    """Each break undoes this much on average, if half have no notice and saves are 10 min apart."""
     idle: float = 300
-    """The default of `idleMinutes`."""
+    """An idle node stays for this long, which is the default of `idleMinutes`."""
     refusal: float = 300
     back_off: tuple[float, float] = (300, 1800)
     """After a refusal the pool is left alone, for twice as long each time."""
     evicts_at_random: bool = False
-    """Whether a fall in the trace can hit a group that would still fit."""
+    """With this, a fall in the trace can hit a group that would still fit."""
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Node:
 
 
 class Pool:
-    """`taken` are the run's nodes, ready or not. `idle` were given back, and still bill."""
+    """A pool has the run's `taken` nodes, ready or not, and `idle` ones that are still paid for."""
 
     def __init__(self, job: Job, world: World, seed: int) -> None:
         self._world, self._chance, self._supply = world, random.Random(seed), job.supply()
@@ -68,7 +68,7 @@ class Pool:
         self.idle = []
 
     def ask(self, at: float, nodes: int, all_or_nothing: bool) -> None:
-        """Grows `taken` towards `nodes`. Getting fewer is a refusal."""
+        """Grow `taken` towards `nodes`. Getting fewer counts as a refusal."""
         if at < self.answers_at or len(self.taken) == nodes:
             return
         world, fits = self._world, self._count >= nodes

@@ -1,4 +1,4 @@
-"""One job under one policy, which learns of Spot only by asking. Times are in seconds."""
+"""This replays one job under a policy that learns of Spot only by asking. Times are in seconds."""
 
 import math
 from collections.abc import Callable
@@ -21,20 +21,20 @@ class Policy:
     hold: float = math.inf
     rest: Callable[[float, int], float] = rest_seconds
     tears_down: bool = False
-    """At any loss it gives every node back, and starts new ones."""
+    """At any loss of a node, the policy gives every node back and starts new ones."""
     all_or_nothing: bool = False
     deletes: bool = False
-    """It deletes its own VMs, so none bills while it waits for the autoscaler."""
+    """The policy deletes its own VMs, so none is paid for while it waits for the autoscaler."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     cost: float
-    """Paid node-hours for each useful one."""
+    """This many node-hours were paid for each useful one."""
     time: float
-    """The time to finish, for each hour of work."""
+    """The job took this many hours for each hour of work."""
     give_backs: int
-    """The most in a row. The replay goes on past any limit, so that no dear job drops out."""
+    """This is the most give-backs in a row. No limit ends a replay, so no costly job drops out."""
 
 
 def replay(job: Job, policy: Policy, world: World, seed: int = 0) -> Outcome:
