@@ -30,11 +30,11 @@ class ControllerTimers(BaseModel, frozen=True, extra="forbid"):
     round_seconds: PositiveFloat = 3
     """The controller reads the cluster and acts on it this often."""
     thorough_seconds: PositiveFloat = 60
-    """This often, a round also counts the messages and checks the index against the records."""
+    """This often, a pass also counts the messages and checks the index against the records."""
     settled_seconds: PositiveFloat = 120
     """A message counts as lost only this long after the last change, since the count can lag."""
-    sweep_pause_seconds: PositiveFloat = 10
-    """A sweep of a queue is repeated after this long. The pause doubles with each repeat."""
+    scan_pause_seconds: PositiveFloat = 10
+    """A scan of a queue is repeated after this long. The pause doubles with each repeat."""
 
 
 class Timers(BaseModel, frozen=True, extra="forbid"):

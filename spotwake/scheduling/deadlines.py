@@ -20,7 +20,7 @@ _SLOW_START_FACTOR = 2.5
 _RESERVE = 0.12
 # The margin is counted in changeovers. A run that goes back to Spot must have one left afterwards.
 _LEAST_MARGIN = 1.2
-# A silent death is noticed after 30 s. The controller and KEDA then each take up to 3 s.
+# This covers the silence after which a death is noticed, a pass of the controller and KEDA's poll.
 _REACTION_SECONDS = 40
 _TRUSTED_SHARE, _TRUSTED_SECONDS = 0.02, 600
 # A run that has outlasted its expected_runtime still has something left.
@@ -149,7 +149,7 @@ def facts_of(run: Run, is_silent: bool = False) -> DeadlineFacts | None:
     if is_silent:
         left, unsaved, lane = None if left is None else left + unsaved, 0, None
     # Giving nodes back and asking again does not start the wait anew.
-    has_had_a_node = run.given_back or (run.this_round and run.nodes == 1)
+    has_had_a_node = run.given_back or (run.this_round and not run.is_gang)
     ticket = None if has_had_a_node else run.tickets.get("main")
     standby = handover.standby_lane(run) if run.state == "queued" else None
     return DeadlineFacts(

@@ -41,18 +41,23 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
     deadline_facts: DeadlineFacts | None = Field(default=None, alias="prospect")
     """A waiting run that has a deadline has these. The alias is the key in stored indexes."""
 
+    @property
+    def is_gang(self) -> bool:
+        """Return whether the run needs several nodes at once, as `Run.is_gang` does."""
+        return self.nodes > 1
+
     def may_ask(self, lane: Lane, slots: float, at: datetime) -> bool:
         """Return whether the run may be sent messages in a lane of this size.
 
         Only a gang may not, if it is larger than the lane or is resting.
         """
-        return self.nodes == 1 or (self.nodes <= slots and at >= self.resting.get(lane, at))
+        return not self.is_gang or (self.nodes <= slots and at >= self.resting.get(lane, at))
 
 
 def entry_of(run: Run) -> Entry:
     lanes = [lane for lane in tickets.OTHER if tickets.is_open(run, lane)]
     ticket = run.tickets.get("main")
-    is_under_way = bool(lanes if run.nodes > 1 else run.this_round)
+    is_under_way = bool(lanes if run.is_gang else run.this_round)
     return Entry(
         since=run.changed,
         pod=run.attempts[-1].pod if run.state == "running" else None,
@@ -74,7 +79,7 @@ def in_order(
     """Yield the runs that could start and have not, by priority, then by turns, then by age.
 
     It is the turn of the owner who has the fewest nodes under way, and of those, of the one whose
-    last start is the longest ago. But nobody starts twice while a group waits for its turn.
+    last start is the longest ago. But nobody starts twice while a gang waits for its turn.
     """
     under_way = Counter[str]()
     turns = defaultdict(float, {owner: at.timestamp() for owner, at in last_starts.items()})
@@ -82,7 +87,7 @@ def in_order(
         under_way[entry.owner] += entry.nodes * entry.has_begun
         if entry.has_begun and "main" not in entry.lanes:
             slots += entry.nodes  # it counts against its owner's share, and takes no slot
-        if entry.nodes > 1 and entry.sent:  # it has had its turn, however long it gathers
+        if entry.is_gang and entry.sent:  # it has had its turn, however long it gathers
             turns[entry.owner] = max(turns[entry.owner], entry.sent.timestamp())
     waiting = sorted(
         (entry.since, run_id)
@@ -99,15 +104,15 @@ def in_order(
             *_, owner = min(
                 (under_way[who], turns[who], own[0], who) for who, own in by_owner.items()
             )
-            # The runs that end to make room for a group would give their owners the turn for ever.
+            # The runs that end to make room for a gang would give their owners the turn for ever.
             # An owner with more than an equal share has no turn that could be lost in this way.
-            groups = [
+            gangs = [
                 (max(turns[who], own[0][0].timestamp()), who)
                 for who, own in by_owner.items()
-                if entries[own[0][1]].nodes > 1 and under_way[who] <= slots / len(by_owner)
+                if entries[own[0][1]].is_gang and under_way[who] <= slots / len(by_owner)
             ]
-            if groups and min(groups)[0] < turns[owner]:
-                _, owner = min(groups)
+            if gangs and min(gangs)[0] < turns[owner]:
+                _, owner = min(gangs)
             yield (run_id := by_owner[owner].popleft()[1])
             under_way[owner] += entries[run_id].nodes
             turns[owner] = next_turn = next_turn + 1

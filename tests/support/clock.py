@@ -1,4 +1,4 @@
-"""A clock that moves only when it is told to."""
+"""This clock moves only when it is told to."""
 
 from datetime import timedelta
 from types import SimpleNamespace

@@ -45,7 +45,7 @@ QUICK = {"boot_seconds": 0.5, "pull_seconds": 0, "minute_seconds": 60, "notice_s
 SHORT_TIMERS = Timers(
     worker=WorkerTimers(first_back_off_seconds=1, quiet_seconds=2),
     controller=ControllerTimers(
-        round_seconds=2, thorough_seconds=10, settled_seconds=30, sweep_pause_seconds=3
+        round_seconds=2, thorough_seconds=10, settled_seconds=30, scan_pause_seconds=3
     ),
 )
 # Pulumi then writes its state once at the end. Writing it at each step takes half of a first `up`.

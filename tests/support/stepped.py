@@ -1,6 +1,7 @@
-"""For state machines: a program that can be stopped or killed between any two of its calls."""
+"""State machines use these actors, which can be stopped or killed between any two calls."""
 
 import threading
+from functools import lru_cache
 
 from azure.core.exceptions import ServiceResponseError
 from hypothesis import HealthCheck, Phase, seed, settings
@@ -19,8 +20,14 @@ class Killed(BaseException):
     pass
 
 
+@lru_cache(maxsize=256)
+def decode(data):
+    """Return the run in a record. Its callers share it, so they must not change it."""
+    return record.decode(data, "a run")
+
+
 def in_turn(task, items, at_once=None):
-    """In place of `in_parallel`."""
+    """Do what `in_parallel` does, but one item after another and in this thread."""
     return list(map(task, items))
 
 
@@ -38,7 +45,7 @@ def search(machine, examples, steps):
 
 
 class Stepped:
-    """Lives in a thread that makes only as many calls as it is told to."""
+    """A stepped actor lives in a thread that makes only as many calls as it is told to."""
 
     def __init__(self, world):
         self.world = world
@@ -58,7 +65,10 @@ class Stepped:
         self.killed = True
         self.advance(1)
 
-    def _wait(self):
+    def note_call(self, call, name):
+        """A subclass can override this, to learn of each call to storage once it is made."""
+
+    def wait_for_a_step(self):
         if self.calls_left == 0 and not self.killed:
             self._stopped.release()
             self._go.acquire()
@@ -79,20 +89,22 @@ class Stepped:
         self._stopped.release()
 
     def _before_a_call(self, call, name):
+        self.called_at = now()
         self.about_to_write = call == "upload_blob" and name.startswith(paths.RECORDS)
-        self._wait()
+        self.wait_for_a_step()
         self._before = self.world.container.blobs[name].data if self.about_to_write else None
 
     def _after_a_call(self, call, name):
+        self.note_call(call, name)
         if self.about_to_write:
-            self.world.check_write(self.name, record.decode(self._before, name))
+            self.world.check_write(self.name, decode(self._before))
         if self.loses_a_reply:
             self.loses_a_reply = False
             raise ServiceResponseError("lost")
 
 
 class SteppedDelivery(Stepped):
-    """A worker that is its own delivery, so that settling can wait as each call to storage does."""
+    """This worker is its own delivery, so that settling is a step, as each call to storage is."""
 
     enqueued = now()
 
@@ -107,24 +119,24 @@ class SteppedDelivery(Stepped):
         return self.message.holder != self.name
 
     def complete(self):
-        self._wait()
+        self.wait_for_a_step()
         if not self.lock_lost:
             self.messages.remove(self.message)
 
     def release(self):
-        self._wait()
+        self.wait_for_a_step()
         if not self.lock_lost:
             self.message.holder = None
 
 
 class Receiver:
-    """A controller's, on a list of messages."""
+    """This stands in for a controller's Service Bus receiver, on a list of messages."""
 
     def __init__(self, owner, messages):
         self.owner, self.messages = owner, messages
 
     def receive_messages(self, count, seconds):
-        self.owner._wait()
+        self.owner.wait_for_a_step()
         free = [each for each in self.messages if not each.holder][:count]
         for message in free:
             message.holder = self.owner.name
@@ -139,6 +151,6 @@ class Receiver:
             held.holder = None
 
     def _held(self, message):
-        self.owner._wait()
+        self.owner.wait_for_a_step()
         ours = (message.sequence_number, self.owner.name)
         return [each for each in self.messages if (each.number, each.holder) == ours]

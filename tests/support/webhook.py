@@ -1,4 +1,4 @@
-"""A webhook's receiver on loopback."""
+"""This is a webhook's receiver on loopback."""
 
 import json
 import threading
@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Hook(ThreadingHTTPServer):
-    """`answer` gives the status and the headers for a body, and may take its time."""
+    """A hook records requests. Its `answer` returns a status and headers, and may take time."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

@@ -11,14 +11,15 @@ from functools import partial
 from azure.core.exceptions import HttpResponseError
 from azure.servicebus import ServiceBusClient, ServiceBusSubQueue
 
-from spotwake.azure.service_bus import Counts, send_one
+from spotwake.azure.service_bus import Counts
 from spotwake.azure.timeouts import call_with_timeout
 from spotwake.cluster.objects import is_paused
+from spotwake.model.run import now
 from spotwake.model.timers import Timers
 from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs, UnknownRunError
 from spotwake_controller import policies
-from spotwake_controller.acting import messages, run_actions
+from spotwake_controller.acting import lost_messages, messages
 from spotwake_controller.acting.scan_backoff import ScanBackoff
 from spotwake_controller.faults import Faults
 from spotwake_controller.kubernetes import Kubernetes
@@ -55,7 +56,7 @@ class LaneActor:
         self._open_bus, self._count = open_bus, count
         new_backoff = partial(ScanBackoff, timers.controller)
         self._backoffs = defaultdict[tuple[str, str], ScanBackoff](new_backoff)
-        self._sent_again: dict[str, datetime | None] = {}
+        self._sent_again: dict[str, datetime] = {}
 
     def act(self, name: str, view: LaneView, is_thorough: bool) -> None:
         """Count the lane's messages if a policy may need that, and do what the policies decide."""
@@ -88,7 +89,7 @@ class LaneActor:
             if error.status_code != 404:
                 raise
             for run_id in run_ids:
-                messages.fail_without_a_queue(self._runs, run_id, queue)
+                lost_messages.fail_without_a_queue(self._runs, run_id, queue)
 
     def _perform(self, name: str, action: LaneAction, view: LaneView) -> None:
         match action:
@@ -102,26 +103,28 @@ class LaneActor:
                 state = pause.text if pause and not pause.lifted else "no longer paused"
                 log.info("The queue %s is %s", name, state)
                 self._kubernetes.set_auto_pause(view.scaled_job, pause)
-            case SendAgain() if self._sent_again.get(name) != view.newest_change:
-                # The messages are sent once for each change, in case the count is wrong.
-                self._sent_again[name] = view.newest_change
+            case SendAgain() if self._has_changed_since_sending(name, view):
                 call_with_timeout(messages.TIMEOUT_SECONDS, partial(self._send_again, name, view))
+                self._sent_again[name] = now()
             case ScanMessages() if self._backoffs[name, action.purpose].begin(action, view.at):
                 scan = partial(self._scan, name, view, action.window)
                 found = call_with_timeout(messages.TIMEOUT_SECONDS, scan)
                 self._backoffs[name, action.purpose].deliveries = found.deliveries
-                for holder in found.unlocked:
-                    if holder.pod in view.holders and silent_workers.seems_frozen(holder, view):
-                        log.info("Ending %s, which is silent and has lost its lock", holder.pod)
-                        self._kubernetes.end_pod(holder.pod)
+                for seat in found.unlocked:
+                    if seat.pod in view.seats and silent_workers.seems_frozen(seat, view):
+                        log.info("Ending %s, which is silent and has lost its lock", seat.pod)
+                        self._kubernetes.end_pod(seat.pod)
+
+    def _has_changed_since_sending(self, name: str, view: LaneView) -> bool:
+        """Return whether to send again. A count can be wrong, so each change gets one send."""
+        sent = self._sent_again.get(name)
+        return not sent or bool(view.newest_change and view.newest_change > sent)
 
     def _send_again(self, name: str, view: LaneView) -> None:
-        with self._open_bus() as bus, bus.get_queue_sender(name) as sender:
+        with messages.sending(self._open_bus, lambda _: name) as send:
             for run in filter(None, read_runs(self._runs, view.runs)):
                 with suppress(UnknownRunError):
-                    run_actions.send_again(
-                        run, view.lane, self._runs, lambda _, message: send_one(sender, message)
-                    )
+                    lost_messages.send_again(run, view.lane, self._runs, send)
 
     def _scan(self, name: str, view: LaneView, window: int) -> messages.ScanResult:
         # The receiver is opened only for the scan, since an open one takes messages unasked.
@@ -131,7 +134,9 @@ class LaneActor:
     def _handle_dead_letters(self, name: str, view: LaneView) -> None:
         dead = ServiceBusSubQueue.DEAD_LETTER
         with self._open_bus() as bus, bus.get_queue_receiver(name, sub_queue=dead) as receiver:
-            messages.fail_dead_lettered(receiver, self._runs, view.runs, view.lane)
+            letters = list(lost_messages.peek_at_dead_letters(receiver, view.lane))
+        with messages.sending(self._open_bus, lambda _: name) as send:
+            lost_messages.handle_dead_letters(letters, view.runs, view.lane, self._runs, send)
 
     def _delete_stale_entries(self, view: LaneView) -> None:
         """Delete the index entries of finished runs, looking only at the lane's oldest runs."""

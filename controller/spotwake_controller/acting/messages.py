@@ -1,24 +1,29 @@
-"""This module drops a lane's obsolete messages, and fails the runs that have lost theirs."""
+"""This module sends messages, and scans a lane for obsolete ones and for lapsed locks."""
 
 import logging
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
+from functools import cache
 
-from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
+from azure.servicebus import (
+    ServiceBusClient,
+    ServiceBusReceivedMessage,
+    ServiceBusReceiver,
+    ServiceBusSender,
+)
 
-from spotwake.azure.service_bus import body_of
+from spotwake.azure.service_bus import body_of, send_one
 from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
-from spotwake.model.lanes import tickets
 from spotwake.model.lanes.message import RunMessage, stored_number
-from spotwake.model.run import Holder, Lane, Run, now
+from spotwake.model.run import Lane, Run, Seat, now
 from spotwake.storage.records.runs import Runs, UnknownRunError
-from spotwake_controller.views import holders
 
 log = logging.getLogger(__name__)
+
+Send = Callable[[Lane, RunMessage], None]
 
 TIMEOUT_SECONDS = 10
 """A pass waits this long for any one piece of work that involves Service Bus."""
@@ -26,14 +31,13 @@ TIMEOUT_SECONDS = 10
 # A scan ends well within the shortest lock, and soon enough not to delay the next pass much.
 _LONGEST_SCAN = timedelta(seconds=4)
 _RECEIVE_SECONDS = 1
-_PAGE = 100
 
 
 @dataclass
 class ScanResult:
     """This is what a scan of a lane's messages has found."""
 
-    unlocked: list[Holder] = field(default_factory=list)
+    unlocked: list[Seat] = field(default_factory=list)
     """These workers have lost their locks, since the scan received their messages."""
     deliveries: int = 0
     """No message that is still needed has had more deliveries than this, counting the scan's."""
@@ -60,7 +64,7 @@ def scan(receiver: ServiceBusReceiver, runs: Runs, window: int, lane: Lane = "ma
                 receiver.complete_message(needed.pop())
                 log.info("Dropped a message that the run %s does not need", pointer.run)
             else:
-                result.unlocked += [each for each in holders.of(run) if each.message == number]
+                result.unlocked += [each for each in run.seats if each.message == number]
     finally:
         for message in needed:
             receiver.abandon_message(message)
@@ -68,40 +72,23 @@ def scan(receiver: ServiceBusReceiver, runs: Runs, window: int, lane: Lane = "ma
     return result
 
 
-def fail_dead_lettered(
-    dead_letters: ServiceBusReceiver, runs: Runs, unfinished: Collection[str], lane: Lane = "main"
-) -> None:
-    """Fail the runs whose messages were dead-lettered.
+@contextmanager
+def sending(
+    open_bus: Callable[[], ServiceBusClient], queue_of: Callable[[Lane], str]
+) -> Iterator[Send]:
+    """Yield a function that sends to a lane. It connects only once there is something to send."""
+    with ExitStack() as opened:
 
-    The dead letters stay where they are, for the alert and for whoever looks into them.
-    """
-    for letter in _peek_at_all(dead_letters):
-        with suppress(SpotwakeError):
-            pointer = _pointer_in(letter)
-            run = runs.read(pointer.run) if pointer.run in unfinished else None
-            is_its_own = run and not pointer.is_of_a_deleted_namesake(run)
-            if run and is_its_own and not tickets.is_void(run, lane, pointer):
-                reason = (
-                    f"its message was dead-lettered ({letter.dead_letter_reason or 'no reason'}). "
-                    "`spotwake retry` goes on from its last checkpoint"
-                )
-                strand = partial(
-                    transitions.fail_for_lost_message,
-                    message_round=pointer.round,
-                    message=stored_number(letter.sequence_number or 0, lane),
-                    reason=reason,
-                    at=now(),
-                )
-                runs.update(pointer.run, strand)
+        @cache
+        def sender(lane: Lane) -> ServiceBusSender:
+            bus = opened.enter_context(open_bus())
+            return opened.enter_context(bus.get_queue_sender(queue_of(lane)))
+
+        yield lambda lane, message: send_one(sender(lane), message)
 
 
-def fail_without_a_queue(runs: Runs, run_id: str, queue: str) -> None:
-    reason = f"its queue {queue} has been removed. Declare that again, and `spotwake retry`"
-    with suppress(SpotwakeError):
-        runs.update(
-            run_id,
-            lambda run: transitions.fail_for_lost_message(run, run.round, None, reason, now()),
-        )
+def decode(message: ServiceBusReceivedMessage) -> RunMessage:
+    return RunMessage.decode(body_of(message), message.application_properties or {})
 
 
 def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None, RunMessage] | None:
@@ -111,19 +98,10 @@ def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None,
     record yet or is of a later release.
     """
     with suppress(SpotwakeError):
-        pointer = _pointer_in(message)
+        pointer = decode(message)
         with suppress(UnknownRunError):
             run = runs.read(pointer.run)
             return None if pointer.is_of_a_deleted_namesake(run) else run, pointer
         if pointer.was_sent_by_spotwake and runs.is_gone(pointer.run):
             return None, pointer
     return None
-
-
-def _pointer_in(message: ServiceBusReceivedMessage) -> RunMessage:
-    return RunMessage.decode(body_of(message), message.application_properties or {})
-
-
-def _peek_at_all(receiver: ServiceBusReceiver) -> Iterator[ServiceBusReceivedMessage]:
-    while page := receiver.peek_messages(_PAGE):
-        yield from page

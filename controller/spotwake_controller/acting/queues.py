@@ -1,18 +1,16 @@
 """This module carries out the policies' decisions on one queue's runs, within a time limit."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
-from functools import cache, partial
+from functools import partial
 
-from azure.servicebus import ServiceBusClient, ServiceBusSender
+from azure.servicebus import ServiceBusClient
 
-from spotwake.azure import service_bus
 from spotwake.azure.timeouts import call_with_timeout
 from spotwake.errors import SpotwakeError
 from spotwake.model.connection import lane_name
-from spotwake.model.run import Lane, now
+from spotwake.model.run import now
 from spotwake.storage.records.runs import Runs, UnknownRunError
 from spotwake_controller import policies
 from spotwake_controller.acting import messages, run_actions
@@ -42,22 +40,11 @@ class QueueActor:
         entries = {run: each for run, each in view.entries.items() if run not in self._unreadable}
         deadline_facts = {run: each for run, each in view.deadline_facts.items() if run in entries}
         view = replace(view, entries=entries, deadline_facts=deadline_facts)
-        with ExitStack() as opened:
-
-            @cache
-            def sender(lane: Lane) -> ServiceBusSender:
-                bus = opened.enter_context(self._open_bus())
-                return opened.enter_context(bus.get_queue_sender(lane_name(queue, lane)))
-
+        with messages.sending(self._open_bus, partial(lane_name, queue)) as send:
             end = now() + _TIME_LIMIT
             for action in policies.decide_for_runs(view):
                 try:
-                    run_actions.perform(
-                        action,
-                        view,
-                        self._runs,
-                        lambda lane, message: service_bus.send_one(sender(lane), message),
-                    )
+                    run_actions.perform(action, view, self._runs, send)
                 except UnknownRunError:  # it has been deleted since the index was listed
                     self._unreadable.add(action.run)
                 except SpotwakeError:

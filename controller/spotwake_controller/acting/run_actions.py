@@ -4,18 +4,17 @@ A controller may die between any two calls, and another may be doing the same at
 """
 
 import logging
-from collections.abc import Callable
 from functools import partial
 
 from spotwake.errors import SpotwakeError
-from spotwake.model import liveness, transitions
-from spotwake.model.group import seats
+from spotwake.model import transitions
 from spotwake.model.lanes import tickets
 from spotwake.model.lanes.message import RunMessage
 from spotwake.model.run import Lane, Run, State, now
 from spotwake.scheduling.order import entry_of
 from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs
+from spotwake_controller.acting.messages import Send
 from spotwake_controller.policies.actions import (
     Admit,
     CheckDependencies,
@@ -29,8 +28,6 @@ log = logging.getLogger(__name__)
 
 _CHECKED_AT_ONCE = 25
 
-Send = Callable[[Lane, RunMessage], None]
-
 
 def perform(action: RunAction, view: QueueView, runs: Runs, send: Send) -> None:
     run = runs.read(action.run)
@@ -38,8 +35,9 @@ def perform(action: RunAction, view: QueueView, runs: Runs, send: Send) -> None:
     if not is_as_seen:
         unfinished.update(runs.blobs, run)
     match action:
-        case Admit() if is_as_seen or run.nodes == 1:
-            _open(run, "main", runs, send)
+        # A gang that has changed may no longer fit, so it waits for the next pass.
+        case Admit() if is_as_seen or not run.is_gang:
+            open_lane(run, "main", runs, send)
         case Withdraw():
             runs.update(run.id, _withdraw)
         case SetCapacity() if is_as_seen:
@@ -50,39 +48,23 @@ def perform(action: RunAction, view: QueueView, runs: Runs, send: Send) -> None:
             runs.update(run.id, partial(_settle, states, run.round))
 
 
-def send_again(run: Run, lane: Lane, runs: Runs, send: Send) -> None:
-    """Send a run's messages again, since they have vanished from the lane."""
-
-    def unseat_silent_workers(run: Run) -> None:
-        live = liveness.live_seats(run, lane, now())
-        for seat in [each for each in run.seats if each.lane == lane and each not in live]:
-            seats.leave(run, seat.worker, now())
-
-    if run.seats:  # their messages will not come back to free them, and new ones would be spares
-        run = runs.update(run.id, unseat_silent_workers)
-    if not run.finished and tickets.is_open(run, lane):
-        log.info("Sending the run %s again, since it has no message", run.id)
-        _send_all(run, lane, send)
-
-
-def _open(run: Run, lane: Lane, runs: Runs, send: Send) -> None:
-    is_resting = (end := tickets.resting_until(run, lane)) and now() < end
-    if not (run.finished or run.awaits or is_resting or tickets.is_open(run, lane)):
-        message = _send_all(run, lane, send)
-        runs.update(run.id, lambda run: tickets.note_a_message(run, lane, message, now()))
-
-
-def _send_all(run: Run, lane: Lane, send: Send) -> RunMessage:
-    message = tickets.next_message(run, lane)
+def send_to_all_nodes(run: Run, lane: Lane, message: RunMessage, send: Send) -> None:
     for _ in range(run.nodes):
         send(lane, message)
-    return message
+
+
+def open_lane(run: Run, lane: Lane, runs: Runs, send: Send) -> None:
+    """Send the run's messages and only then record that, so that no crash loses the run."""
+    is_resting = (end := tickets.resting_until(run, lane)) and now() < end
+    if not (run.finished or run.awaits or is_resting or tickets.is_open(run, lane)):
+        send_to_all_nodes(run, lane, message := tickets.next_message(run, lane), send)
+        runs.update(run.id, lambda run: tickets.note_a_message(run, lane, message, now()))
 
 
 def _withdraw(run: Run) -> None:
     if not entry_of(run).has_begun:
         tickets.close(run, "main", now())
-    elif run.nodes > 1 and run.state == "queued" and tickets.is_open(run, "main"):
+    elif run.is_gang and run.state == "queued" and tickets.is_open(run, "main"):
         tickets.void(run, "main", now())
 
 
@@ -96,7 +78,7 @@ def _set_capacity(seen: Run, action: SetCapacity, runs: Runs, send: Send) -> Non
     if run.round != seen.round:
         return
     for lane in action.lanes:
-        _open(run, lane, runs, send)
+        open_lane(run, lane, runs, send)
     for lane in tickets.OTHER.keys() - action.lanes:
         runs.update(run.id, partial(tickets.close, lane=lane, at=now()))
 

@@ -14,7 +14,7 @@ class ScanBackoff:
     """A back-off says when one lane may next be scanned for one purpose."""
 
     def __init__(self, timers: ControllerTimers = ControllerTimers()) -> None:
-        self._first_pause = timedelta(seconds=timers.sweep_pause_seconds)
+        self._first_pause = timedelta(seconds=timers.scan_pause_seconds)
         self.deliveries = 0
         """No message is known to have had more deliveries than this."""
         self._last: tuple[ScanMessages, datetime, timedelta] | None = None

@@ -1,13 +1,11 @@
 """This module puts events into few messages, so that a large sweep does not flood a channel."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import islice
 
 from spotwake.azure.errors import without_queries
 from spotwake.errors import SpotwakeError
@@ -97,10 +95,8 @@ def _message(batch: list[RunEvent], runs: Runs, unfinished: Counter[str], at: da
 
 def _facts(runs: Runs, event: RunEvent) -> RunFacts:
     """Return a run's facts, from the listing alone if it has since been deleted or retried."""
-    known = event.run.model_dump() | {
-        "late_seconds": event.late_seconds,
-        "reason": event.run.problem,
-    }
+    known = event.run.model_dump() | {"late_seconds": event.late_seconds}
+    known |= {"reason": event.run.problem, "code": "unreadable" if event.run.problem else None}
     with suppress(SpotwakeError):
         run = runs.read(event.run.id)
         if event.kind == "late" or run.changed == event.run.changed:
@@ -112,11 +108,10 @@ def _facts(runs: Runs, event: RunEvent) -> RunFacts:
 
 def _details(run: Run) -> dict[str, object]:
     details = run.model_dump(
-        include={"sweep", "round", "reason", "step", "total_steps", "deadline"}
+        include={"sweep", "round", "reason", "code", "step", "total_steps", "deadline"}
     )
-    has_a_loss = run.loss is not None and math.isfinite(run.loss)
-    metrics = {"loss": run.loss, **run.metrics} if has_a_loss else run.metrics
-    details["metrics"] = dict(islice(metrics.items(), _MOST_METRICS))
+    loss_first = sorted(run.metrics.items(), key=lambda metric: metric[0] != "loss")
+    details["metrics"] = dict(loss_first[:_MOST_METRICS])
     if run.state == "succeeded" and run.deadline and run.changed > run.deadline:
         details["late_seconds"] = (run.changed - run.deadline).total_seconds()
     return details

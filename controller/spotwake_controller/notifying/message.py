@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel
 
+from spotwake.model.codes import EndingCode
 from spotwake.model.run import State
 
 EventKind = Literal["ended", "late"]
@@ -23,6 +24,7 @@ class RunFacts(BaseModel, frozen=True):
     sweep: str | None = None
     round: int | None = None
     reason: str | None = None
+    code: EndingCode | None = None
     step: int | None = None
     total_steps: int | None = None
     metrics: dict[str, float | str] = {}

@@ -16,16 +16,14 @@ from spotwake.storage.records import indexes, unfinished
 from spotwake.storage.records.runs import Runs
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.observing.outages import OutageTracker
+from spotwake_controller.observing.pods import release_times, seats_by_pod
 from spotwake_controller.observing.records import read_runs
 from spotwake_controller.policies.silent_workers import LONGEST_IDLE
-from spotwake_controller.views import holders
 from spotwake_controller.views.lane import Job, LaneView
 from spotwake_controller.views.queue import QueueView
 
 # A younger pod without a run is taken to be still starting.
 _STARTING = timedelta(minutes=2)
-# A worker reports at least every 6 s. Its attempt stays open until another worker comes.
-_SILENT = timedelta(seconds=30)
 
 Index = dict[str, dict[str, Entry]]
 
@@ -90,7 +88,7 @@ class Observer:
             is_in_trouble = any(job.has_failed or job.pods_in("Pending") for job in every_job)
             warnings = self._kubernetes.warnings() if is_in_trouble else []
             nodes = self._kubernetes.gpu_nodes() if is_in_trouble and is_thorough else []
-        lanes, by_pod = {}, holders.by_pod(records.runs)
+        lanes, by_pod = {}, seats_by_pod(records.runs)
         for name, scaled_job in scaled_jobs.items():
             offer = self.offer(name)
             here = {r: e for r, e in index.get(offer.queue, {}).items() if offer.lane in e.lanes}
@@ -105,12 +103,12 @@ class Observer:
                 runs=list(here),
                 expected_messages=sum(entry.nodes for entry in here.values()),
                 newest_change=max(changes, default=None),
-                holders={pod: by_pod[pod] for pod in pods & by_pod.keys()},
+                seats={pod: by_pod[pod] for pod in pods & by_pod.keys()},
                 released={pod: records.released[pod] for pod in pods & records.released.keys()},
                 leases=leases,
                 warnings=warnings,
                 nodes=[n for n in nodes if n["metadata"]["labels"][POOL_LABEL] in offer.pools],
-                knows_all_holders=records.is_complete,
+                knows_all_seats=records.is_complete,
                 timers=self._timers,
             )
         return Observation(lanes, self._queues(lanes, index, records.runs), index)
@@ -140,9 +138,10 @@ class Observer:
         The index can lag, so all records are listed before a pod is taken to have no run.
         """
         entries = {run: entry for runs in index.values() for run, entry in runs.items()}
-        active = [run for run, e in entries.items() if e.pod or (e.nodes > 1 and e.lanes)]
+        # Only a gang's workers stay seated while it is queued.
+        active = [run for run, e in entries.items() if e.pod or (e.is_gang and e.lanes)]
         found = read_runs(self._runs, active)
-        by_pod = holders.by_pod(filter(None, found))
+        by_pod = seats_by_pod(filter(None, found))
         running = {pod["metadata"]["name"]: pod for job in jobs for pod in job.pods_in("Running")}
         idle = {name: started(pod) for name, pod in running.items() if name not in by_pod}
         # A worker of an outdated Job could take a message at any moment, so it gets a listing as
@@ -157,16 +156,16 @@ class Observer:
     def _listed_records(self, entries: Mapping[str, Entry], idle_since: datetime) -> _Records:
         every_run = indexes.all_runs(self._runs.blobs)
         running = [each.id for each in every_run if each.state == "running"]
-        # A held group has seats too, if a controller died while it was sending the messages.
-        groups = [run for run, entry in entries.items() if entry.nodes > 1]
-        found = read_runs(self._runs, list(dict.fromkeys(running + groups)))
+        # A held gang has seats too, if a controller died while it was sending the messages.
+        gangs = [run for run, entry in entries.items() if entry.is_gang]
+        found = read_runs(self._runs, list(dict.fromkeys(running + gangs)))
         # An older pod is removed whether or not it has had an attempt.
         since = max(idle_since, now() - LONGEST_IDLE)
         others = [each for each in every_run if each.attempts and each.state != "running"]
         recent = read_runs(self._runs, [each.id for each in others if each.changed >= since])
         released: dict[str, datetime] = {}
         for run in filter(None, found + recent):
-            released |= holders.release_times(run)
+            released |= release_times(run)
         return _Records(list(filter(None, found)), None not in found, released)
 
 
@@ -180,6 +179,16 @@ def _outdated_pods(scaled_jobs: Mapping[str, Json], jobs: Mapping[str, list[Job]
     }
 
 
+def _has_a_silent_member(run: Run, view: LaneView) -> bool:
+    """Return whether the open attempt has probably died. It stays open until a worker closes it."""
+    if run.state != "running":
+        return False
+    attempt = run.attempts[-1]
+    members = {member.worker for member in attempt.members}
+    heartbeats = [seat.heartbeat for seat in run.seats if seat.worker in members]
+    return view.is_silent(min([attempt.heartbeat, *heartbeats]))
+
+
 def _queue_view(main: LaneView, indexed: dict[str, Entry], records: list[Run]) -> QueueView:
     """Return a view of a queue's runs, in which the records that were read override the index."""
     entries = dict(indexed)
@@ -187,16 +196,12 @@ def _queue_view(main: LaneView, indexed: dict[str, Entry], records: list[Run]) -
     for run in records:
         if run.id in entries and not run.finished:
             entries[run.id] = entry_of(run)
-            is_running = run.state == "running"
-            is_silent = is_running and main.silence(holders.oldest_heartbeat(run)) > _SILENT
-            if facts := deadlines.facts_of(run, is_silent):
+            if facts := deadlines.facts_of(run, _has_a_silent_member(run, main)):
                 deadline_facts[run.id] = facts
     return QueueView(
         at=main.at,
         slots=main.slots,
         entries=entries,
-        seated={
-            run.id: len(liveness.live_seats(run, "main", main.at)) for run in records if run.seats
-        },
+        seated={run.id: len(liveness.live_seats(run, "main", main.at)) for run in records},
         deadline_facts=deadline_facts,
     )

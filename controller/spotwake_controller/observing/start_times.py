@@ -32,17 +32,17 @@ class StartTimes:
 
     def measure(self, queue: str, view: LaneView) -> None:
         measured = self._measured.setdefault((queue, view.lane), set())
-        measured &= view.holders.keys()
+        measured &= view.seats.keys()
         for pod in (pod for job in view.jobs for pod in job.pods_in("Running")):
-            holder = view.holders.get(name := pod["metadata"]["name"])
-            if not holder or name in measured:
+            seat = view.seats.get(name := pod["metadata"]["name"])
+            if not seat or name in measured:
                 continue
             measured.add(name)
             # A seat dates from its worker's arrival, however long the rest of its group takes.
-            seconds = (holder.started - created(pod)).total_seconds()
+            seconds = (seat.started - created(pod)).total_seconds()
             known = self.by_queue().get(queue, [])
             if seconds > _LONGEST_START_SECONDS or any(each.pod == name for each in known):
                 continue
-            if ready_since(self._kubernetes.node(holder.node)) >= created(pod):
+            if ready_since(self._kubernetes.node(seat.node)) >= created(pod):
                 start = Start(pod=name, lane=view.lane, seconds=seconds)
                 self.by_queue()[queue] = [*known, start][-_KEPT:]

@@ -33,30 +33,31 @@ def decide(view: QueueView) -> Iterator[RunAction]:
         in_the_way += queued[looked_at:]
     yield from map(Withdraw, in_the_way)
     # A run may begin before it is withdrawn, so a gang waits for the next pass to count the room.
-    unplaced = takewhile(lambda run: entries[run].nodes == 1 or not in_the_way, wanted[placed:])
+    unplaced = takewhile(lambda run: not entries[run].is_gang or not in_the_way, wanted[placed:])
     yield from map(Admit, unplaced)
 
 
 def _runs_to_admit(view: QueueView) -> tuple[list[str], bool]:
     """Return the runs that should have messages, and whether a gang needs all others to be held."""
     entries = eligible(view.entries, view.group_slots, view.at)
-    begun = [entry.nodes for entry in entries.values() if entry.has_begun and "main" in entry.lanes]
-    room, has_a_gang = max(0, view.slots - sum(begun)), any(nodes > 1 for nodes in begun)
+    begun = [entry for entry in entries.values() if entry.has_begun and "main" in entry.lanes]
+    room = max(0, view.slots - sum(entry.nodes for entry in begun))
+    has_a_gang = any(entry.is_gang for entry in begun)
     without_a_node = view.slots - view.group_slots
     is_spot_short = any(_overdue_gangs(view).values())
     wanted: list[str] = []
     waiting = in_order(entries, view.last_starts, view.group_slots)
     for run in chain(_urgent_gangs(view), waiting):
-        nodes = entries[run].nodes
+        nodes, is_gang = entries[run].nodes, entries[run].is_gang
         if room < 0:
             break
-        has_a_gang |= nodes > 1
+        has_a_gang |= is_gang
         # One run more than there is room for is wanted, so that a node never waits for the
         # controller. Beside a gang it is not, since a replacement worker could take its message.
         if has_a_gang and nodes > room - without_a_node:
             break
         # This gang would be a second partial one. The rule also keeps out one that just made way.
-        if nodes > 1 and is_spot_short:
+        if is_gang and is_spot_short:
             break
         wanted.append(run)
         room -= nodes
@@ -67,7 +68,7 @@ def _urgent_gangs(view: QueueView) -> Iterator[str]:
     """Yield the gangs that a deadline has put first, and that still need room in the main lane."""
     for run, facts in sorted(view.deadline_facts.items(), key=lambda item: item[1].deadline):
         entry = view.entries[run]
-        if entry.nodes > 1 and entry.has_begun and "main" not in entry.lanes:
+        if entry.is_gang and entry.has_begun and "main" not in entry.lanes:
             lanes = lanes_for(facts.capacity, facts.budget(view.starts, view.at).lane)
             if "main" in lanes and entry.may_ask("main", view.group_slots, view.at):
                 yield run
@@ -78,7 +79,7 @@ def _gangs_that_do_not_fit(view: QueueView) -> list[str]:
 
     That happens when the queue has shrunk, or when two controllers have each admitted a gang.
     """
-    gangs = {run: e for run, e in view.entries.items() if e.nodes > 1 and "main" in e.lanes}
+    gangs = {run: e for run, e in view.entries.items() if e.is_gang and "main" in e.lanes}
     room = view.group_slots - sum(entry.nodes for entry in gangs.values() if entry.pod)
     surplus = []
     for _, run in sorted((e.sent or e.since, run) for run, e in gangs.items() if not e.pod):
@@ -103,6 +104,6 @@ def _overdue_gangs(view: QueueView) -> dict[str, int]:
     overdue = sorted(
         (entry.sent, run)
         for run, entry in view.entries.items()
-        if entry.nodes > 1 and entry.sent and not entry.pod and max(entry.since, entry.sent) < due
+        if entry.is_gang and entry.sent and not entry.pod and max(entry.since, entry.sent) < due
     )
     return {run: view.seated.get(run, 0) for _, run in overdue}

@@ -44,7 +44,7 @@ def decide(view: LaneView) -> Iterator[LaneAction]:
         yield SetAutoPause(
             AutoPause(cause=cause, generation=generation, since=view.at, seconds=seconds)
         )
-    elif pause and any(holder.started > pause.since for holder in view.holders.values()):
+    elif pause and any(seat.started > pause.since for seat in view.seats.values()):
         yield SetAutoPause(None)
 
 
@@ -75,7 +75,7 @@ def _why_it_cannot_start(job: Job, view: LaneView) -> str | None:
     ended = datetime.fromisoformat(objects.condition(job.raw, "Failed")["lastTransitionTime"])
     if view.at - ended > _FRESH:
         return None
-    if any(holder.started > objects.created(failed[-1]) for holder in view.holders.values()):
+    if any(seat.started > objects.created(failed[-1]) for seat in view.seats.values()):
         return None  # another worker has started since
     return _last_error(failed[-1], view) or "its pods fail at once"
 

@@ -20,8 +20,9 @@ def decide(view: QueueView) -> Iterator[RunAction]:
     }
     slots = view.on_demand_slots
     contention = _contention(budgets, view.entries, slots)
-    there = [entry.nodes for entry in view.entries.values() if "on-demand" in entry.lanes]
-    free, has_a_gang, is_full = slots - sum(there), any(nodes > 1 for nodes in there), False
+    there = [entry for entry in view.entries.values() if "on-demand" in entry.lanes]
+    free = slots - sum(entry.nodes for entry in there)
+    has_a_gang, is_full = any(entry.is_gang for entry in there), False
     for run, budget in budgets.items():
         entry = view.entries[run]
         if budget.left is None and not (entry.lanes or entry.has_begun or entry.resting):
@@ -35,14 +36,14 @@ def decide(view: QueueView) -> Iterator[RunAction]:
         lanes = lanes_for(capacity, budget.lane)
         if "on-demand" in lanes and "on-demand" not in entry.lanes:
             may_ask = entry.may_ask("on-demand", slots, view.at)
-            has_a_gang |= may_ask and entry.nodes > 1
+            has_a_gang |= may_ask and entry.is_gang
             # As in admission, runs beside a gang wait for room, and later deadlines wait behind.
             is_full |= may_ask and has_a_gang and entry.nodes > free
             if may_ask and not is_full:
                 free -= entry.nodes
             else:
                 lanes.remove("on-demand")
-        if entry.nodes > 1 and "main" in lanes and "main" not in entry.lanes:
+        if entry.is_gang and "main" in lanes and "main" not in entry.lanes:
             lanes = _until_it_is_admitted(lanes, entry)
         # An attempt closes its own lane as it hands over.
         in_use = {budget.lane} if budget.lane and entry.pod else set()

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from spotwake.cluster.objects import scheduled, started
-from spotwake.model.run import Holder
+from spotwake.model.run import Seat
 from spotwake_controller.policies.actions import EndPod, LaneAction, RemoveJob, ScanMessages
 from spotwake_controller.views.lane import LaneView
 
-# A worker reports at least every 6 s, and a kubelet every 10 s.
-_DEAD = timedelta(seconds=20)
-_DEAD_WITHOUT_A_HEARTBEAT = timedelta(minutes=1)
-_FROZEN = timedelta(minutes=1)
-# After its one attempt, a worker only deletes old checkpoints and settles its message.
+# A kubelet renews its node's lease every 10 s, whatever the stack's timers say.
+_SILENT_KUBELET = timedelta(seconds=20)
+# Once it has left its seat, a worker only deletes old checkpoints and settles its message.
 _LINGERING = timedelta(minutes=2)
 # A worker allows ten minutes to install, ten for its roles, and five for a lock to lapse.
 LONGEST_IDLE = timedelta(minutes=30)
@@ -27,19 +25,18 @@ def decide(view: LaneView) -> Iterator[LaneAction]:
         for pod in job.pods_in("Pending", "Running"):
             if not (node := pod["spec"].get("nodeName")):
                 continue
-            holder = view.holders.get(name := pod["metadata"]["name"])
-            node_silence = view.silence(view.leases.get(node, view.watching_since))
-            if holder:
-                is_dead = min(node_silence, view.silence(holder.heartbeat)) > _DEAD
+            seat = view.seats.get(name := pod["metadata"]["name"])
+            lease = view.leases.get(node, view.watching_since)
+            if seat:
+                is_dead = view.is_silent(seat.heartbeat) and view.silence(lease) > _SILENT_KUBELET
             else:
-                silence = min(node_silence, view.silence(scheduled(pod)))
-                is_dead = view.knows_all_holders and silence > _DEAD_WITHOUT_A_HEARTBEAT
+                is_dead = view.knows_all_seats and view.is_dead(max(lease, scheduled(pod)))
             is_old = pod["status"]["phase"] == "Running" and view.at - started(pod) > LONGEST_IDLE
             if is_dead:
                 yield RemoveJob(job.name, f"its node {node} has gone silent")
-            elif holder:
-                frozen += [holder.pod] if seems_frozen(holder, view) else []
-            elif view.knows_all_holders and is_old:
+            elif seat:
+                frozen += [seat.pod] if seems_frozen(seat, view) else []
+            elif view.knows_all_seats and is_old:
                 yield RemoveJob(job.name, "its worker trains nothing, and has not ended")
             elif name in view.released and view.silence(view.released[name]) > _LINGERING:
                 yield EndPod(name, "its attempt is over, and it has not ended")
@@ -47,9 +44,9 @@ def decide(view: LaneView) -> Iterator[LaneAction]:
         yield ScanMessages(view.slots, "silent", " ".join(frozen))
 
 
-def seems_frozen(holder: Holder, view: LaneView) -> bool:
+def seems_frozen(seat: Seat, view: LaneView) -> bool:
     """Return whether the worker shows the first sign of being frozen, which is silence.
 
     The second sign is that a scan receives its message, since its lock has lapsed.
     """
-    return view.silence(holder.heartbeat) > _FROZEN
+    return view.is_dead(seat.heartbeat)

@@ -35,8 +35,8 @@ def _may_take_a_message(job: Job, view: LaneView) -> bool:
     A worker that has had an attempt takes no further message, and is left to finish cleaning up.
     """
     pods = {pod["metadata"]["name"] for pod in job.pods_in("Running")}
-    has_had_a_run = pods & {*view.holders, *view.released}
-    return view.knows_all_holders and bool(pods) and not has_had_a_run
+    has_had_a_run = pods & {*view.seats, *view.released}
+    return view.knows_all_seats and bool(pods) and not has_had_a_run
 
 
 def _removal_order(job: Job) -> tuple[bool, float]:

@@ -14,7 +14,7 @@ _LONGEST_TO_ADVERTISE = timedelta(minutes=10)
 
 def cause(view: LaneView, since: datetime | None) -> str | None:
     """Say why no node is of any use, going by the pods that were made since the last pause."""
-    if view.holders:
+    if view.seats:
         return None
     made = (pod for job in view.jobs for pod in job.pods)
     pods = sorted((p for p in made if not since or objects.created(p) > since), key=objects.created)

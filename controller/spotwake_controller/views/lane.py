@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from spotwake.azure.service_bus import Counts
 from spotwake.cluster.objects import Json, condition
-from spotwake.model.run import Holder, Lane
+from spotwake.model import liveness
+from spotwake.model.run import Lane, Seat
 from spotwake.model.timers import Timers
 
 
@@ -61,8 +62,8 @@ class LaneView:
     """The index says that the runs have this many messages in the lane."""
     newest_change: datetime | None = None
     """The state or the messages of one of the lane's runs last changed at this time."""
-    holders: dict[str, Holder] = field(default_factory=dict)
-    """This maps a pod's name to its worker, if that trains a run or waits to."""
+    seats: dict[str, Seat] = field(default_factory=dict)
+    """This maps a pod's name to its worker's seat, if that worker trains a run or waits to."""
     released: dict[str, datetime] = field(default_factory=dict)
     """This says when each pod of a past attempt was last needed, if all records were listed."""
     leases: dict[str, datetime] = field(default_factory=dict)
@@ -73,8 +74,8 @@ class LaneView:
     """These are the nodes of the lane's pools. They are read in thorough passes, if a pod waits."""
     counts: Counts | None = None
     """This is None if the messages did not need counting, or could not be counted."""
-    knows_all_holders: bool = False
-    """A pod that is not in `holders` can be taken to have no run, as in a thorough pass."""
+    knows_all_seats: bool = False
+    """A pod that is not in `seats` can be taken to have no run, as in a thorough pass."""
     timers: Timers = field(default_factory=Timers)
 
     @property
@@ -84,3 +85,11 @@ class LaneView:
     def silence(self, last_sign: datetime) -> timedelta:
         """Return the time since a sign of life, leaving out any outage, which silences everyone."""
         return self.at - max(last_sign, self.watching_since)
+
+    def is_silent(self, last_sign: datetime) -> bool:
+        """Return whether the silence is long enough to give a worker up, given a second sign."""
+        return self.silence(last_sign) > timedelta(seconds=self.timers.silent_seconds)
+
+    def is_dead(self, last_sign: datetime) -> bool:
+        """Return whether the silence has reached the longer limit, at which anyone gives up."""
+        return self.silence(last_sign) >= liveness.DEAD

@@ -9,6 +9,8 @@ from spotwake.model import migrations, versions
 from spotwake.model.request import is_run_id
 from spotwake.model.run import Lane, Run
 
+UNREADABLE = "Unreadable"
+"""A worker of any release gives this reason when it dead-letters a message."""
 
 class RunMessage(BaseModel):
     """A message only points at a stored run, so the queue's limit on size binds no request."""

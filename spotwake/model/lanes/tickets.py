@@ -63,6 +63,11 @@ def note_a_message(run: Run, lane: Lane, message: RunMessage, at: datetime) -> N
         run.tickets[lane] = Ticket(round=run.round, number=message.ticket, is_open=True, at=at)
 
 
+def note_replacements(run: Run, lane: Lane, message: RunMessage, at: datetime) -> None:
+    """Void the open lane's earlier messages, now that this one is in it for every node."""
+    run.tickets[lane] = Ticket(round=run.round, number=message.ticket, is_open=True, at=at)
+
+
 def close(run: Run, lane: Lane, at: datetime) -> None:
     """Close the lane, unless an attempt runs in it, or a run that has begun would have no other."""
     is_in_use = run.state == "running" and run.attempts[-1].lane == lane

@@ -1,4 +1,4 @@
-"""A controller with a webhook, on stored records and a clock that a test moves."""
+"""These fixtures give a controller with a webhook, on a clock that the test moves."""
 
 from unittest import mock
 
@@ -60,7 +60,7 @@ class HookedStack:
         self.runs.update(run_id, lambda run: transitions.cancel(run, now()))
 
     def fail(self, run_id, reason="exit code 1"):
-        self.runs.update(run_id, lambda run: transitions.fail(run, reason, now()))
+        self.runs.update(run_id, lambda run: transitions.fail(run, "command-failed", reason, now()))
 
     def retry(self, run_id):
         self.runs.update(run_id, lambda run: transitions.reopen(run, run.round + 1, now()))

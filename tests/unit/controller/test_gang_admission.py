@@ -1,8 +1,9 @@
-"""When runs of several nodes get their messages, and what that means for those around them."""
+"""These tests check when gangs get their messages, and what that means for other runs."""
 
 import itertools
 import random
 from datetime import timedelta
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -11,8 +12,7 @@ from spotwake import Request, Run
 from spotwake.model import liveness, transitions
 from spotwake.model.group import members, seats
 from spotwake.model.lanes import tickets
-from spotwake.model.run import Seat, Verdict, now
-from spotwake.model.transitions import Ending
+from spotwake.model.run import Ending, now
 from spotwake.scheduling import deadlines, order
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.records import unfinished
@@ -23,7 +23,7 @@ from spotwake_controller.policies import admission
 from spotwake_controller.policies.actions import Admit, SetCapacity, Withdraw
 from spotwake_controller.views.queue import QueueView
 from support.clock import Clock
-from support.memory_blobs import Wire, an_attempt
+from support.memory_blobs import Wire, a_worker
 
 HOUR = 3600
 
@@ -34,13 +34,15 @@ class Pool:
     def __init__(self, clock):
         self.clock, self.runs = clock, Runs(Blobs(Wire()))
         self.slots, self.on_demand_slots, self.workers = 4, 0, None
-        self.messages, self._numbers = [], itertools.count(1)
+        self.messages, self.due, self._numbers = [], set(), itertools.count(1)
 
     def submit(self, run_id, nodes=1, owner="ann", is_sent=False, **fields):
         self.clock.advance(0.001)
         request = Request(command="train", queue="queue", nodes=nodes, **fields)
         run = Run(id=run_id, request=request, owner=owner)
         run.deadline = request.deadline and now() + timedelta(seconds=request.deadline)
+        if run.deadline:
+            self.due.add(run_id)
         if is_sent:
             self.send("main", tickets.next_message(run, "main"))
         else:
@@ -57,14 +59,15 @@ class Pool:
     def control(self):
         self.clock.advance(0.001)
         entries = self.entries()
+        active = [self.runs.read(r) for r, e in entries.items() if e.is_gang or r in self.due]
         view = QueueView(
             at=now(),
             slots=self.slots,
             on_demand_slots=self.on_demand_slots,
             entries=entries,
             workers=self.workers,
-            seated={r: len(liveness.live_seats(self.runs.read(r), "main", now())) for r in entries},
-            deadline_facts={r: p for r in entries if (p := deadlines.facts_of(self.runs.read(r)))},
+            seated={run.id: len(liveness.live_seats(run, "main", now())) for run in active},
+            deadline_facts={run.id: deadlines.facts_of(run) for run in active if run.deadline},
             last_starts=unfinished.last_starts(self.runs.blobs, "queue", entries),
         )
         for action in (actions := policies.decide_for_runs(view)):
@@ -83,9 +86,11 @@ class Pool:
     def start(self, count, lane="main"):
         """Workers take the first messages that are of use."""
         for message in [each for each in self.messages if each.lane == lane and not each.worker]:
+            if count <= 0:
+                break
             if transitions.is_obsolete(self.runs.read(message.to.run), lane, message.to):
                 self.messages.remove(message)
-            elif count > 0:
+            else:
                 count, message.worker = count - 1, f"worker-{next(self._numbers)}"
                 self.runs.update(message.to.run, lambda run, m=message: _arrive(run, m))
 
@@ -94,8 +99,13 @@ class Pool:
 
     def wait(self, seconds):
         self.clock.advance(seconds)
-        for each in self.held():
-            run = self.runs.update(each.to.run, lambda run, m=each: _beat(run, m))
+        for run_id in dict.fromkeys(each.to.run for each in self.held()):
+            self._beat(run_id)
+
+    def _beat(self, run_id):
+        held = self.held(run_id)
+        run = self.runs.update(run_id, partial(_beat, [each.worker for each in held]))
+        for each in held:
             if transitions.is_obsolete(run, each.lane, each.to):
                 self.messages.remove(each)
 
@@ -104,10 +114,8 @@ class Pool:
         evicted = self.held(run_id)[0] if outcome == "evicted" else None
 
         def end(run):
-            if run.nodes == 1:
-                transitions.end_attempt(run, Ending(outcome), now())
             for turn in members.turns_of(run):
-                turn.verdict, turn.is_done = Verdict(outcome=outcome, at=now()), True
+                turn.verdict, turn.is_done = Ending(outcome), True
             members.close_if_done(run, now())
             if evicted:
                 seats.leave(run, evicted.worker, now())
@@ -115,22 +123,20 @@ class Pool:
         self.runs.update(run_id, end)
         if evicted:
             evicted.worker = None
-        self.wait(0)
+        self._beat(run_id)
 
 
 def _arrive(run, message):
-    attempt = an_attempt(message.worker, message.number, lane=message.lane)
-    if run.nodes == 1:
-        transitions.begin_attempt(run, attempt, 60, {}, now(), message.to.ticket)
-    else:
-        known = attempt.model_dump(include=set(Seat.model_fields))
-        seats.take(run, Seat(**known, ticket=message.to.ticket, address="address"), {}, now())
+    seat = a_worker(message.worker, message.number, lane=message.lane, ticket=message.to.ticket)
+    seats.take(run, seat, {}, now())
 
 
-def _beat(run, message):
-    seats.wait(run, message.worker, now())
-    if run.state == "running":
-        run.attempts[-1].heartbeat = now()
+def _beat(workers, run):
+    for seat in run.seats:
+        if seat.worker in workers:
+            liveness.note_alive(run, seat, now())
+    for worker in workers:
+        seats.wait(run, worker, now())
 
 
 @pytest.fixture
@@ -151,7 +157,7 @@ def test_the_runs_behind_a_group_are_held_until_all_its_nodes_fit(pool):
     assert list(pool.settle()) == ["b", "group"]
 
 
-def test_a_group_is_not_admitted_in_the_round_in_which_another_may_still_take_its_room(pool):
+def test_a_group_is_not_admitted_in_the_pass_in_which_another_may_still_take_its_room(pool):
     pool.submit("group", 4), pool.submit("late", is_sent=True)
     assert (pool.control(), pool.control()) == ([Withdraw("late")], [Admit("group")])
 
@@ -335,7 +341,7 @@ def test_a_group_that_is_handing_over_is_not_sent_back(pool):
     pool.start(2), pool.start(2, "on-demand")
 
     def hand_over(run):
-        transitions.end_attempt(run, Ending("evicted", moved=True), now())
+        transitions.end_attempt(run, Ending("evicted", code="moved"), now())
 
     pool.runs.update("due", hand_over)
     assert pool.settle() == {"due": ["on-demand"] * 2}

@@ -1,5 +1,6 @@
-"""Whole rounds beside the pods of a run of three nodes."""
+"""These tests run whole passes beside the pods of a run of three nodes."""
 
+import itertools
 from datetime import timedelta
 from unittest import mock
 
@@ -10,10 +11,12 @@ from spotwake.model import transitions
 from spotwake.model.connection import LaneOffer
 from spotwake.model.group import members, seats
 from spotwake.model.lanes import tickets
+from spotwake.model.lanes.message import UNREADABLE
+from spotwake.model.liveness import Heartbeat
 from spotwake.model.run import Seat, now
 from spotwake.storage.controller_report import read_report
+from spotwake.storage.records import heartbeats
 from spotwake_controller import reconciler
-from spotwake_controller.acting import messages
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.observing import observer
 from spotwake_controller.views.lane import Job
@@ -71,16 +74,17 @@ class World:
         self.beating.remove(gone)
         self.runs.update("run", interrupt)
 
-    def run_for(self, seconds):
-        def beat(run):
-            for worker in self.beating:
-                seats.wait(run, worker, now())
-                if run.state == "running" and members.node_of(run, worker) is not None:
-                    run.attempts[-1].heartbeat = now()
+    def run_for(self, seconds, step=5):
+        def wait(run):
+            for worker in sorted(self.beating):
+                if members.node_of(run, worker) is None:
+                    seats.wait(run, worker, now())
 
-        for _ in range(seconds // 5):
-            self.clock.advance(5)
-            self.runs.update("run", beat)
+        for _ in range(seconds // step):
+            self.clock.advance(step)
+            for worker in self.beating:
+                heartbeats.write(self.runs.blobs, "run", worker, Heartbeat(at=now()))
+            self.runs.update("run", wait)
             self.controller.reconcile()
 
     def ended(self):
@@ -119,7 +123,7 @@ def test_pods_that_gather_for_long_are_not_idle_and_are_no_slow_start(world, lan
         world.runs.update("run", lambda run: run.tickets.clear())
         world.cluster.scaled_jobs.return_value["queue"]["spec"]["maxReplicaCount"] = 2
     world.seat("12")
-    world.run_for(31 * 60)
+    world.run_for(31 * 60, step=15)
     world.seat("3")
     world.run_for(5)
     assert world.ended() == (set(), set())
@@ -144,7 +148,7 @@ def test_survivors_that_are_let_go_after_a_long_wait_have_time_to_end(world, let
     world.seat("123")
     world.interrupt(gone="1")
     del world.jobs[0]
-    world.run_for(600)
+    world.run_for(600, step=15)
     world.runs.update("run", let_go)
     world.run_for(115)
     assert world.ended() == (set(), set())
@@ -157,7 +161,7 @@ def test_a_groups_messages_are_not_taken_for_surplus(world):
     assert (world.sent.call_count, world.receiver.receive_messages.called) == (3, False)
 
 
-def test_the_line_knows_each_groups_seats_and_the_report_what_the_pools_hold(world):
+def test_the_queue_view_has_each_groups_seats_and_the_report_what_the_pools_hold(world):
     world.seat("12")
     lanes = {"queue": LaneOffer("queue", "main", [], workers=2)}
     line = observer.Observer(world.cluster, world.runs, lanes).observe(False).queues["queue"]
@@ -184,6 +188,15 @@ def test_a_group_with_one_silent_member_counts_as_having_no_node(world):
     assert lane_after_35_seconds() is None
 
 
+def test_a_pass_replaces_the_messages_that_an_older_worker_could_not_read(world):
+    letter = tickets.next_message(world.run, "main").model_dump_json().encode()
+    pages = itertools.cycle([[received(letter, reason=UNREADABLE)], []])
+    world.receiver.peek_messages.side_effect, world.counts = pages, Counts(2, 1)
+    world.run_for(180, step=15)
+    assert (world.run.state, world.sent.call_count) == ("queued", 3 + 3)
+    assert read_report(world.runs.blobs).faults == []
+
+
 def test_a_group_whose_workers_and_messages_have_all_vanished_trains_again(world):
     world.seat("123")
     world.jobs, world.beating, world.counts = [], set(), Counts(0, 0)
@@ -200,11 +213,3 @@ def test_one_new_worker_ends_an_attempt_whose_members_have_all_died(world):
     world.run_for(65)
     assert (world.run.state, world.run.attempts[0].outcome) == ("queued", "lost")
     assert seats.held_until(world.run, "main", now())
-
-
-def test_a_group_fails_when_any_one_of_its_messages_is_dead_lettered(world):
-    world.seat("12")
-    letter = received(b'{"run": "run"}', 3, reason="MaxDeliveryCountExceeded")
-    world.receiver.peek_messages.side_effect = [[letter], []]
-    messages.fail_dead_lettered(world.receiver, world.runs, ["run"])
-    assert (world.run.state, world.run.seats) == ("failed", [])

@@ -1,7 +1,7 @@
-"""Whole rounds of several controllers, and workers in both lanes, stopped between any two calls.
+"""Controllers' passes and both lanes' workers are stopped between any two of their calls.
 
 There are four runs on a queue with one slot: one with a deadline, one that comes after it, and two
-plain ones. The claims and settlements are the product's. Training is a few heartbeats.
+plain ones.
 """
 
 import itertools
@@ -9,22 +9,27 @@ from datetime import timedelta
 
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import initialize, invariant, rule
+from hypothesis.stateful import initialize, rule
 
 from spotwake import Request, Run
-from spotwake.azure.retry import Retry
 from spotwake.model import transitions
 from spotwake.model.lanes import tickets
-from spotwake.model.lanes.handover import reason_to_move
-from spotwake.model.lanes.message import RunMessage, stored_number
+from spotwake.model.lanes.message import RunMessage
 from spotwake.model.run import now
-from spotwake.model.transitions import Ending
 from spotwake.storage.records import unfinished
-from spotwake_controller.acting import run_actions
-from spotwake_trainer.worker.queue import dispatch
-from support.memory_blobs import an_attempt
-from support.stepped import SteppedDelivery, search
-from support.stepped_lanes import CLOCK, HOUR, LANES, Controller, Lanes, take_time_out
+from spotwake_controller.acting import lost_messages, run_actions
+from support.stepped import search
+from support.stepped_lanes import (
+    CLOCK,
+    DEPTHS,
+    HOUR,
+    LANES,
+    SEEN,
+    Controller,
+    Lanes,
+    Worker,
+    take_time_out,
+)
 
 REQUESTS = {
     "plain": {},
@@ -32,36 +37,13 @@ REQUESTS = {
     "urgent": {"priority": "high"},
     "later": {"after": ["due"]},
 }
-BEATS = 12
-MOVES_SEEN = set()
-ANY, ANSWERS = st.integers(0, 3), st.sampled_from([9, 0, 3, 6])
-
-
-class Worker(SteppedDelivery):
-    lock_seconds = 60
-
-    def __init__(self, world, queue, message, is_evicted):
-        self.queue, self.is_evicted = queue, is_evicted
-        super().__init__(world, world.queues[queue], message)
-
-    def work(self, runs):
-        number = stored_number(self.sequence_number, lane := LANES[self.queue])
-        attempt = an_attempt(self.name, number, lane=lane, pod=self.name)
-        dispatch.dispatch(self, runs, attempt, lambda _: None, self._train)
-
-    def _train(self, claim):
-        for beat in range(BEATS):
-            run = Retry()("beat", claim.write)
-            if run.cancelling or self.lock_lost or (self.is_evicted and beat):
-                return claim.end(Ending("evicted"))
-            if reason := reason_to_move(run, now()):
-                return claim.end(Ending("evicted", reason, moved=True))
-        return claim.end(Ending("succeeded"))
+ANY, ANSWERS = st.integers(0, 3), st.sampled_from([12, 0, 4, 8])
 
 
 class World(Lanes):
-    def __init__(self):
-        super().__init__(dict.fromkeys(LANES, 1))
+    def __init__(self, opening):
+        super().__init__(dict.fromkeys(LANES, 1), list(REQUESTS), steps=6)
+        self.opening = opening
         for run_id, fields in REQUESTS.items():
             self.time_passes(1)
             request = Request(command="train", queue="queue", **fields)
@@ -72,23 +54,14 @@ class World(Lanes):
             self.runs.open(run)
 
     def check_write(self, writer, before):
+        super().check_write(writer, before)
         after = self.run(before.id)
-        earlier, later = ([each.worker for each in run.attempts] for run in (before, after))
-        if later[: len(earlier)] != earlier:
-            self.violations.append(f"{writer} overwrote another's claim")
-        if [each.outcome for each in after.attempts].count("running") > 1:
-            self.violations.append(f"{writer} trains beside another")
-        if after.id == "later" and later and self.run("due").state != "succeeded":
+        if after.id == "later" and after.attempts and self.run("due").state != "succeeded":
             self.violations.append(f"{writer} began a run before the one that it comes after")
-        MOVES_SEEN.update(each.reason for each in after.attempts if each.moved)
 
-    @initialize(hours=st.sampled_from([9, 0, 12]), calls=st.integers(2, 5), answers=ANSWERS)
-    def the_run_with_the_deadline_gets_a_node(self, hours, calls, answers):
-        self.time_passes(hours * HOUR)
-        self.a_controller_starts(1000)
-        self.a_worker_starts("queue-od", calls, is_evicted=False)
-        if answers:
-            self.the_run_with_the_deadline_gets_another_node(0, calls, answers)
+    @initialize()
+    def the_search_opens(self):
+        self.opening(self)
 
     @rule(seconds=st.sampled_from([1, 15, 90, HOUR, 9 * HOUR]))
     def time_passes(self, seconds):
@@ -96,32 +69,46 @@ class World(Lanes):
 
     @rule(calls=st.integers(1, 25) | st.just(1000))
     def a_controller_starts(self, calls):
-        self.actors.append(Controller(self))
-        self.actors[-1].advance(calls)
+        self.start(Controller(self), calls)
 
     @rule(queue=st.sampled_from(list(LANES)), calls=st.integers(0, 12), is_evicted=st.booleans())
     def a_worker_starts(self, queue, calls, is_evicted):
-        for message in [each for each in self.queues[queue] if not each.holder][:1]:
-            self.actors.append(Worker(self, queue, message, is_evicted))
-            if calls:
-                self.actors[-1].advance(calls)
+        for message in self.free(queue)[:1]:
+            self.start(Worker(self, queue, message), calls).has_a_notice = is_evicted
+
+    @rule(queue=st.sampled_from(list(LANES)), sends=st.booleans())
+    def an_older_worker_dead_letters_a_message(self, queue, sends):
+        self.dead_letter_the_first_message(queue)
+        self.a_controller_stops_at_a_send(sends)
+
+    @rule(sends=st.booleans())
+    def a_controller_stops_at_a_send(self, sends):
+        """The controller stops just before its first send, or just after it."""
+        controller = self.start(Controller(self), calls=0)
+        while not (controller.done or controller.is_about_to_send):
+            controller.advance(1)
+        if sends:
+            controller.advance(1)
+
+    @rule(queue=st.sampled_from(list(LANES)), calls=st.integers(2, 8))
+    def the_run_with_the_deadline_gets_a_node(self, queue, calls):
+        for message in [each for each in self.free(queue) if each.pointer.run == "due"][:1]:
+            self.start(Worker(self, queue, message), calls)
 
     @rule(
         hours=st.sampled_from([0, 0, 10]),
-        calls=st.integers(2, 5),
+        calls=st.integers(2, 8),
         answers=ANSWERS,
     )
     def the_run_with_the_deadline_gets_another_node(self, hours, calls, answers):
         """Without this, a handover would be too rare to be met."""
-        training = [each for each in self.actors if isinstance(each, Worker) and not each.done]
+        training = self.workers()
         self.time_passes(hours * HOUR)
         for worker in training if hours else []:
-            worker.advance(4)
+            worker.advance(5)
         self.a_controller_starts(1000)
-        for queue, waiting in self.queues.items():
-            for message in [m for m in waiting if m.pointer.run == "due" and not m.holder][:1]:
-                self.actors.append(Worker(self, queue, message, is_evicted=False))
-                self.actors[-1].advance(calls + 1)
+        for queue in LANES:
+            self.the_run_with_the_deadline_gets_a_node(queue, calls)
         for worker in training if answers else []:
             worker.advance(answers)
 
@@ -150,14 +137,6 @@ class World(Lanes):
                 self.a_controller_starts(calls)
             self.runs.update(run_id, lambda now_: transitions.reopen(now_, run.round + 1, now()))
 
-    @invariant()
-    def each_open_lane_has_a_message_and_a_run_that_has_begun_has_an_open_lane(self):
-        for run in (run for run in map(self.run, REQUESTS) if not run.finished):
-            assert not (run.this_round and tickets.is_held(run)), "no message, though it has begun"
-            for queue, lane in LANES.items():
-                usable = self.usable(run, queue)
-                assert usable or not tickets.is_open(run, lane), f"no message in {queue}"
-
     def _go_on_in_peace(self, queues, seconds):
         for _ in range(12):
             self.time_passes(seconds)
@@ -176,7 +155,7 @@ class World(Lanes):
         # An error below would hide one that has just been found.
         try:
             self.nobody_breaks_a_rule()
-            self.each_open_lane_has_a_message_and_a_run_that_has_begun_has_an_open_lane()
+            self.an_open_lane_has_a_message_for_each_node()
         finally:
             for actor in self.actors:
                 actor.kill()
@@ -189,16 +168,46 @@ class World(Lanes):
         assert (self.queues, self.violations) == ({name: [] for name in LANES}, [])
 
 
+def on_demand_until_spot_returns(world):
+    world.time_passes(9 * HOUR)
+    world.a_controller_starts(1000)
+    for queue in ("queue-od", "queue"):
+        world.the_run_with_the_deadline_gets_a_node(queue, calls=8)
+    world.workers()[0].advance(12)
+
+
+def on_spot_until_time_is_short(world):
+    world.time_passes(9 * HOUR)
+    world.a_controller_starts(1000)
+    world.the_run_with_the_deadline_gets_a_node("queue", calls=8)
+    world.the_run_with_the_deadline_gets_another_node(hours=10, calls=8, answers=12)
+
+
+def with_a_dead_letter(world):
+    world.an_older_worker_dead_letters_a_message("queue", sends=False)
+
+
+# Chance alone seldom gets this far. Each search begins with what leads to the event in its key.
+OPENINGS = {
+    "succeeded": lambda _: None,
+    "moved back to Spot": on_demand_until_spot_returns,
+    "moved on demand, for its deadline": on_spot_until_time_is_short,
+    "dead letter replaced": with_a_dead_letter,
+}
+
+
 @pytest.fixture
 def explore(monkeypatch):
     take_time_out(monkeypatch)
-    return lambda: search(World, examples=100, steps=30)
+    return lambda event, examples: search(lambda: World(OPENINGS[event]), examples, steps=30)
 
 
-def test_no_run_is_lost_stranded_or_trained_twice_at_once(explore):
-    MOVES_SEEN.clear()
-    explore()
-    assert {"moved back to Spot", "moved on demand, for its deadline"} <= MOVES_SEEN
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("event", OPENINGS)
+def test_no_run_is_lost_stranded_or_trained_twice_at_once(explore, event, depth):
+    explore(event, examples=7 * depth)
+    assert SEEN[event]
+    assert not SEEN["failed for a dead letter"]
 
 
 def test_the_search_finds_the_bug_when_a_lane_is_opened_before_the_send(explore, monkeypatch):
@@ -207,6 +216,18 @@ def test_the_search_finds_the_bug_when_a_lane_is_opened_before_the_send(explore,
         runs.update(run.id, lambda run: tickets.note_a_message(run, lane, message, now()))
         send(lane, message)
 
-    monkeypatch.setattr(run_actions, "_open", carelessly)
-    with pytest.raises(AssertionError, match="no message in"):
-        explore()
+    monkeypatch.setattr(run_actions, "open_lane", carelessly)
+    with pytest.raises(AssertionError, match="too few in"):
+        explore("succeeded", examples=300)
+
+
+def test_the_search_finds_the_bug_when_a_letter_is_voided_before_the_send(explore, monkeypatch):
+    def carelessly(run, lane, runs, send):
+        message = tickets.next_message(run, lane)
+        message.ticket += 1
+        runs.update(run.id, lambda run: tickets.note_replacements(run, lane, message, now()))
+        send(lane, message)
+
+    monkeypatch.setattr(lost_messages, "replace_messages", carelessly)
+    with pytest.raises(AssertionError, match="too few in"):
+        explore("dead letter replaced", examples=300)

@@ -1,4 +1,4 @@
-"""What the controller decides, given what it sees."""
+"""These tests check what the controller decides for a lane, given what it sees."""
 
 from datetime import timedelta
 
@@ -7,11 +7,12 @@ import pytest
 from spotwake.azure.service_bus import Counts
 from spotwake.labels import AUTO_PAUSE, BAD_GPU_TAINT, PAUSED
 from spotwake.model.run import now
+from spotwake.model.timers import Timers
 from spotwake.scheduling.controller_report import AutoPause
 from spotwake_controller.policies import decide_for_lane
 from spotwake_controller.policies.actions import RemoveJob, ScanMessages, SendAgain, SetAutoPause
 from spotwake_controller.views.lane import Job, LaneView
-from support.memory_blobs import an_attempt
+from support.memory_blobs import a_worker
 
 AT = now()
 
@@ -55,7 +56,7 @@ def removed(actions):
 
 
 def training(silent_for=1, began=60):
-    return {"pod": an_attempt(started=ago(began), heartbeat=ago(silent_for))}
+    return {"pod": a_worker(started=ago(began), heartbeat=ago(silent_for))}
 
 
 WAITING, RUNNING = (
@@ -65,25 +66,25 @@ WAITING, RUNNING = (
 
 
 def test_a_run_that_trains_and_one_that_waits_are_left_alone():
-    assert decided(RUNNING, WAITING, holders=training(), counts=Counts(2, 0)) == []
+    assert decided(RUNNING, WAITING, seats=training(), counts=Counts(2, 0)) == []
 
 
 @pytest.mark.parametrize("change", [{"generation": 2}, {"paused": True}])
 def test_a_changed_stack_or_a_pause_removes_only_what_has_not_started(change):
-    assert removed(decided(RUNNING, WAITING, holders=training(), **change)) == ["waiting"]
+    assert removed(decided(RUNNING, WAITING, seats=training(), **change)) == ["waiting"]
 
 
 def test_a_changed_stack_removes_a_running_worker_only_once_it_is_known_to_have_had_no_run():
-    known = {"generation": 2, "knows_all_holders": True}
+    known = {"generation": 2, "knows_all_seats": True}
     assert removed(decided(RUNNING, **known)) == ["running"]
     assert decided(RUNNING, generation=2) == []
-    assert decided(RUNNING, holders=training(), **known) == []
+    assert decided(RUNNING, seats=training(), **known) == []
     assert decided(RUNNING, released={"pod": ago(5)}, **known) == []
 
 
 def test_a_job_that_is_newer_than_the_scaled_job_that_was_read_is_left_alone():
     newer = job("newer", pod("Running"), generation=2)
-    assert decided(newer, knows_all_holders=True) == []
+    assert decided(newer, knows_all_seats=True) == []
 
 
 def test_of_surplus_jobs_the_one_that_has_a_node_is_kept():
@@ -114,24 +115,33 @@ def test_a_message_without_an_unfinished_run_keeps_its_job_until_it_has_been_loo
     ids=["both are silent", "Blob is out", "the API server is out", "both have just come back"],
 )
 def test_a_worker_is_given_up_only_when_its_node_is_silent_too(heartbeat, lease, watched, expected):
-    seen = {"holders": training(heartbeat), "leases": {"node": ago(lease)}}
+    seen = {"seats": training(heartbeat), "leases": {"node": ago(lease)}}
     assert removed(decided(RUNNING, watching_since=ago(watched), **seen)) == expected
 
 
+def test_the_stack_says_how_long_a_worker_may_be_silent_but_not_how_long_a_kubelet_may():
+    def removed_after(silent_seconds, lease):
+        seen = {"seats": training(10), "leases": {"node": ago(lease)}}
+        return removed(decided(RUNNING, timers=Timers(silent_seconds=silent_seconds), **seen))
+
+    assert removed_after(5, lease=21) == ["running"]
+    assert removed_after(20, lease=21) == removed_after(5, lease=9) == []
+
+
 def test_a_silent_worker_on_a_live_node_has_its_lock_tried():
-    assert decided(RUNNING, holders=training(61)) == [ScanMessages(4, "silent", "pod")]
+    assert decided(RUNNING, seats=training(61)) == [ScanMessages(4, "silent", "pod")]
 
 
 def test_a_pod_without_a_run_is_removed_only_after_the_records_have_been_asked():
     old = job("old", pod("Running", age=31 * 60))
-    assert decided(old) == decided(RUNNING, knows_all_holders=True) == []
-    assert decided(old, knows_all_holders=True, holders=training()) == []
-    assert removed(decided(old, knows_all_holders=True)) == ["old"]
+    assert decided(old) == decided(RUNNING, knows_all_seats=True) == []
+    assert decided(old, knows_all_seats=True, seats=training()) == []
+    assert removed(decided(old, knows_all_seats=True)) == ["old"]
 
 
 def test_a_pod_that_was_starting_on_a_dead_node_is_removed():
     starting = job("starting", pod("Pending", age=90))
-    assert removed(decided(starting, knows_all_holders=True, leases={"node": ago(70)})) == [
+    assert removed(decided(starting, knows_all_seats=True, leases={"node": ago(70)})) == [
         "starting"
     ]
 
@@ -203,7 +213,7 @@ def test_a_pause_lasts_and_a_persons_pause_is_never_lifted():
 def test_each_pause_is_twice_as_long_until_a_run_has_started():
     lifted = a_pause(lifted=True)
     assert decided(failing(), pause=lifted)[0].pause.seconds == 1200
-    assert decided(RUNNING, pause=lifted, holders=training(began=5)) == [SetAutoPause(None)]
+    assert decided(RUNNING, pause=lifted, seats=training(began=5)) == [SetAutoPause(None)]
 
 
 def test_three_workers_in_a_row_without_a_gpu_pause_the_queue_once():

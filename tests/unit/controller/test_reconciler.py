@@ -11,8 +11,7 @@ from spotwake import Request, Run
 from spotwake.azure.service_bus import Counts
 from spotwake.model import transitions
 from spotwake.model.lanes import tickets
-from spotwake.model.run import now
-from spotwake.model.transitions import Ending
+from spotwake.model.run import Ending, now
 from spotwake.storage import paths
 from spotwake.storage.controller_report import read_report
 from spotwake.storage.records import unfinished
@@ -84,7 +83,7 @@ def test_a_pod_is_not_called_idle_while_its_run_may_be_training(world, fault):
         blobs.delete(paths.unfinished_entry("queue", "run", run.submitted))
     else:
         blobs.write(
-            paths.record("run"), b'{"format": 2}', blobs.describe("records/run.json").metadata
+            paths.record("run"), b'{"format": 99}', blobs.describe("records/run.json").metadata
         )
     world.run_for(3)
     assert not world.cluster.remove_job.called
@@ -104,8 +103,7 @@ def test_the_pod_and_the_entry_of_a_run_that_has_finished_are_removed(world):
 def test_a_frozen_worker_whose_run_another_has_taken_over_loses_its_pod(monkeypatch, outcome):
     world = World(monkeypatch, minutes=5)
     world.cluster.leases.side_effect = lambda: {"node": now()}
-    successor = next_claim(world.runs)
-    successor.write(lambda run: setattr(run.attempts[-1], "pod", "another"))
+    successor = next_claim(world.runs, pod="another")
     if outcome:
         successor.end(Ending(outcome))
     world.run_for(117)
@@ -154,8 +152,10 @@ def test_a_run_that_is_deleted_under_a_pass_is_no_fault_and_hides_no_idle_pod(wo
     world.cluster.remove_job.assert_called_with("job")
 
 
-def test_a_run_whose_queue_was_made_anew_gets_one_new_message(world):
+@pytest.mark.parametrize("failures", [0, 1])
+def test_a_run_whose_queue_was_made_anew_gets_one_new_message(world, failures):
     world.cluster.jobs.return_value, world.counts = {}, Counts(0, 0)
+    world.bus.side_effect = [ServiceRequestError("no route")] * failures + [mock.DEFAULT] * 9
     world.run_for(600)
     (sent,) = [call.args[0] for call in world.bus.mock_calls if call[0].endswith("send_messages")]
     assert json.loads(str(sent))["run"] == "run"

@@ -1,4 +1,4 @@
-"""When the controller has old runs deleted."""
+"""These tests check when the controller deletes old runs."""
 
 from types import SimpleNamespace
 
@@ -40,7 +40,7 @@ def test_a_run_is_kept_for_the_webhook(hooked, until):
     assert hooked.runs.is_gone("run")
 
 
-def test_a_failure_and_a_warning_stay_in_the_report_until_a_better_turn(hooked, monkeypatch):
+def test_a_failure_and_a_warning_stay_in_the_report_until_a_better_execution(hooked, monkeypatch):
     def fail(*_):
         raise ServiceRequestError("no route")
 

@@ -1,4 +1,4 @@
-"""The order in which runs start, through the client, the controller's actions and the worker."""
+"""These tests check the order in which runs start, from the client to the worker's claim."""
 
 from datetime import timedelta
 from unittest import mock
@@ -8,17 +8,19 @@ from azure.core.exceptions import ServiceRequestError
 
 from spotwake import Request, SpotwakeError
 from spotwake.client.submitting import submission
-from spotwake.model.run import now
-from spotwake.model.transitions import Ending
+from spotwake.model.group import seats
+from spotwake.model.run import Ending, now
 from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage import paths
+from spotwake.storage.blobs import Blobs
 from spotwake.storage.controller_report import write_report
 from spotwake.storage.records import unfinished
+from spotwake.storage.records.runs import Runs
 from spotwake_controller import policies
 from spotwake_controller.acting import run_actions
 from spotwake_controller.views.queue import QueueView
-from spotwake_trainer.worker.claim import claim
-from support.memory_blobs import Wire, an_attempt
+from spotwake_trainer.worker.claim import Claim
+from support.memory_blobs import Wire, a_worker
 from support.offline import client_on
 
 
@@ -26,7 +28,7 @@ class Queue:
     def __init__(self, monkeypatch):
         self.wire, self.messages, self.owner, self.slots = Wire(), [], "ann", 1
         self.client = client_on(self.wire)
-        self.runs = self.client._runs
+        self.runs = Runs(Blobs(self.wire))
         monkeypatch.setattr(submission, "signed_in_as", lambda _: self.owner)
         monkeypatch.setattr(submission, "send", lambda *sent: self.messages.extend(sent[-1]))
         self.report(ago=0)
@@ -40,7 +42,7 @@ class Queue:
         self.client.submit_sweep([Request(command="train", **fields)] * count, run_id)
 
     def control(self):
-        """One round. Return its actions."""
+        """Make one pass, and return its actions."""
         entries = unfinished.of_queue(self.runs.blobs, "queue")
         starts = unfinished.last_starts(self.runs.blobs, "queue", entries)
         seen = {"entries": entries, "last_starts": starts, "unfinished": entries}
@@ -53,9 +55,10 @@ class Queue:
         """A worker takes messages until one begins an attempt."""
         while self.messages:
             message = self.messages.pop(0)
-            attempt = an_attempt(str(now()), id(message), round=message.round)
-            if claimed := claim(self.runs, message.run, attempt, 60, {}, message.ticket):
-                return claimed, message
+            seat = a_worker(str(now()), id(message), round=message.round, ticket=message.ticket)
+            run = self.runs.update(message.run, lambda run, s=seat: seats.take(run, s, {}, now()))
+            if seats.seat_of(run, seat.worker):
+                return Claim(self.runs, run, seat.worker), message
         return None, None
 
     def train_all(self):

@@ -1,4 +1,4 @@
-"""What a receiver on loopback is told, and how often."""
+"""These tests check what a receiver on loopback is told, and how often."""
 
 import json
 import threading
@@ -9,8 +9,7 @@ from azure.core.exceptions import ServiceRequestError
 
 from spotwake.client.watching.plans import plan_for
 from spotwake.model import record
-from spotwake.model.run import now
-from spotwake.model.transitions import Ending
+from spotwake.model.run import Ending, now
 from spotwake.storage import paths
 from spotwake.storage.records.runs import DELETED
 from spotwake_controller.notifying import ledger
@@ -41,7 +40,7 @@ def test_a_run_that_ends_is_told_once_within_seconds_with_its_facts(hooked):
 
 
 @pytest.mark.parametrize("down_for", [0, 30 * DAY])
-def test_a_run_that_no_round_has_seen_is_told(hooked, down_for):
+def test_a_run_that_no_pass_has_seen_is_told(hooked, down_for):
     hooked.run_for(5)
     hooked.cancel(hooked.submit("run"))
     if down_for:
@@ -69,6 +68,26 @@ def test_a_retried_run_is_told_again_under_another_id(hooked):
     hooked.run_for(65)
     assert [run["round"] for run in hooked.hook.runs()] == [0, 1]
     assert len({body["id"] for body in hooked.hook.bodies()}) == 2
+
+
+def test_a_receiver_is_given_the_code_of_an_ending_and_the_loss_ahead_of_many_metrics(hooked):
+    metrics = {f"layer{number}": 1.0 for number in range(30)} | {"loss": 0.5}
+    hooked.fail(hooked.submit("run", metrics=metrics))
+    hooked.run_for(5)
+    (run,) = hooked.hook.runs()
+    assert (run["code"], len(run["metrics"])) == ("command-failed", 20)
+    assert next(iter(run["metrics"].items())) == ("loss", 0.5)
+
+
+def test_a_ledger_of_the_last_release_keeps_batching_its_sweep(hooked):
+    until_then = (now() + timedelta(minutes=5)).isoformat()
+    stored = {"format": 1, "gathering": {"ended grid": until_then}}
+    hooked.runs.blobs.write(paths.WEBHOOK_LEDGER, json.dumps(stored).encode())
+    hooked.cancel(hooked.submit("grid-1", sweep="grid")), hooked.submit("grid-2", sweep="grid")
+    hooked.run_for(240, step=60)
+    assert hooked.told() == []
+    hooked.run_for(180, step=60)
+    assert hooked.told() == ["grid-1"]
 
 
 @pytest.mark.parametrize("has_had_one", [False, True])
@@ -172,7 +191,7 @@ def test_a_message_that_is_rejected_blocks_no_other_and_is_given_up_after_a_week
     assert "Giving up on telling the webhook of {'cancelled': ['odd']}" in caplog.text
 
 
-def test_news_is_as_quick_as_ever_behind_a_dozen_rejected_messages(hooked):
+def test_an_event_is_as_quick_as_ever_behind_a_dozen_rejected_messages(hooked):
     hooked.hook.answer = lambda body: (400 if "odd" in body["text"] else 200, {})
     for letter in "abcdefghijkl":
         hooked.cancel(hooked.submit(f"odd{letter}"))
@@ -199,7 +218,7 @@ def test_a_receiver_that_hangs_is_given_up_on(hooked):
     assert "no answer within 0.2 s" in fault
 
 
-def test_while_one_controller_sends_its_rounds_go_on_and_another_does_not_send(hooked):
+def test_while_one_controller_sends_its_passes_go_on_and_another_does_not_send(hooked):
     release = threading.Event()
     hooked.hook.answer = lambda body: (release.wait(60), (200, {}))[1]
     hooked.cancel(hooked.submit("run"))
@@ -241,7 +260,7 @@ def test_deleted_and_unreadable_runs_hinder_nothing_and_a_failed_one_is_told(hoo
     blobs = hooked.runs.blobs
     blobs.write(paths.record("deleted"), record.tombstone("deleted"), {DELETED: "1"})
     blobs.write(paths.record("damaged"), b"{")
-    blobs.write(paths.record("later"), b'{"format": 2, "state": "failed"}')
+    blobs.write(paths.record("later"), b'{"format": 99, "state": "failed"}')
     hooked.cancel(hooked.submit("vanishing"))
 
     def delete_it(call, name):
@@ -251,6 +270,7 @@ def test_deleted_and_unreadable_runs_hinder_nothing_and_a_failed_one_is_told(hoo
     hooked.wire.after = delete_it
     hooked.run_for(130)
     assert (sorted(hooked.told()), hooked.faults()) == (["later", "vanishing"], [])
+    assert {run["id"]: run["code"] for run in hooked.hook.runs()}["later"] == "unreadable"
 
 
 def test_a_damaged_ledger_is_named_with_its_remedy(hooked):

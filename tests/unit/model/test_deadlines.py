@@ -1,4 +1,4 @@
-"""The deadline policy, on made-up traces, and what it is told of a run."""
+"""These tests check the deadline policy on made-up traces, and the facts that it is given."""
 
 import json
 import random
@@ -31,7 +31,7 @@ AT = now()
 
 
 def job(*spells):
-    """Ten hours of work. The spells are hours, with Spot and without it in turn."""
+    """Return a job of ten hours. The spells are hours with Spot and without it, alternately."""
     up = [n % 2 == 0 for n, hours in enumerate(spells) for _ in range(round(hours * 60))]
     return Job([up], tick=60, delay=600, work=10 * HOUR)
 
@@ -80,8 +80,8 @@ def test_a_run_of_unknown_length_waits_for_spot_for_a_tenth_of_its_time():
     assert [after(999), after(1001)] == ["spot", "both"]
 
 
-def steered(hours_left, left, admitted=True):
-    """Of ten runs with one deadline and one on-demand slot, while there is no Spot."""
+def chosen(hours_left, left, admitted=True):
+    """Return what is chosen for ten runs with one deadline, one on-demand slot and no Spot."""
     due = {"deadline": AT + timedelta(hours=hours_left), "since": AT - timedelta(days=9)}
     facts = deadlines.DeadlineFacts(**due, left=left, preparation=0, capacity="spot")
     entry = Entry(since=AT, lanes=["main"] if admitted else [])
@@ -92,11 +92,19 @@ def steered(hours_left, left, admitted=True):
 
 
 def test_runs_that_share_an_on_demand_node_begin_to_use_it_early_and_one_at_a_time():
-    assert (steered(17, left=HOUR), steered(15, left=HOUR)) == ([], [("0", "both")])
+    assert (chosen(17, left=HOUR), chosen(15, left=HOUR)) == ([], [("0", "both")])
 
 
-def test_a_deadline_alone_takes_no_run_past_the_line():
-    assert steered(720, left=None, admitted=False) == []
+def test_a_deadline_alone_puts_no_run_ahead_of_the_others():
+    assert chosen(720, left=None, admitted=False) == []
+
+
+def test_an_index_entry_keeps_the_key_that_the_last_release_stored_its_deadline_under():
+    facts = deadlines.DeadlineFacts(deadline=AT, since=AT, left=1, preparation=0, capacity="spot")
+    stored = json.dumps({"since": AT.isoformat(), "prospect": facts.model_dump(mode="json")})
+    entry = Entry.model_validate_json(stored)
+    assert entry.deadline_facts == facts
+    assert "prospect" in json.loads(entry.model_dump_json())
 
 
 def test_a_shortage_does_not_count_as_a_slow_start_but_a_slow_start_on_demand_does():
@@ -108,7 +116,7 @@ def test_a_shortage_does_not_count_as_a_slow_start_but_a_slow_start_on_demand_do
 
 
 def trained(seconds, saved_after=None, **attempt):
-    """A run that expects to take 1000 s, and has been evicted."""
+    """Return a run that expects to take 1000 s, and has been evicted."""
     began = AT - timedelta(seconds=seconds)
     request = Request(command="train", queue="queue", expected_runtime=1000)
     run = Run(id="run", request=request, submitted=began, total_steps=1000)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
 from azure.servicebus.exceptions import MessageLockLostError
 
+from spotwake.model.lanes.message import UNREADABLE
 from spotwake.azure.service_bus import body_of
 from spotwake.model.run import now
 
@@ -60,7 +61,7 @@ class Delivery:
 
     def dead_letter(self, cause: str) -> bool:
         return self._settle(
-            lambda: self._receiver.dead_letter_message(self._message, "Unreadable", cause[:1000])
+            lambda: self._receiver.dead_letter_message(self._message, UNREADABLE, cause[:1000])
         )
 
     def _settle(self, settlement: Callable[[], None]) -> bool:
