@@ -130,7 +130,7 @@ class Worker(SteppedDelivery):
         dispatch(self, runs, a_worker(self.name, self.sequence_number), pod)
 
     def _train(self, claim):
-        (scratch := self.world.folder / self.name).mkdir()
+        (scratch := self.world.folder / f"{self.name}-{claim.number}").mkdir()
         config, disk = worker_config(scratch, TIMERS), KeptDisk(scratch, scratch)
         Runner(claim, lambda: self.lock_lost, self.notices, config, disk).run()
 

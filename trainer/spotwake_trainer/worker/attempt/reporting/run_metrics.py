@@ -52,7 +52,7 @@ class MetricsKeeper:
     def store_before_a_save(self) -> None:
         """Store the values ahead of a checkpoint, since its steps are never trained again."""
         turn, started = self.hurry(), time.monotonic()
-        while self._tried < turn and not self._is_over:
+        while self._tried < turn and not (self._is_over or self._claim.replaced):
             most = _HURRIED_SECONDS if self._stop.has("notice") else _BEFORE_A_SAVE_SECONDS
             if time.monotonic() - started > most:
                 return
