@@ -28,8 +28,8 @@ from spotwake_trainer.worker.saves.offers import Offers
 
 log = logging.getLogger(__name__)
 
-# The manifest, the metrics, two writes of the record, and the two listings that pruning makes.
-_REQUESTS_BESIDE = 6
+# The manifest, the metrics, two writes of the record, and the listing that pruning makes.
+_REQUESTS_BESIDE = 5
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Publisher:
     def _reusable(self, blobs: Blobs) -> list[Piece]:
         # A commit whose reply was lost has changed which checkpoint is about to be dropped. Only
         # that one's pieces are reused, so that one bad blob cannot spoil both that are kept.
-        run = Runs(blobs).read(self._claim.run.id)
+        run = Runs(blobs).read(self._claim.run.id, known={})
         dropped = run.checkpoints[: 1 - transitions.KEPT_CHECKPOINTS]
         return snapshots.pieces_of(blobs, self._claim.own_parts(dropped))
 
