@@ -8,8 +8,8 @@ from collections.abc import Callable
 from azure.servicebus import ServiceBusReceivedMessage, ServiceBusReceiver
 from azure.servicebus.exceptions import MessageLockLostError
 
-from spotwake.model.lanes.message import UNREADABLE
 from spotwake.azure.service_bus import body_of
+from spotwake.model.lanes.message import UNREADABLE
 from spotwake.model.run import now
 
 log = logging.getLogger(__name__)
