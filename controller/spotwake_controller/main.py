@@ -56,7 +56,7 @@ def _run() -> NoReturn:
     tasks.append(PeriodicTask("record cancellations", cancelling, _CANCELLATIONS_SECONDS))
     for task in tasks:
         task.start()
-    # Apart from the rounds, since it takes the longer the more runs have ever been made.
+    # The repair runs outside the passes, since it takes longer as more runs are stored.
     threading.Thread(
         target=repairs.repair_forever, args=[blobs, bool(notifier)], daemon=True
     ).start()
@@ -71,8 +71,8 @@ def _run() -> NoReturn:
         connection.timers,
     )
     while True:
-        # A round that hangs ends the process, and Kubernetes starts another.
+        # A pass that hangs ends the process, and Kubernetes starts another.
         faulthandler.dump_traceback_later(_HUNG_SECONDS, exit=True)
-        next_round = time.monotonic() + connection.timers.controller.round_seconds
+        next_pass = time.monotonic() + connection.timers.controller.round_seconds
         controller.reconcile()
-        time.sleep(max(0, next_round - time.monotonic()))
+        time.sleep(max(0, next_pass - time.monotonic()))
