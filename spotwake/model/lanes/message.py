@@ -12,6 +12,7 @@ from spotwake.model.run import Lane, Run
 UNREADABLE = "Unreadable"
 """A worker of any release gives this reason when it dead-letters a message."""
 
+
 class RunMessage(BaseModel):
     """A message only points at a stored run, so the queue's limit on size binds no request."""
 

@@ -4,7 +4,6 @@ Soft delete keeps a snapshot of a blob whenever it is overwritten, but none when
 is set. One listing returns the heartbeats of all of a run's workers.
 """
 
-from collections.abc import Collection
 from contextlib import suppress
 from urllib.parse import quote, unquote
 
@@ -35,14 +34,6 @@ def read(blobs: Blobs, run_id: str) -> dict[str, Heartbeat]:
             text = unquote(blob.metadata.get(_KEY, ""))
             found[blob.name.removeprefix(prefix)] = Heartbeat.model_validate_json(text)
     return found
-
-
-def delete_all_but(blobs: Blobs, run_id: str, seated: Collection[str]) -> None:
-    """Delete the heartbeats of workers that have gone. One that has just come writes its anew."""
-    prefix = paths.heartbeats(run_id)
-    for name in blobs.names(prefix):
-        if name.removeprefix(prefix) not in seated:
-            blobs.delete(name)
 
 
 def _encoded(heartbeat: Heartbeat) -> str:

@@ -97,6 +97,14 @@ class Runs:
         self._apply_cancellations(run)
         return run
 
+    def delete_unseated_heartbeats(self, run_id: str) -> None:
+        """Delete the heartbeats of the workers that have left the run, or were replaced."""
+        # In this order, since a worker has its seat before it writes its first heartbeat.
+        names = set(self.blobs.names(paths.heartbeats(run_id)))
+        seats = self.read(run_id, known={}).seats if names else []
+        for name in sorted(names - {paths.heartbeat(run_id, seat.worker) for seat in seats}):
+            self.blobs.delete(name)
+
     def record_cancellations(self) -> None:
         """Write the records of the runs that were cancelled together."""
         known = cancellations.read(self.blobs)

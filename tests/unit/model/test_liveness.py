@@ -8,7 +8,9 @@ from spotwake.model import liveness, transitions
 from spotwake.model.group import seats
 from spotwake.model.liveness import Heartbeat, Steps
 from spotwake.model.run import Ending, now
+from spotwake.storage.blobs import Blobs
 from spotwake.storage.records import heartbeats
+from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker.claim import Claim, ReplacedError
 from support.memory_blobs import Wire, a_worker, next_claim, runs_with_one
 from support.offline import deliver
@@ -103,3 +105,14 @@ def test_a_worker_that_leaves_deletes_its_predecessors_heartbeats():
     assert deliver(runs) == ["trained", "released"]
     assert runs.blobs.names("heartbeats/") == []
     assert runs.read("run").attempts[0].last_step == 1
+
+
+def test_a_worker_that_is_slow_to_leave_spares_the_heartbeat_of_a_newcomer():
+    def a_newcomer_arrives(call, name):
+        if call == "list_blob_names" and name.startswith("heartbeats/"):
+            next_claim(Runs(Blobs(Wire(wire.container)))).beat(at_step(1, attempt=2))
+
+    runs = runs_with_one(wire := Wire())
+    wire.before = a_newcomer_arrives
+    assert deliver(runs) == ["trained", "released"]
+    assert runs.read("run").step == 1

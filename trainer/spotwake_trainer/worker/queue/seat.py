@@ -10,6 +10,7 @@ from functools import partial
 from azure.core.exceptions import AzureError
 
 from spotwake.azure.retry import Retry
+from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
 from spotwake.model.group import members, seats
 from spotwake.model.group.silence import SilenceDetector
@@ -69,8 +70,8 @@ def hold_a_seat(delivery: Delivery, runs: Runs, run: Run, seat: Seat, pod: Pod) 
     elif delivery.release():
         log.info("Released the message for the next worker")
     if taken:
-        with suppress(AzureError):
-            heartbeats.delete_all_but(runs.blobs, run.id, [each.worker for each in run.seats])
+        with suppress(AzureError, SpotwakeError):
+            runs.delete_unseated_heartbeats(run.id)
     return False
 
 
