@@ -19,7 +19,7 @@ def named_in(pattern, *files):
     ("page", "names"),
     [
         ("running", set(Request.model_fields) - {"format"}),
-        ("watching", named_in(r'Phase\("([a-z-]+)"', *ROOT.glob("spotwake/client/*phases.py"))),
+        ("watching", named_in(r'Phase\("([a-z-]+)"', *ROOT.glob("spotwake/client/*/*phases.py"))),
         ("sandbox", set(Conditions.model_fields)),
         (
             "troubleshooting",
