@@ -1,7 +1,7 @@
-"""Names what spotwake puts into Kubernetes, using only the standard library."""
+"""This module names what spotwake puts into Kubernetes, using only the standard library."""
 
 POOL_LABEL = "spotwake/pool"
-"""A GPU node's label that names its pool.
+"""This label of a GPU node names its pool.
 
 The label is spotwake's own because AKS's Spot label is deprecated, and because the autoscaler must
 know a pool's labels while the pool has no nodes.

@@ -1,4 +1,4 @@
-"""The names of stored packages. A worker needs them before it has more than the standard library.
+"""This module names stored packages. A worker needs it while it has only the standard library.
 
 A folder under `PACKAGES` has either a snapshot of installed files, or the versions that pip chose
 for some requirements.

@@ -1,4 +1,4 @@
-"""Making several requests at once."""
+"""These functions make several requests at once, in threads."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor

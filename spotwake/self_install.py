@@ -1,4 +1,4 @@
-"""Installing a pod's own libraries where its image lacks them, with the standard library alone."""
+"""This module installs the libraries that a pod's image lacks, with the standard library alone."""
 
 import importlib
 import logging

@@ -20,7 +20,7 @@ Direction = Literal["PUT", "GET"]
 
 
 class Setting(NamedTuple):
-    """One way to spread the work."""
+    """A setting is one way to spread the floor's requests over processes and threads."""
 
     processes: int
     connections: int

@@ -1,4 +1,4 @@
-"""Everything that differs between Azure, LocalStack and the sandbox. No other module asks."""
+"""This module alone knows what differs between Azure, LocalStack and the sandbox."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -27,32 +27,32 @@ _SANDBOX_TIMERS = "SPOTWAKE_SANDBOX_TIMERS"
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """Where a stack is deployed. The defaults describe Azure's public cloud."""
+    """A target is where a stack is deployed. The defaults describe Azure's public cloud."""
 
     resource_manager: str = "https://management.azure.com"
     metadata_url: str | None = "http://169.254.169.254"
-    """Where a pod asks for Scheduled Events. Kubernetes fills in $(SPOTWAKE_NODE)."""
+    """A pod asks for Scheduled Events here. Kubernetes fills in $(SPOTWAKE_NODE)."""
     prices_url: str | None = "https://prices.azure.com/api/retail/prices"
     allow_cpu: bool = False
     real_gpus: bool = True
     websockets: bool = False
     role_seconds: float = 300
-    """How long a new role takes to reach a cluster's API server."""
+    """A new role takes this long to reach a cluster's API server."""
     has_subscription: bool = True
-    """Whether there are budgets, quotas, features and permissions to ask for."""
+    """The target has budgets, quotas, features and permissions that can be asked for."""
     forgets_clusters: bool = False
-    """Whether a restart loses everything, so that a cluster out of reach has gone for good."""
+    """A restart of the target loses everything, so a cluster out of reach has gone for good."""
     needs_kubelogin: bool = True
     timers: Timers = field(default_factory=Timers)
     """The workers and the controller keep these. Only a sandbox stack can have other ones."""
 
     @property
     def metadata_address(self) -> str:
-        """The address from which a node's own identity can be had."""
+        """Return the address from which a node's own identity can be had."""
         return urlsplit(self.metadata_url or Target.metadata_url or "").hostname or ""
 
     def service_bus(self, endpoint: str) -> ServiceBusAddress:
-        """How clients reach a namespace that reports this `serviceBusEndpoint`."""
+        """Return how clients reach a namespace that reports this `serviceBusEndpoint`."""
         url = urlsplit(endpoint)
         host = url.hostname or ""
         if url.port in (None, 443):
@@ -63,7 +63,7 @@ class Target:
         )
 
     def scaler_metadata(self, endpoint: str) -> dict[str, str]:
-        """How KEDA reaches that namespace's HTTPS API, which is on the resource manager's port."""
+        """Return how KEDA reaches a namespace's HTTPS API, on the resource manager's port."""
         namespace, _, suffix = (urlsplit(endpoint).hostname or "").partition(".")
         if self.resource_manager == Target.resource_manager:
             return {"namespace": namespace}

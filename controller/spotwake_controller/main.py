@@ -1,4 +1,4 @@
-"""Starting the controller. This uses the standard library alone until the others are in place."""
+"""This module starts the controller, with the standard library alone until it has the others."""
 
 import faulthandler
 import logging

@@ -1,4 +1,4 @@
-"""Telling Azure's failures apart, and explaining them to users."""
+"""These functions tell Azure's failures apart, and explain them to users."""
 
 import re
 from collections.abc import Iterator

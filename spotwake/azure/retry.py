@@ -1,4 +1,4 @@
-"""Repeating one call to Azure through an outage, or until a new role has taken effect."""
+"""`Retry` repeats one call to Azure through an outage, or until a new role has taken effect."""
 
 import logging
 import time
@@ -21,7 +21,7 @@ _LONGEST_PAUSE_SECONDS = 5
 
 @dataclass(frozen=True)
 class Retry:
-    """How long a failing call is repeated, and for which errors. Others are raised at once.
+    """A retry says for how long and for which errors a call is repeated. Others are raised at once.
 
     Give a Retry one request at a time, and never a whole transfer: the time counts for each call.
     """
@@ -64,4 +64,4 @@ class Retry:
 
 NO_RETRY = Retry(seconds=0)
 TRANSFER_RETRY = Retry(seconds=120, when=is_outage)
-"""The retry for each request of a transfer that a user waits for."""
+"""Each request of a transfer that a user waits for is retried in this way."""

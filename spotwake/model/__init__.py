@@ -1,1 +1,1 @@
-"""The documents that spotwake stores and sends. Nothing here talks to a service."""
+"""These modules define the documents that spotwake stores and sends. None talks to a service."""

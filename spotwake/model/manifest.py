@@ -1,4 +1,4 @@
-"""The manifest of a stored folder: its files, and the pieces that hold their bytes."""
+"""A manifest lists a stored folder's files, and the pieces that hold their bytes."""
 
 import os
 import sys
@@ -9,18 +9,18 @@ from urllib.parse import quote, unquote_to_bytes
 from pydantic import BaseModel
 
 Span = tuple[int, int, int]
-"""A file's index, an offset in that file, and a length."""
+"""A span is a file's index in the manifest, an offset in that file, and a length."""
 
 WORK = ".spotwake-work/"
 """In a manifest, the request's `outputs` lie under this. They share no piece with other files."""
 
 
 class _Entry(BaseModel):
-    """Anything in a folder."""
+    """An entry is a file, folder or link inside the stored folder."""
 
     path: str
     percent_encoded: bool | None = None
-    """Set if the name is not UTF-8, which JSON cannot hold. `path` then spells out its bytes."""
+    """This is set if the name is not UTF-8, which JSON needs. `path` then spells out its bytes."""
     mode: int | None = None
     modified_ns: int | None = None
 
@@ -33,36 +33,36 @@ class _Entry(BaseModel):
 
     @property
     def name(self) -> str:
-        """The name on this machine. macOS and Windows take no name that is not Unicode."""
+        """Return the entry's name on this machine. macOS and Windows take only Unicode names."""
         return decoded(self.path) if self.percent_encoded and sys.platform == "linux" else self.path
 
 
 class StoredFile(_Entry):
-    """A file. A link to another file is stored with its content too, for the first release."""
+    """This entry is a file, or a link to one. A link has the content too, for where links fail."""
 
     size: int
     executable: bool = False
     target: str | None = None
-    """Percent-encoded, if the file is a symbolic link."""
+    """If the file is a symbolic link, this is its percent-encoded target."""
     same_as: str | None = None
-    """Percent-encoded: the earlier file of which this is a hard link."""
+    """If the file is a hard link, this is the percent-encoded name of the earlier file."""
     is_code: bool | None = None
-    """It came with the code of the run that this was copied from, and so is not restored."""
+    """The file came with the code of the run that it was copied from, and so is not restored."""
 
 
 class StoredFolder(_Entry):
-    """A folder, which may be empty."""
+    """This entry is a folder, which may be empty."""
 
 
 class StoredLink(_Entry):
-    """A symbolic link to anything but a stored file."""
+    """This entry is a symbolic link to anything but a stored file."""
 
     target: str
-    """Percent-encoded."""
+    """The link's target is percent-encoded."""
 
 
 class Piece(BaseModel):
-    """One blob, and the parts of files that lie in it one after another."""
+    """A piece is one blob, which holds these parts of files one after another."""
 
     blob: str
     sha256: str
@@ -74,7 +74,7 @@ class Piece(BaseModel):
 
 
 class Manifest(BaseModel):
-    """All that is needed to put the folder together again. Of two files alike, the later counts."""
+    """A manifest says how to rebuild a folder. If two files have one name, the later counts."""
 
     format: int = 1
     files: list[StoredFile]

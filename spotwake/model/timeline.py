@@ -1,4 +1,4 @@
-"""What a run's time was spent on."""
+"""A timeline says what each part of a run's time was spent on."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +12,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 @dataclass(frozen=True)
 class Stretch:
-    """A part of a run's time that was spent on one thing."""
+    """A stretch is a part of a run's time that was spent on one thing."""
 
     kind: Kind
     start: datetime
@@ -49,7 +49,7 @@ def timeline(run: Run) -> list[Stretch]:
 
 
 def _kept_until(run: Run) -> list[datetime]:
-    """For each attempt, the time up to which its training is still part of the result."""
+    """Return for each attempt the time up to which its training is still part of the result."""
     horizon = _time_of(run.checkpoints[-1] if run.checkpoints else None) or run.submitted
     horizons = []
     for attempt in reversed(run.attempts):

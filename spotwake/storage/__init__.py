@@ -1,1 +1,1 @@
-"""What spotwake keeps in Blob Storage, and the order in which it is written."""
+"""These modules define what spotwake keeps in Blob Storage, and in which order it writes."""

@@ -1,4 +1,4 @@
-"""One Blob container. Pieces of files go through `engine`, and all else through Azure's SDK.
+"""`Blobs` is one Blob container. Pieces of files go through `engine`, and all else through the SDK.
 
 No other module talks to the Blob client, or knows the service's API.
 """
@@ -42,9 +42,9 @@ Result = TypeVar("Result")
 Metadata = Mapping[str, str]
 
 BLOCK_BYTES = 8 * 1024 * 1024
-"""The most that one request reads of a log, and the size of the pieces of a user's upload."""
+"""One request reads at most this much of a log, and a user's upload has pieces of this size."""
 PIECE_BYTES = 16 * 1024 * 1024
-"""The size of a worker's pieces. Each is a request to pay for, and takes a connection a second."""
+"""A worker's pieces have this size. Each is a paid request, and takes a connection a second."""
 
 # The Date header has whole seconds, and is a little old when it arrives.
 _CLOCK_TOLERANCE = timedelta(seconds=5)
@@ -60,7 +60,7 @@ class MissingBlobError(Exception):
 
 @dataclass(frozen=True)
 class Blob:
-    """What a listing tells of a blob."""
+    """This is what a listing tells of a blob."""
 
     name: str
     size: int
@@ -70,7 +70,7 @@ class Blob:
 
 
 class ServiceClock:
-    """The time as Azure has it. Workers' clocks follow Azure's, and a laptop's may not."""
+    """This clock has Azure's time. Workers' clocks follow Azure's, and a laptop's may not."""
 
     def __init__(self) -> None:
         self.ahead_of_ours = timedelta()
@@ -130,7 +130,7 @@ def open_container(
 
 
 class Blobs:
-    """The operations that spotwake uses. Each is safe to repeat after its reply was lost."""
+    """These are the operations that spotwake uses. Each is safe to repeat after a lost reply."""
 
     limits = Limits()
     _engine: "Callable[[], Engine] | None" = None

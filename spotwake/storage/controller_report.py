@@ -1,4 +1,4 @@
-"""Storing the controller's report."""
+"""These functions store and read the controller's report."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""The transfer engine, which moves the bytes of files to and from one container with obstore.
+"""The transfer engine moves the bytes of files to and from one container, with obstore.
 
 obstore does TLS outside the interpreter's lock, so one process can use many connections and cores.
 Its requests run on an event loop, since only its asynchronous calls can be cancelled. The callers
@@ -39,7 +39,7 @@ from spotwake.storage.limits import Limits
 
 Result = TypeVar("Result")
 Check = Callable[[], None]
-"""Is called several times a second while a request waits, and cancels the request by raising."""
+"""A check is called several times a second while a request waits, and cancels it by raising."""
 
 _SCOPE = "https://storage.azure.com/.default"
 _CHUNK_BYTES = 1024**2
@@ -59,7 +59,7 @@ _has_cancelled = threading.Event()
 
 
 class Engine:
-    """Makes single Put Blob and Get Blob requests, and raises the errors that Azure's SDK would.
+    """An engine makes single Put Blob and Get Blob requests, and raises the SDK's errors.
 
     `tries` counts a request's tries from 1. Each is given longer than the one before, since so many
     connections can also just be slow together.

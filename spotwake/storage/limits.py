@@ -1,4 +1,4 @@
-"""How much of a machine's network and memory its transfers may use."""
+"""This module decides how much of a machine's network and memory its transfers may use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ _SHARE_OF_SPARE_MEMORY = 0.25
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """The limits of one process. The defaults suit a user's machine, whose link may be slow."""
+    """These limits hold for one process. The defaults suit a user's machine, with a slow link."""
 
     connections: int = 8
     slowest_bytes_per_second: float = 20e3
     """A request that is slower than this is given up and tried again."""
     spare_memory: Callable[[], int] = lambda: 512 * 1024**2
-    """Returns how many more bytes of memory the process can have just now."""
+    """This function returns how many more bytes of memory the process can have just now."""
 
     def uploads_at_once(self, piece_bytes: int) -> int:
         """Return how many pieces to upload at a time, given that each is held in memory."""

@@ -1,1 +1,1 @@
-"""What runs in the pod: the worker, the PyTorch helper and the built-in workloads."""
+"""The pod runs this package: the worker, the PyTorch helper and the built-in workloads."""

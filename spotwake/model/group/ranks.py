@@ -1,4 +1,4 @@
-"""Telling from a file's name that each rank writes one like it."""
+"""This module tells from a file's name that each rank writes one like it."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Runs that were cancelled in one write, and whose records the controller has yet to write.
+"""One blob lists the runs that were cancelled in one write, until their records are written.
 
 Whoever reads one of those records goes by this blob too, so they count as cancelled at once.
 """
@@ -16,14 +16,14 @@ from spotwake.storage.blobs import Blobs, MissingBlobError
 
 
 class Cancellation(BaseModel, frozen=True):
-    """It holds for one round, so neither a retry nor a new run with that id is touched."""
+    """A cancellation holds for one round, so it touches no retry, and no new run with that id."""
 
     round: int
     at: AwareDatetime
 
 
 class Cancellations(BaseModel):
-    """The blob."""
+    """This is the content of the blob: the pending cancellations, by the ids of their runs."""
 
     format: int = 1
     runs: dict[str, Cancellation] = {}
@@ -34,7 +34,7 @@ class Cancellations(BaseModel):
             transitions.cancel(run, found.at)
 
     def shown_in(self, summary: Summary) -> Summary:
-        """A summary has no round, but a retry dates it anew."""
+        """Apply any cancellation to a summary. That has no round, so its date rules a retry out."""
         found = self.runs.get(summary.id)
         if found and summary.state == "queued" and summary.changed <= found.at:
             return summary.model_copy(update={"state": "cancelled", "changed": found.at})
@@ -46,7 +46,7 @@ def read(blobs: Blobs) -> Cancellations:
 
 
 def update(blobs: Blobs, change: Callable[[dict[str, Cancellation]], None]) -> None:
-    """The blob stays when it is empty, so that every write is conditional."""
+    """Change the pending cancellations. An empty blob stays, so that every write is conditional."""
     while True:
         found, etag = _read(blobs)
         change(found.runs)

@@ -1,4 +1,4 @@
-"""Cutting files into pieces, so that data that has not changed gives the same pieces again."""
+"""This module cuts files into pieces, so that unchanged data gives the same pieces again."""
 
 import struct
 import zipfile

@@ -1,4 +1,4 @@
-"""The files of a snapshot that is being stored, read a piece at a time."""
+"""This module reads the files of a snapshot that is being stored, a piece at a time."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,7 @@ from spotwake.model.manifest import WORK, Manifest, Piece, Span, StoredFile
 from spotwake.storage.snapshots import chunking
 
 Hashes = Mapping[int, Mapping[tuple[int, int], str]]
-"""The SHA-256 of parts of files that can no longer change: by inode, then offset and length."""
+"""This has the SHA-256 of parts of files that can no longer change, by inode, offset and length."""
 
 
 class FileChangedError(SpotwakeError):
@@ -21,7 +21,7 @@ class FileChangedError(SpotwakeError):
 
 
 class Source(NamedTuple):
-    """A file to store, up to this length."""
+    """A source is a file that is to be stored, up to this length."""
 
     path: Path
     size: int
@@ -29,7 +29,7 @@ class Source(NamedTuple):
 
 
 class Files:
-    """The files of one snapshot. A span names a file by its index in the order of their names."""
+    """These are one snapshot's files. A span names one by its index in the order of their names."""
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
         self._names = sorted(sources)

@@ -1,4 +1,4 @@
-"""Moving downloaded files into a folder: all of them or none, and never outside it."""
+"""This module moves downloaded files into a folder: all of them or none, and never outside it."""
 
 import os
 import sys
@@ -73,7 +73,7 @@ def place(manifest: Manifest, staged: Mapping[int, Path], folder: Path, aside: P
 
 
 class _Placer:
-    """Makes entries in a folder, and notes how to undo each."""
+    """A placer makes entries in a folder, and notes how to undo each."""
 
     def __init__(self, root: Path, aside: Path, undo: ExitStack) -> None:
         self._root = root

@@ -1,10 +1,10 @@
-"""Telling a caller how far a transfer has got."""
+"""This module tells a caller how far a transfer has got."""
 
 import threading
 from collections.abc import Callable
 
 Progress = Callable[[int, int], None]
-"""A function that is given the bytes that are done, and the bytes of the whole transfer."""
+"""This function is given the bytes that are done, and the bytes of the whole transfer."""
 
 
 def counter(progress: Progress | None, total: int) -> Callable[[int], None]:

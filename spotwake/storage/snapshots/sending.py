@@ -1,4 +1,4 @@
-"""Reading, hashing and storing many pieces at once, in a bounded amount of memory."""
+"""This module reads, hashes and stores many pieces at once, in a bounded amount of memory."""
 
 import hashlib
 import mmap

@@ -1,4 +1,4 @@
-"""Users' code and local inputs: stored once for each content, and then named by its hash."""
+"""Users' code and local inputs are stored once for each content, and then named by its hash."""
 
 import hashlib
 from collections.abc import Mapping

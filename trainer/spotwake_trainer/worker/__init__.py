@@ -1,4 +1,4 @@
-"""The program that a pod runs: it takes one request and sees it through one attempt."""
+"""The worker is the program that a pod runs. It takes one message, and trains its run."""
 
 LOGGERS = ("spotwake", "spotwake_trainer")
-"""What these log goes to the pod's output, to its events, and to the attempt's log."""
+"""These loggers write to the pod's output, to its events, and to the attempt's log."""

@@ -27,7 +27,7 @@ Cause = Literal[
 ]
 
 WRAP_UP_SECONDS = 4
-"""Of a notice, this much is kept back to record the attempt's end and release the message."""
+"""This much of a notice is kept back to record the attempt's end and release the message."""
 
 # How long the command gets to save. It is short where another worker may start any moment, or
 # where the command is unlikely to answer, and nothing where a save would be useless or too much.

@@ -188,7 +188,7 @@ class Storing:
 
     @contextmanager
     def _warning_of_file_errors(self) -> Iterator[None]:
-        """Training is worth more than one save, and the next may well work."""
+        """Turn a file's error into a warning. Training is worth more than one save."""
         try:
             yield
         except OSError as error:

@@ -1,4 +1,4 @@
-"""A virtual environment on top of the image's Python, which is read-only and may refuse pip."""
+"""The overlay is a virtual environment on the image's Python, which may refuse pip itself."""
 
 import os
 import shlex

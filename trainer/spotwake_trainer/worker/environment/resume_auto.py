@@ -1,4 +1,4 @@
-"""Getting our hook into each Python that the command starts, and telling when one is wanted."""
+"""This module gets our hook into each Python that the command starts, and tells who needs it."""
 
 import itertools
 import os

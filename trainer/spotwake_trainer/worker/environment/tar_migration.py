@@ -1,4 +1,4 @@
-"""Reading the packages that release 0.1 stored, since a build from source may not be repeatable.
+"""This module reads the packages that release 0.1 stored, since a build may not be repeatable.
 
 They are a tar file that is cut into pieces, each compressed by zlib and named by its hash. An index
 lists the pieces in order. Nothing writes this format any more.

@@ -1,4 +1,4 @@
-"""Downloading one file over HTTPS. A broken download goes on from where it stopped."""
+"""This module downloads one file over HTTPS. A broken download goes on from where it stopped."""
 
 from http import HTTPStatus
 from pathlib import Path

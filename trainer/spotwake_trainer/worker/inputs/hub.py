@@ -1,4 +1,4 @@
-"""Reading the Hugging Face hub. Import this once huggingface_hub has been provided."""
+"""This module reads the Hugging Face hub. Import it once huggingface_hub has been provided."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Reading the runs' container without the SDKs, at the addresses that the pod's variables name."""
+"""This module reads the runs' container without the SDKs, as the pod's variables direct."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Restoring the snapshot of the worker's own libraries, before it has obstore or pydantic."""
+"""This module restores the worker's own libraries, before the worker has obstore or pydantic."""
 
 import hashlib
 import json

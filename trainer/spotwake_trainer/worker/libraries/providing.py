@@ -1,4 +1,4 @@
-"""Getting the libraries that the image lacks: as an earlier pod stored them, or else from pip."""
+"""This module gets the libraries that the image lacks, from storage or else from pip."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Uploading folders as they were listed, while the command goes on writing to them."""
+"""This module uploads folders as they were listed, while the command goes on writing to them."""
 
 import errno
 import os
@@ -28,16 +28,16 @@ _SMALL_BYTES = 16 * 1024**2
 
 @dataclass(frozen=True)
 class Capture:
-    """Files to store, and how each may change meanwhile. Any other change is a FileChangedError."""
+    """A capture lists files to store, and how each may change. Other changes are errors."""
 
     tree: Tree
     entries: Listing
     growing: Collection[str] = ()
-    """Logs, which are stored up to their listed length."""
+    """These files are logs, which are stored up to their listed length."""
     loose: Collection[str] = ()
-    """Files that are stored as they are found, or left out if they have gone."""
+    """These files are stored as they are found, or left out if they have gone."""
     overwritten: Collection[str] = ()
-    """Files that are copied first. Others are only linked, which costs neither time nor disk."""
+    """These files are copied first. Others are only linked, which costs neither time nor disk."""
 
     def upload(
         self,

@@ -1,4 +1,4 @@
-"""Uploading the helper's last save while it is still being written."""
+"""This module uploads the helper's last save while it is still being written."""
 
 import json
 import os
@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.005
 
 
 class HeadStart:
-    """Uploads each tensor of a save as soon as the helper has written it.
+    """A head start uploads each tensor of a save as soon as the helper has written it.
 
     The helper only appends to its file, and notes in a journal where each tensor goes. So these are
     the very pieces that the finished file is cut into, and they never change.

@@ -1,4 +1,4 @@
-"""Noticing a command that starts again from step 0, though its checkpoint was restored."""
+"""This module notices a command that starts again from step 0, though it was given a checkpoint."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ _WATCHED_FILES = 64
 
 
 class ReadCheck:
-    """Goes by the access times of the restored weights, which any read or mapping moves on.
+    """The check goes by the access times of the restored weights, which any read moves on.
 
     Other files can show that a save was read, but not that it was ignored: they may be results.
     """
@@ -36,7 +36,7 @@ class ReadCheck:
                 self._files[descriptor] = os.fstat(descriptor).st_atime_ns
 
     def was_ignored(self) -> bool:
-        """Whether no weights have been read. Ask once, before the worker reads any itself."""
+        """Return whether no weights were read. Ask once, before the worker reads any itself."""
         files, self._files = self._files, {}
         read = []
         for descriptor, accessed in files.items():

@@ -1,4 +1,4 @@
-"""Storing what this pod has installed, in the background while the command runs."""
+"""This module stores what the pod has installed, in the background while the command runs."""
 
 import logging
 import math

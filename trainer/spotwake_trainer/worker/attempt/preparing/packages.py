@@ -1,4 +1,4 @@
-"""Filling the overlay with a request's requirements: from storage if they are there, or by pip."""
+"""This module fills the overlay with a request's requirements, from storage or else by pip."""
 
 import logging
 import os
