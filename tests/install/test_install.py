@@ -1,4 +1,4 @@
-"""spotwake outside its checkout, in a fresh virtual environment."""
+"""These tests install spotwake outside its checkout: in fresh environments and a bare image."""
 
 import os
 import shutil
@@ -8,8 +8,14 @@ import venv
 
 import pytest
 
+from spotwake.labels import CONTROLLER
+from spotwake.model.run import now
+from spotwake.storage.controller_report import read_report
 from spotwake_sandbox.host import processes
+from spotwake_sandbox.simulated.cluster.fleet import pod_path
 from support import ROOT
+from support.rig import NAMESPACE
+from support.waiting import until
 
 
 def run(*command, **options):
@@ -20,7 +26,7 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    """Both hold the working tree, committed or not."""
+    """Return a wheel's and a git repository's URL. Both hold the working tree, committed or not."""
     folder = tmp_path_factory.mktemp("sources")
     repository = folder / "repository"
     unwanted = shutil.ignore_patterns(".*", "build", "dist", "__pycache__")
@@ -43,35 +49,24 @@ def programs(tmp_path):
     shutil.rmtree(tmp_path / "venv")
 
 
+@pytest.fixture(scope="module")
+def deployed(empty):
+    return empty.deploy()
+
+
 def install(programs, requirement):
     pins = ROOT / "constraints.txt"
     run(programs / "pip", "install", "--no-compile", "--constraint", pins, requirement)
 
 
-def test_the_base_install_from_a_git_url_submits(empty, sources, programs, tmp_path):
-    install(programs, f"spotwake @ {sources['git']}")
-    installed = run(programs / "pip", "freeze").lower()
-    assert "torch" not in installed
-    assert "pulumi" not in installed
-
-    empty.up()
-    assert empty.connection
-    options = {"cwd": tmp_path, "env": {"SPOTWAKE_CONNECTION": str(empty.connection_file)}}
-    submit = [programs / "spotwake", "submit", "-", "--follow", "--id", "first"]
-    empty.command(*submit, stdin="command: echo from outside", **options)
-    assert "from outside" in empty.command(programs / "spotwake", "logs", "first", **options).stdout
-    refused = empty.command(programs / "spotwake", "init", tmp_path / "early", code=1)
-    assert "`infra` extra" in refused.stderr
-
-
+# This comes first, so that the module's sandbox does not idle beside the demo's own.
 @pytest.mark.timeout(1500)
-def test_the_wheel_runs_the_demo_through_an_eviction(empty, sources, programs, tmp_path):
+def test_the_wheel_runs_the_demo_through_an_eviction(sources, programs, tmp_path):
     install(programs, f"spotwake[sandbox] @ {sources['wheel']}")
     run(programs / "spotwake", "init", tmp_path / "project")
     for name in ("__main__.py", "Pulumi.dev.yaml"):
         assert (tmp_path / "project" / name).read_text() == (ROOT / name).read_text()
-    ours = {*empty.sandbox.environment(), "PYTHONPATH"}
-    plain = {name: value for name, value in os.environ.items() if name not in ours}
+    plain = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     before = {path.name: path.read_bytes() for path in (tmp_path / "project").glob("*.*l")}
     shown = run(
         programs / "spotwake-sandbox",
@@ -91,3 +86,48 @@ def test_the_wheel_runs_the_demo_through_an_eviction(empty, sources, programs, t
         assert seen in shown
     assert {path.name: path.read_bytes() for path in (tmp_path / "project").glob("*.*l")} == before
     assert not processes.marked("TEST_MARK", str(tmp_path))
+
+
+def test_the_base_install_from_a_git_url_submits(rig, sources, programs, tmp_path):
+    install(programs, f"spotwake @ {sources['git']}")
+    installed = run(programs / "pip", "freeze").lower()
+    assert "torch" not in installed
+    assert "pulumi" not in installed
+
+    assert rig.connection
+    options = {"cwd": tmp_path, "env": {"SPOTWAKE_CONNECTION": str(rig.connection_file)}}
+    submit = [programs / "spotwake", "submit", "-", "--follow", "--id", "first"]
+    rig.command(*submit, stdin="command: echo from outside", **options)
+    assert "from outside" in rig.command(programs / "spotwake", "logs", "first", **options).stdout
+    refused = rig.command(programs / "spotwake", "init", tmp_path / "early", code=1)
+    assert "`infra` extra" in refused.stderr
+
+
+def test_a_worker_installs_its_libraries_once_and_keeps_them_from_the_command(rig, tmp_path):
+    """A plain image has none of our libraries, so the worker and the controller install them."""
+    until(lambda: read_report(rig.blobs))
+    rig.conditions(image="bare")
+    (controller,) = rig.kube.items(f"/api/v1/namespaces/{NAMESPACE}-gpu/pods")
+    rig.kube.delete(pod_path(controller))
+    until(lambda: not rig.kube.get(pod_path(controller)))
+    replaced = now()
+    (tmp_path / "train.py").write_text(
+        "import importlib.util, six\nprint('azure is', importlib.util.find_spec('azure'))"
+    )
+    run_id = rig.submit("python3 train.py", code=str(tmp_path), requirements=["six"])
+    assert "worker's libraries" in rig.phase(run_id, "installing").text
+    assert rig.finished(run_id, 300).state == "succeeded", rig.log(run_id)
+    assert "azure is None" in rig.log(run_id)
+    until(lambda: read_report(rig.blobs).at > replaced, 300)
+    assert read_report(rig.blobs).faults == []
+    assert "The image lacks" in rig.pod_logs(f"{CONTROLLER}-*")
+
+    until(lambda: not rig.pods("Running"))
+    rig.conditions(egress=False)
+    request = {"code": str(tmp_path), "requirements": ["six"], "retries": 0}
+    again = rig.finished(rig.submit("python3 train.py", **request))
+    said = rig.pod_logs(again.attempts[0].pod)
+    assert "Fetched the libraries" in said
+    # Without containers each pod has other paths, which installed scripts would have in them.
+    if not rig.site.no_containers:
+        assert (again.state, "Using the stored requirements" in said) == ("succeeded", True)
