@@ -1,22 +1,22 @@
-import multiprocessing
+import os
 from pathlib import Path
 
 import pytest
 
+from support.fork_server import preload
 from support.forked import Script
 
-IMPORTS = [
+# Hugging Face reads these on import, in the fork server, which any test may be the first to start.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+preload(
     *("transformers.trainer", "transformers.models.bert.modeling_bert", "peft", "datasets"),
     *("pytorch_lightning", "lightning.pytorch", "torchdata.stateful_dataloader"),
-    "torch.distributed.fsdp",
-]
-# One fork server serves all of a process's tests, whichever starts it.
-multiprocessing.set_forkserver_preload(["torch._dynamo", *IMPORTS])
+    *("torch.distributed.fsdp", "torch.distributed.checkpoint.state_dict"),
+    *("torch.distributed.algorithms.ddp_comm_hooks", "rich._emoji_codes", "pytest"),
+)
 
 
 @pytest.fixture
-def script(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+def script(tmp_path):
     folder = Path(__file__).with_name("scripts")
-    return lambda name, **variables: Script(folder / f"{name}.py", tmp_path, IMPORTS, **variables)
+    return lambda name, **variables: Script(folder / f"{name}.py", tmp_path, **variables)

@@ -72,7 +72,7 @@ def test_a_lost_node_costs_only_the_step_since_the_last_save(script):
 def test_a_notice_in_a_long_validation_costs_only_the_step_before_it(script):
     training = script("lightning_fit")
     expected, steps = training.left_alone()
-    training.stopped(NOTICE_IN_VALIDATION=8, **AUTO)
+    training.stopped_in_a_validation(NOTICE_IN_VALIDATION=8, **AUTO)
     assert (training.finish(**AUTO), training.steps) == (expected, steps + 1)
 
 

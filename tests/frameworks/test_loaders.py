@@ -23,5 +23,5 @@ def test_a_resumed_loop_sees_the_same_samples_and_ends_the_same(script, kind, na
 def test_the_epoch_after_a_notice_in_a_validation_is_whole(script, kind):
     training = script("loaders", LOADER=kind)
     expected, steps = training.left_alone()
-    training.stopped(NOTICE_AFTER_EPOCH=0)
+    training.stopped_in_a_validation(NOTICE_AFTER_EPOCH=0)
     assert (training.finish(), training.steps) == (expected, steps)

@@ -23,12 +23,6 @@ model = torch.nn.Linear(2, 2)
 """
 
 
-@pytest.fixture(autouse=True)
-def offline(monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-
-
 def twice(file, folder, *arguments, **options):
     return [TwoNodes(file, folder / name, *arguments, **options) for name in ("alone", "stopped")]
 

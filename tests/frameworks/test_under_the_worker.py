@@ -1,7 +1,6 @@
 """`resume: auto` from the request to the weights, with several ranks that are real processes."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ import torch
 
 from support.attempts import as_if_alone_in_a_container, quick_world
 from support.forked import plain
+from support.ranks import run_ranks
 
 SCRIPTS = Path(__file__).with_name("scripts")
 LOGGING = {"logging_steps": 2}
@@ -16,23 +16,22 @@ TWO_LIGHTNING_RANKS = {"devices": 2, "strategy": "ddp"}
 
 
 @pytest.mark.parametrize(
-    ("command", "arguments"),
+    ("launcher", "script", "arguments"),
     [
-        ("torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 {}/trainer.py", LOGGING),
-        ("python3 {}/lightning_fit.py", TWO_LIGHTNING_RANKS),
+        ("torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2", "trainer.py", LOGGING),
+        ("python3", "lightning_fit.py", TWO_LIGHTNING_RANKS),
     ],
     ids=["Trainer under torchrun", "Lightning with its own launcher"],
 )
 def test_two_ranks_stop_at_one_step_and_end_as_without_spotwake(
-    command, arguments, tmp_path, monkeypatch
+    launcher, script, arguments, tmp_path, monkeypatch
 ):
-    command = command.format(SCRIPTS)
     env = {"ARGUMENTS": json.dumps(arguments), "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
     env["GLOO_SOCKET_IFNAME"] = "lo"
-    (alone := tmp_path / "alone").mkdir()
+    codes, output = run_ranks(SCRIPTS / script, alone := tmp_path / "alone", 2, **env)
+    assert codes == [0, 0], output
+    command = f"{launcher} {SCRIPTS / script}"
     with as_if_alone_in_a_container(monkeypatch), quick_world(tmp_path, monkeypatch) as world:
-        words = ["env", *(f"{name}={value}" for name, value in env.items()), *command.split()]
-        subprocess.run(words, cwd=alone, check=True, timeout=240)
         request = {"resume": "auto", "outputs": ["result.pt"], "retries": 0}
         first = world.start(command, env=env | {"HOLD_AFTER": 5}, **request)
         run = first.printed("Waiting for the notice", 240).evict()

@@ -1,18 +1,17 @@
-"""Attempts at a training script, each in a process that has its imports behind it."""
+"""This module makes attempts at a training script, each in a fork of a warm process."""
 
 import importlib
 import itertools
 import multiprocessing
 import os
-import runpy
 import shutil
 import signal
-import sys
 
 import torch
 
 from spotwake import pod_environment
 from spotwake_trainer import protocol
+from support.fork_server import fork, run_as_main
 
 STOPPED = os.EX_TEMPFAIL
 
@@ -20,26 +19,23 @@ STOPPED = os.EX_TEMPFAIL
 class Script:
     """Only the checkpoint folder outlasts an attempt, as on a node. The script writes result.pt."""
 
-    def __init__(self, file, folder, imports=(), **variables):
+    def __init__(self, file, folder, **variables):
         self.file, self.folder, self.variables = file, folder, variables
         self.work, self.node, self.checkpoint = (folder / n for n in ("work", "node", "checkpoint"))
         self.warnings, self.steps = [], 0
-        self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["torch._dynamo", *imports])
 
-    def attempt(self, stop_after=None, *, notice=True, auto=None, **variables):
+    def attempt(self, stop_after=None, *, notice=True, auto=None, patience=None, **variables):
         """Return the exit code. `auto` names the integration that `resume: auto` would load."""
         for folder in (self.work, self.node):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
         environment = {
-            **{name: str(value) for name, value in (self.variables | variables).items()},
+            **(self.variables | variables),
             pod_environment.CHECKPOINT_DIR: str(self.checkpoint),
             pod_environment.PROGRESS_FILE: str(self.node / "progress"),
         }
-        arguments = (self.file, self.work, environment, auto, stop_after, notice)
-        process = self._context.Process(target=_run, args=arguments)
-        process.start()
+        place = {"folder": self.work, "output": self.node / "output", "variables": environment}
+        process = fork(_run, self.file, auto, stop_after, notice, patience, **place)
         process.join(240)
         process.kill()
         self.output = (self.node / "output").read_text()
@@ -64,6 +60,10 @@ class Script:
         assert self.attempt(stop_after, **options) == code, self.output
         assert not (self.work / "result.pt").exists()
 
+    def stopped_in_a_validation(self, **options):
+        """Make an attempt whose script gives itself the notice, and then reaches no next step."""
+        self.stopped(patience=0.1, **options)
+
     @property
     def progress(self):
         return protocol.read_note(protocol.Progress, self.node / "progress")
@@ -77,20 +77,15 @@ def plain(value):
     return value.tolist() if isinstance(value, torch.Tensor) else value
 
 
-def _run(file, work, environment, auto, stop_after, notice):
+def _run(file, auto, stop_after, notice, patience):
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
-    os.environ.update(environment)
-    os.chdir(work)
     multiprocessing.set_start_method("fork", force=True)
-    output = os.open("../node/output", os.O_WRONLY | os.O_CREAT)
     steps = os.open("../node/steps", os.O_WRONLY | os.O_CREAT)
-    for stream in (1, 2):
-        os.dup2(output, stream)
     # A new process would not have its parent's generators.
     torch.seed()
     importlib.import_module("numpy").random.seed()
-    sys.argv, counter = [str(file)], itertools.count(1)
+    counter = itertools.count(1)
 
     def after_a_step(*_):
         os.write(steps, b".")
@@ -104,6 +99,10 @@ def _run(file, work, environment, auto, stop_after, notice):
         # Save at every step, and in the foreground.
         pacing.best_interval, write = lambda *_: 0, saver.Saver.write
         saver.Saver.write = lambda self: (write(self), self.wait())
+    if patience:
+        from spotwake_trainer.resumable import pacing
+
+        pacing._PATIENCE_SECONDS = patience
     if auto:
         importlib.import_module(f"spotwake_trainer.integrations.{auto}").resume_all()
-    runpy.run_path(str(file), run_name="__main__")
+    run_as_main(file)

@@ -1,12 +1,9 @@
-"""Attempts at a script on two nodes that share no disk, with their workers' part played here."""
+"""This module runs a script on two nodes that share no disk, and acts as their workers."""
 
 import importlib
-import multiprocessing
 import os
-import runpy
 import shutil
 import signal
-import sys
 import time
 
 import torch
@@ -15,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from spotwake import pod_environment
 from spotwake_trainer import protocol
+from support.fork_server import fork, run_as_main
 
 
 class TwoNodes:
@@ -34,20 +32,19 @@ class TwoNodes:
         With `late_notice`, the requests to stop come only once node 0 has written a mark.
         """
         store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
-        processes = []
-        for node, folder in enumerate(self.nodes):
+        for folder in self.nodes:
             shutil.rmtree(folder, ignore_errors=True)
             (folder / "work").mkdir(parents=True)
             shutil.copytree(self.stored, folder / "checkpoint")
+        processes = []
+        for node, folder in enumerate(self.nodes):
+            place = {"folder": folder / "work", "output": folder / "output"}
             stop_after = notice[1] if notice and notice[0] == node else None
             for local in range(self.ranks):
                 environment = self._environment(node, local, store.port)
                 environment |= on_node_0 if on_node_0 and node == 0 else {}
-                arguments = (self, folder, environment, stop_after, late_notice)
-                context = multiprocessing.get_context("forkserver")
-                processes.append(context.Process(target=_run, args=arguments))
-        for process in processes:
-            process.start()
+                arguments = (self, folder, stop_after, late_notice)
+                processes.append(fork(_run, *arguments, variables=environment, **place))
         end = time.monotonic() + 120
         while any(each.is_alive() for each in processes) and time.monotonic() < end:
             # Unlike a glob, a walk passes over a folder that is renamed meanwhile.
@@ -114,15 +111,8 @@ class TwoNodes:
         }
 
 
-def _run(group, folder, environment, stop_after, late_notice):
-    os.environ.update({name: str(value) for name, value in environment.items()})
-    os.chdir(folder / "work")
-    output, steps = (
-        os.open(folder / name, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        for name in ("output", "steps")
-    )
-    for stream in (1, 2):
-        os.dup2(output, stream)
+def _run(group, folder, stop_after, late_notice):
+    steps = os.open(folder / "steps", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     torch.set_num_threads(1)
     torch.seed()  # a new process would not have its parent's generator
     taken = []
@@ -139,9 +129,7 @@ def _run(group, folder, environment, stop_after, late_notice):
 
     # So that no test depends on how long a step takes.
     pacing._PATIENCE_SECONDS = 0.3 if late_notice else 60
-    sys.argv = [str(group.file), *group.arguments]
-    sys.path.insert(0, str(group.file.parent))
     if group.auto:
         importlib.import_module(f"spotwake_trainer.integrations.{group.auto}").resume_all()
     # Its variables are kept to the end, as those of a program's main module are.
-    _run.variables = runpy.run_path(str(group.file), run_name="__main__")
+    _run.variables = run_as_main(group.file, group.arguments)

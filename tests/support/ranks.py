@@ -1,14 +1,11 @@
-"""A script on several ranks, as torchrun starts them, but with their imports behind them."""
+"""This module runs a script on several ranks as torchrun would, but in forks of a warm process."""
 
-import multiprocessing
-import os
-import runpy
-import sys
 import time
 
 from torch.distributed import TCPStore
 
 from spotwake import pod_environment
+from support.fork_server import fork, run_as_main
 
 
 def run_ranks(file, folder, count, **variables):
@@ -21,29 +18,17 @@ def run_ranks(file, folder, count, **variables):
         "TORCHELASTIC_USE_AGENT_STORE": True,
         "GLOO_SOCKET_IFNAME": "lo",
         "WORLD_SIZE": count,
+        "LOCAL_WORLD_SIZE": count,
         pod_environment.CHECKPOINT_DIR: folder / "checkpoint",
         **variables,
     }
-    context = multiprocessing.get_context("forkserver")
     (output := folder / "output").write_text("")
+    of_each_rank = [environment | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(count)]
     ranks = [
-        context.Process(target=_run, args=(file, folder, environment | {"RANK": rank}))
-        for rank in range(count)
+        fork(run_as_main, file, folder=folder, output=output, variables=own) for own in of_each_rank
     ]
-    for rank in ranks:
-        rank.start()
     end = time.monotonic() + 120
     for rank in ranks:
         rank.join(max(0, end - time.monotonic()))
         rank.kill()
     return [rank.exitcode for rank in ranks], output.read_text()
-
-
-def _run(file, folder, environment):
-    os.environ.update({name: str(value) for name, value in environment.items()})
-    os.chdir(folder)
-    output = os.open("output", os.O_WRONLY | os.O_APPEND)
-    for stream in (1, 2):
-        os.dup2(output, stream)
-    sys.path.insert(0, str(file.parent))
-    runpy.run_path(str(file), run_name="__main__")

@@ -3,13 +3,12 @@
 import os
 import random
 import re
-import subprocess
-import sys
 from dataclasses import dataclass
 
 import torch
 
 from support import ROOT
+from support.fork_server import fork, run_as_main
 
 SCRIPTS = ROOT / "tests/zoo/scripts"
 SEED = os.environ.get("ZOO_SEED", "1")
@@ -83,8 +82,10 @@ def check(script, client, run, folder):
     log = b"".join(client.logs(run.id)).decode()
     assert run.state == "succeeded", log
     (alone := folder / "alone").mkdir()
-    file = SCRIPTS / f"{script.name}.py"
-    subprocess.run([sys.executable, file], cwd=alone, check=True, capture_output=True)
+    file, output = SCRIPTS / f"{script.name}.py", folder / "alone.log"
+    (process := fork(run_as_main, file, folder=alone, output=output, variables={})).join(240)
+    process.kill()
+    assert process.exitcode == 0, output.read_text()
     client.fetch(run.id, fetched := folder / "fetched")
 
     names = script.results.split()

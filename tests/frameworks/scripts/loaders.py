@@ -1,6 +1,8 @@
 """A loop with the helper, over loaders that can seek and over Accelerate's."""
 
 import os
+import signal
+import time
 
 import torch
 from torch.utils.data import DataLoader
@@ -62,5 +64,6 @@ for epoch in run.epochs(3):
         optimizer.zero_grad()
         seen += batch["x"].tolist()
     if os.environ.get("NOTICE_AFTER_EPOCH") == str(epoch):
-        os.system(f"kill {os.getpid()}; sleep 4")
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
 torch.save({"weights": model.state_dict(), "seen": seen}, "result.pt")

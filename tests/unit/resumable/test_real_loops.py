@@ -83,7 +83,7 @@ EPOCHS = """
 def test_a_notice_in_a_long_validation_loses_no_step(script):
     training = script(EPOCHS)
     expected, steps = training.left_alone()
-    training.stopped(NOTICE_IN="epoch 0")
+    training.stopped_in_a_validation(NOTICE_IN="epoch 0")
     assert (training.finish(), training.steps) == (expected, steps)
     assert expected[1]["best"] == [0, 2]
 
@@ -203,7 +203,7 @@ def test_a_validation_inside_a_step_costs_only_that_step(script):
         torch.save(model.state_dict(), "result.pt")
     """)
     expected, steps = training.left_alone()
-    training.stopped(NOTICE_IN="step 2")
+    training.stopped_in_a_validation(NOTICE_IN="step 2")
     assert (training.finish(), training.steps) == (expected, steps + 1)
 
 
