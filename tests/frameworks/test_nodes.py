@@ -207,7 +207,9 @@ def test_each_node_gets_its_own_unseeded_generators_back_in_each_program(tmp_pat
 
 
 def test_the_built_in_workload_is_exact_on_four_ranks(tmp_path):
-    alone, group = twice(Path(language_model.__file__), tmp_path, 2, arguments=["--steps", "6"])
+    file = Path(language_model.__file__)
+    (text := tmp_path / "text").write_bytes(bytes(range(256)) * 128)
+    alone, group = twice(file, tmp_path, 2, arguments=["--steps", "6", "--text", str(text)])
     expected = (alone.finish() / "outputs/result.json").read_text()
     assert set(group.attempt((1, 3))) == {STOPPED}, group.output
     group.commit()
