@@ -246,7 +246,7 @@ class Rig:
         """Wait until `doctor` has a finding of that name, and return it."""
 
         def found():
-            time.sleep(0.5)  # an examination makes dozens of requests
+            time.sleep(1)  # an examination makes dozens of requests
             return [f for f in examine(self.client) if f.name == name and subject in f.subject]
 
         return until(found, 180)[0]

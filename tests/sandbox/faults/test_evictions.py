@@ -60,13 +60,16 @@ def test_a_notice_saves_commits_and_releases_while_the_node_lives(
 @pytest.mark.slow
 def test_more_evictions_than_a_job_may_lose_pods_need_no_controller_and_spend_no_retry(rig):
     def stored():
-        return {name.rpartition("/")[0] for name in rig.blobs.names(f"parts-0/{counter.id}/")}
+        names = rig.blobs.names(f"parts-0/{counter.id}/")
+        return {name.rpartition("/")[0] for name in names if "/checkpoint-" in name}
 
     rig.conditions(drain=False)
     with rig.without_the_controller():
         counter = rig.counter(retries=0)
         for number in range(1, 6):
-            counter.training(number)
+            # Or else each new pod would land on the doomed node, until that has gone.
+            node = counter.training(number).node
+            rig.kube.merge(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
             rig.client.evict(counter.id)
         counter.training(6)
         until(lambda: len(stored()) == 2)
