@@ -18,6 +18,7 @@ _LONGEST_FIRST = [
     "shared-1",
     "shared-2",
     "stack/test_day_two",
+    "compatibility/test_upgrade",
     "faults/test_controller",
     "chaos/test_storm",
     "faults/test_groups",

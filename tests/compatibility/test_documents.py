@@ -5,6 +5,10 @@ import json
 import pytest
 
 from spotwake.model import record
+from spotwake.storage.blobs import Blobs
+from spotwake.storage.controller_report import read_report
+from spotwake_controller.notifying import ledger
+from support.memory_blobs import Wire
 from support.release import FIRST, RELEASES, SECOND
 
 RECORDS = [
@@ -91,3 +95,15 @@ def test_the_connection_file_keeps_every_value(release):
     stored = release.document("connection.json")
     stored.pop("request_fields", None)  # it told which fields the stack's workers knew
     assert lacking(release.connection.model_dump(), stored) == []
+
+
+def test_the_controller_still_knows_how_long_starts_have_taken():
+    starts = read_report(Blobs(SECOND.fill(Wire()))).model_dump()["starts"]
+    assert starts == SECOND.document("blobs/controller.json")["starts"]
+
+
+def test_the_webhooks_ledger_keeps_what_was_told_and_what_is_owed():
+    found = json.loads(ledger.read(Blobs(SECOND.fill(Wire())))[0].model_dump_json())
+    stored = SECOND.document("blobs/webhook/ledger.json")
+    assert sorted(found["ended"]) == sorted(stored.pop("ended"))
+    assert lacking(found, stored) == []

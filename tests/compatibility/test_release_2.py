@@ -22,11 +22,9 @@ from spotwake import Request, SpotwakeError
 from spotwake.model.lanes import tickets
 from spotwake.package_paths import folder_of
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.controller_report import read_report
 from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs
 from spotwake.storage.snapshots import uploads
-from spotwake_controller.notifying import ledger
 from spotwake_trainer.worker.environment import stored_packages
 from spotwake_trainer.worker.environment.package_versions import Agreement
 from support.memory_blobs import Wire
@@ -159,15 +157,3 @@ def test_a_message_that_was_sent_for_a_deleted_namesake_is_still_dropped(wire):
     evicted, queued = SECOND.document("messages.json")[:2]
     others = as_received(evicted["application_properties"])
     assert deliver(Runs(Blobs(wire)), queued["body"].encode(), properties=others) == ["completed"]
-
-
-def test_the_controller_still_knows_how_long_starts_have_taken(wire):
-    starts = read_report(Blobs(wire)).model_dump()["starts"]
-    assert starts == SECOND.document("blobs/controller.json")["starts"]
-
-
-def test_the_webhooks_ledger_keeps_what_was_told_and_what_is_owed(wire):
-    found = json.loads(ledger.read(Blobs(wire))[0].model_dump_json())
-    stored = SECOND.document("blobs/webhook/ledger.json")
-    assert sorted(found["ended"]) == sorted(stored["ended"])
-    assert (found["since"], found["outbox"]) == (stored["since"], stored["outbox"])

@@ -77,7 +77,7 @@ def test_an_upgrade_replaces_nothing_and_every_unfinished_run_ends_right(empty, 
     rig.client.evict(evicted.id)
     evicted.training(attempt=2)
     assert outcomes(evicted.finish())[0] == "evicted"
-    assert evicted.steps("started", attempt=2) == evicted.steps("saved", attempt=1)
+    assert evicted.steps("started")[1:2] == evicted.steps("saved", attempt=1)
     assert outcomes(left_alone.finish()) == ["succeeded"]
 
     assert outcomes(rig.finished(cancelled.id)) == ["lost"]
