@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import uuid
 from functools import partial
 from pathlib import Path
 
@@ -14,10 +15,13 @@ from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, open_container
 from spotwake.storage.records import cancellations
 from spotwake.storage.records.runs import Runs
+from spotwake_sandbox.site import object_id
+from support.offline import CONNECTION
 from support.rig import QUEUE, copy_project
 from support.waiting import until
 
 _SWEEP_RUNS = 2000
+_BLOB_DATA_CONTRIBUTOR = "/roleDefinitions/ba92f5b4-2d11-453d-a403-e96b0029c9fe"
 _FLOOR = """\
 import pulumi_kubernetes
 from pulumi_azure_native import resources
@@ -52,14 +56,13 @@ def preview(rig: Rig) -> Figures:
 
 
 def listing(rig: Rig) -> Figures:
-    rig.deploy()
     measures, request = {}, Request(name="a finished run", command="true", queue=QUEUE)
     for count in (1000, 10_000):
         runs = [Run(id=f"run-{n}", request=request, state="succeeded") for n in range(count)]
         file, blobs = _new_container(rig, str(count))
         many_at_once(Runs(blobs).open, runs)
-        command = partial(rig.spotwake, "list", "--connection", file)
-        assert len(command("--all").stdout.splitlines()) == count + 1
+        command = partial(_spotwake, rig, file, "list")
+        assert len(command("--all").splitlines()) == count + 1
         measures[f"all {count}"] = partial(timed, partial(command, "--all"))
         measures[f"default {count}"] = partial(timed, command)
     seconds = in_turn(measures)
@@ -75,13 +78,12 @@ def cancelling(rig: Rig) -> Figures:
     rig.deploy(nodes=2).conditions(spot_shortage=True)
     grid = [Request(command="true", env={"SEED": str(seed)}) for seed in range(_SWEEP_RUNS)]
     submit_seconds = timed(partial(rig.client.submit_sweep, grid, "grid"))
+    spotwake = partial(_spotwake, rig, rig.connection_file)
     lists = {"all": ("list", "--all"), "sweep": ("list", "grid", "--all")}
-    measures = {
-        name: partial(timed, partial(rig.spotwake, *words)) for name, words in lists.items()
-    }
+    measures = {name: partial(timed, partial(spotwake, *words)) for name, words in lists.items()}
     seconds = in_turn(measures, rounds=3)
     asked_for = set(rig.gpu_vms())
-    cancel_seconds = timed(partial(rig.spotwake, "cancel", "grid"))
+    cancel_seconds = timed(partial(spotwake, "cancel", "grid"))
     assert {run.state for run in rig.client.list(limit=None)} == {"cancelled"}
     until(lambda: not rig.pods() and not rig.messages()["active"])
     rig.conditions(spot_shortage=False)
@@ -103,11 +105,10 @@ def cancelling_each_record(rig: Rig) -> Figures:
     leaves the index of unfinished runs for the controller to repair. Its time includes no start
     of a process, and no controller competes with it.
     """
-    rig.deploy()
     request = Request(command="true", queue=QUEUE)
     runs = [Run(id=f"grid-{n:04}", sweep="grid", request=request) for n in range(_SWEEP_RUNS)]
     file, blobs = _new_container(rig, "grid")
-    list_all = partial(rig.spotwake, "list", "--all", "--connection", file)
+    list_all = partial(_spotwake, rig, file, "list", "--all")
 
     def store(run: Run) -> None:
         blobs.write(paths.record(run.id), record.encode(run), summary_of(run).as_metadata())
@@ -121,7 +122,7 @@ def cancelling_each_record(rig: Rig) -> Figures:
     many_at_once(store, runs)
     list_seconds = in_turn({"all": partial(timed, list_all)}, rounds=3)["all"]
     cancel_seconds = timed(lambda: many_at_once(cancel, blobs.names(paths.RECORDS)))
-    assert list_all().stdout.count("cancelled") == _SWEEP_RUNS
+    assert list_all().count("cancelled") == _SWEEP_RUNS
     return {
         "cancel_each_vs_list": cancel_seconds / list_seconds,
         "cancel_each_2000_seconds": cancel_seconds,
@@ -129,17 +130,25 @@ def cancelling_each_record(rig: Rig) -> Figures:
     }
 
 
-def _new_container(rig: Rig, suffix: str) -> tuple[Path, Blobs]:
-    """Create an empty container, and return a connection file that points at it, and its blobs."""
-    container = rig.resources("containers")[0]
-    rig.site.call("PUT", scope := f"{container['id']}{suffix}", {})
-    for role in rig.resources("roleassignments"):
-        if role["scope"] == container["id"]:
-            rig.site.call(
-                "PUT", role["id"].replace(container["id"], scope), role | {"scope": scope}
-            )
-    url = f"{rig.connection.container_url}{suffix}"
-    connection = rig.connection.model_copy(update={"container_url": url})
-    file: Path = rig.project / f"{suffix}.json"
-    file.write_text(connection.model_dump_json())
+def _spotwake(rig: Rig, connection: Path, *arguments: str) -> str:
+    """Run the command in a new process, imports and all, as a user does. Return its output."""
+    return str(rig.command("spotwake", *arguments, "--connection", connection).stdout)
+
+
+def _new_container(rig: Rig, name: str) -> tuple[Path, Blobs]:
+    """Create an empty container with no stack around it. Return its connection file and blobs."""
+    account = rig.provide(
+        "benchmark", f"Storage/storageAccounts/runs{name}", sku={"name": "Standard_LRS"}
+    )
+    rig.site.call("PUT", container := f"{account}/blobServices/default/containers/runs", {})
+    grant = {
+        "principalId": object_id("you"),
+        "roleDefinitionId": _BLOB_DATA_CONTRIBUTOR,
+        "scope": container,
+    }
+    roles = f"{container}/providers/Microsoft.Authorization/roleAssignments"
+    rig.site.call("PUT", f"{roles}/{uuid.uuid4()}", grant)
+    url = f"{rig.site.call('GET', account)['primaryEndpoints']['blob']}runs"
+    file: Path = rig.project / f"{name}.json"
+    file.write_text(CONNECTION.model_copy(update={"container_url": url}).model_dump_json())
     return file, open_container(url, rig.credential())
