@@ -1,4 +1,4 @@
-"""Waiting through outages, and clocks that disagree with Azure's."""
+"""A client waits through outages, and is not misled by a clock that disagrees with Azure's."""
 
 import sys
 from datetime import timedelta
@@ -25,7 +25,7 @@ def wire(monkeypatch):
 
 @pytest.fixture
 def claim(wire):
-    """Of a worker that has a wire of its own."""
+    """Return the claim of a worker whose own connection has no outages."""
     return next_claim(runs_with_one(Wire(wire.container)))
 
 

@@ -1,4 +1,4 @@
-"""The logs of several nodes, as one and apart."""
+"""The logs of several nodes can be read merged, or one node at a time."""
 
 import random
 

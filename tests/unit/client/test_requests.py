@@ -1,4 +1,4 @@
-"""Request files as people save them, overrides, grids, and what gets uploaded."""
+"""These tests cover reading request files, `--set`, `--grid`, and the choice of files to upload."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""What `submit` mends, refuses or remarks on, before a node is paid for."""
+"""`submit` mends, refuses or warns of a request's mistakes before a node is paid for."""
 
 import io
 import subprocess

@@ -1,4 +1,4 @@
-"""What `submit` and `retry` do with a run of several nodes, and with those behind it."""
+"""These tests submit and retry runs of several nodes, and the runs that queue behind them."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""`delete`, retention and the stored sizes, with runs that the real worker has trained."""
+"""These tests cover `delete`, retention and stored sizes, on runs that a real worker trained."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""The command's conventions, and the drill's refusal to prove nothing."""
+"""The command keeps its conventions, and a drill that would prove nothing fails."""
 
 import os
 import subprocess

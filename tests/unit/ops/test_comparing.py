@@ -1,4 +1,4 @@
-"""Stored metrics, through `Client`, `report --plot` and `spotwake tensorboard`."""
+"""Stored metrics are read through `Client`, `report --plot` and `spotwake tensorboard`."""
 
 import math
 import re
@@ -27,7 +27,7 @@ from support.waiting import until
 
 
 class Reporting:
-    """An attempt, as far as its metrics go."""
+    """This begins an attempt and stores its metrics, as a worker would."""
 
     def __init__(self, client, run_id):
         self.claim = next_claim(client.runs, run_id)

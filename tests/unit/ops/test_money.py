@@ -1,4 +1,4 @@
-"""Reports and prices, against a local stand-in for Azure's price list."""
+"""These tests cover reports, and prices from a local stand-in for Azure's price list."""
 
 import json
 import threading
@@ -39,7 +39,7 @@ def at(minutes):
 
 
 def interrupted_run():
-    """Saved at minute 40, lost at 50, and trained again from 65 to 125."""
+    """The run saved at minute 40, was lost at 50, and trained again from 65 to 125."""
     saved = Snapshot(prefix="", manifest_sha256="", size=0, taken=at(40))
     machine = Machine(pool="gpu", vm_size=SIZE, spot=True, share=1)
     lost = an_attempt(number=1, machine=machine, outcome="lost", started=at(5), ended=at(50))

@@ -1,4 +1,4 @@
-"""`evict`, `drill` and `report` on a run of several nodes."""
+"""`evict`, `drill` and `report` work on a run of several nodes."""
 
 import json
 from datetime import timedelta
@@ -28,7 +28,7 @@ VM = (
 
 @pytest.fixture
 def queue(monkeypatch):
-    """Its cluster runs the pod run-K on the node vmss0K, and notes what Azure is asked."""
+    """Return a queue whose cluster runs the pod run-K on vmss0K, and notes each eviction."""
     queue = Seating()
 
     def listed(kind, fields):

@@ -1,4 +1,4 @@
-"""`preflight`, against made-up answers of Azure's."""
+"""These tests run `preflight` against made-up answers from Azure."""
 
 from types import SimpleNamespace
 

@@ -1,4 +1,4 @@
-"""Getting at a run's checkpoint, at some of its files, and at the end of its log."""
+"""Users can get a run's checkpoint, some of its files, and the end of its log."""
 
 import random
 import sys

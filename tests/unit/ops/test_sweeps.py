@@ -1,4 +1,4 @@
-"""A sweep's id, or several ids, wherever a run's id goes."""
+"""Commands take a sweep's id, or several ids, wherever they take a run's id."""
 
 import json
 import math
