@@ -45,7 +45,7 @@ WarningCode = Literal[
     "checkpoint-passed-over",
     "checkpoint-ignored",
     "training-restarted",
-    "log-rows-uncertain",
+    "checkpoint-uncertain",
     "resume-auto-advised",
     "resume-auto-unused",
     "file-not-stored",

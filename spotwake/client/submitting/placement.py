@@ -109,7 +109,7 @@ def _require_nodes(request: Request, queue: str, most: int | None, on_demand: in
 
 def _messages_allowed(oldest: Collection[Entry], slots: int, group_slots: int) -> int:
     """Return how many runs of one node may get a message now, without asking the controller."""
-    groups = [entry for entry in oldest if entry.nodes > 1]
+    groups = [entry for entry in oldest if entry.is_gang]
     if any(not (group.pod or group.awaits) for group in groups):
         return 0
     # One message beyond the slots keeps a warm node busy, but could take a group's place.

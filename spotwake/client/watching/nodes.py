@@ -29,7 +29,7 @@ def groups_under_way(runs: Runs, entries: Mapping[str, Entry]) -> dict[str, Run]
             return runs.read(run_id)
         return None
 
-    ids = [run_id for run_id, entry in entries.items() if entry.nodes > 1 and entry.lanes]
+    ids = [run_id for run_id, entry in entries.items() if entry.is_gang and entry.lanes]
     return {run.id: run for run in in_parallel(read, ids) if run}
 
 

@@ -41,7 +41,7 @@ def position_of(
         for run_id, group in groups.items()
     }
     # A run of one node needs a pod unless the index names one. A group's seats have to be counted.
-    pods_ahead = sum(entry.nodes == 1 and entry.pod is None for entry in ahead)
+    pods_ahead = sum(not entry.is_gang and entry.pod is None for entry in ahead)
     for run_id in groups.keys() - {run.id}:
         if entries[run_id] in ahead and lane in entries[run_id].lanes:
             pods_ahead += missing[run_id]

@@ -51,7 +51,7 @@ def restore(
             copied = f", copied from {origin}" if checkpoint.attempt == 0 else ""
             log.info("Restored the checkpoint%s%s", step, copied)
             for doubt in checkpoint.doubts:
-                warn("log-rows-uncertain", doubt)
+                warn("checkpoint-uncertain", doubt)
             return checkpoint
     if origin:
         raise CannotRunError(

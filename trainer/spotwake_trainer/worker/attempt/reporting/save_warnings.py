@@ -71,7 +71,7 @@ class SaveWarnings:
             self._status.warn("file-not-stored", warning)
         if self._status.restored and not save.logs_only:
             for doubt in save.doubts:  # what holds for this save held for the restored one too
-                self._status.warn("log-rows-uncertain", doubt)
+                self._status.warn("checkpoint-uncertain", doubt)
         # Until it saves weights of its own, the command may still be on its way to loading them.
         new = (n for n, entry in save.entries.items() if entry.modified_ns / 1e9 > self._started)
         if any(map(file_kinds.is_weights, new)):
