@@ -135,6 +135,8 @@ class Blobs:
     limits = Limits()
     _engine: "Callable[[], Engine] | None" = None
 
+    _timeouts: Mapping[str, Any] = {}
+
     def __init__(
         self,
         container: ContainerClient,
@@ -151,6 +153,12 @@ class Blobs:
         """Return a view in which each request is retried, and is preceded by the retry's check."""
         view = copy.copy(self)
         view._retry = retry
+        return view
+
+    def with_short_timeouts(self) -> Self:
+        """Return a view whose writes and listings give up on a hung connection as records do."""
+        view = copy.copy(self)
+        view._timeouts = _RECORD_TIMEOUTS
         return view
 
     def write_piece(self, name: str, data: memoryview) -> None:
@@ -223,7 +231,7 @@ class Blobs:
     def listing(self, prefix: str, limit: int | None = None) -> list[Blob]:
         def ask() -> list[Blob]:
             found = self._container.list_blobs(
-                prefix or None, include=["metadata"], results_per_page=limit
+                prefix or None, include=["metadata"], results_per_page=limit, **self._timeouts
             )
             return [_described(blob.name, blob) for blob in islice(found, limit)]
 
@@ -265,10 +273,11 @@ class Blobs:
 
     def touch(self, name: str, metadata: Metadata | None = None, etag: str | None = None) -> None:
         """Replace a blob's metadata and so renew its ETag, unless it has changed since `etag`."""
-        blob, condition = self._container.get_blob_client(name), _unchanged_since(etag)
+        blob = self._container.get_blob_client(name)
+        options = {**self._timeouts, **_unchanged_since(etag)}
         with suppress(ResourceModifiedError):
             self._call(
-                "write", name, lambda: blob.set_blob_metadata(dict(metadata or {}), **condition)
+                "write", name, lambda: blob.set_blob_metadata(dict(metadata or {}), **options)
             )
 
     def copy(self, source: str, name: str) -> None:
@@ -320,7 +329,7 @@ class Blobs:
         return True
 
     def _upload(self, name: str, data: bytes, metadata: Metadata | None, **options: Any) -> None:
-        options["metadata"] = metadata
+        options = {**self._timeouts, **options, "metadata": metadata}
         self._call("write", name, lambda: self._container.upload_blob(name, data, **options))
 
     def _call_for_a_piece(self, verb: str, name: str, request: Callable[[], Result]) -> Result:

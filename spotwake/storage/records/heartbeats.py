@@ -20,6 +20,7 @@ _MOST_BYTES = 7900
 
 def write(blobs: Blobs, run_id: str, worker: str, heartbeat: Heartbeat) -> None:
     name, metadata = paths.heartbeat(run_id, worker), {_KEY: _encoded(heartbeat)}
+    blobs = blobs.with_short_timeouts()
     try:
         blobs.touch(name, metadata)
     except MissingBlobError:
@@ -29,7 +30,7 @@ def write(blobs: Blobs, run_id: str, worker: str, heartbeat: Heartbeat) -> None:
 def read(blobs: Blobs, run_id: str) -> dict[str, Heartbeat]:
     """Return the newest heartbeat of each of the run's workers, by the worker's id."""
     found, prefix = {}, paths.heartbeats(run_id)
-    for blob in blobs.listing(prefix):
+    for blob in blobs.with_short_timeouts().listing(prefix):
         with suppress(ValidationError):  # copying a blob with another tool can drop its metadata
             text = unquote(blob.metadata.get(_KEY, ""))
             found[blob.name.removeprefix(prefix)] = Heartbeat.model_validate_json(text)

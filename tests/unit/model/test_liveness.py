@@ -1,8 +1,11 @@
 """Heartbeats are stored outside the record, and decide who counts as alive."""
 
+import math
 from datetime import timedelta
+from unittest import mock
 
 import pytest
+from azure.core.exceptions import ResourceNotFoundError
 
 from spotwake.model import liveness, transitions
 from spotwake.model.group import seats
@@ -12,7 +15,7 @@ from spotwake.storage.blobs import Blobs
 from spotwake.storage.records import heartbeats
 from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker.claim import Claim, ReplacedError
-from support.memory_blobs import Wire, a_worker, next_claim, runs_with_one
+from support.memory_blobs import Wire, a_worker, http_error, next_claim, runs_with_one
 from support.offline import deliver
 
 RECORD = "records/run.json"
@@ -116,3 +119,16 @@ def test_a_worker_that_is_slow_to_leave_spares_the_heartbeat_of_a_newcomer():
     wire.before = a_newcomer_arrives
     assert deliver(runs) == ["trained", "released"]
     assert runs.read("run").step == 1
+
+
+def test_a_hung_connection_holds_a_heartbeat_up_for_less_than_a_silence():
+    timeouts, container = {}, mock.MagicMock()
+    container.get_blob_client().set_blob_metadata.side_effect = http_error(
+        404, "BlobNotFound", ResourceNotFoundError
+    )
+    heartbeats.write(Blobs(container), "run", "worker", at_step(1))
+    heartbeats.read(Blobs(container), "run")
+    for name, _, options in container.mock_calls:
+        timeouts[name.rpartition(".")[2]] = options.get("read_timeout", math.inf)
+    slowest = max(timeouts[name] for name in ("set_blob_metadata", "upload_blob", "list_blobs"))
+    assert slowest < liveness.SILENT.total_seconds() / 2
