@@ -138,6 +138,8 @@ class Offer(BaseModel):
     """These are the names of the part's new files, without their numbers."""
     names_a_rank: bool = False
     """One of the new files has a rank in its name, so other ranks may well write one too."""
+    lacks_the_save: bool = False
+    """The part has only logs, and its node's last part has a save that has since been deleted."""
     is_spent: bool = False
     """The offer did not fit the other nodes' offers, so a later one may take its place."""
 

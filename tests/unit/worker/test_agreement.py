@@ -158,5 +158,5 @@ def test_the_save_of_a_node_without_peers_is_committed_at_once_whatever_it_has_d
     assert settled(turn(5, quiet=None, has_moved_on=True))
 
 
-def test_logs_alone_displace_no_save_of_a_node_without_peers():
-    assert commits([turn(logs=True)], [turn(5)], [turn(logs=True)]) == [True, True, False]
+def test_the_logs_of_a_node_without_peers_are_committed_though_it_has_begun_a_save():
+    assert settled(turn(logs=True, has_moved_on=True))

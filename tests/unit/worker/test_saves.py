@@ -371,3 +371,38 @@ def test_what_a_save_still_lacks_is_learned_from_those_before(writes, missing):
     for at, name in enumerate(names):
         pattern.note(name, at, existed=name in names[:at])
     assert (pattern.expectation().is_familiar, pattern.expectation().missing) == (True, missing)
+
+
+def test_a_list_of_finished_items_is_stored_as_it_grows_though_it_was_first_taken_for_a_save(world):
+    attempt = world.start(
+        script("""
+        def finish(item):
+            with open("done.txt", "a") as done:
+                print(item, file=done)
+        finish(0)
+        while not os.path.exists("../go"): time.sleep(0.05)
+        for item in range(1, 6):
+            finish(item); time.sleep(0.3)
+        idle()
+        """)
+    )
+    until(lambda: world.run.checkpoints, 60)
+    (attempt.root / "go").touch()
+    files = world.files_of(attempt.ready().evict().checkpoints[-1])
+    assert files["done.txt"].split() == list("012345")
+
+
+def test_a_folder_whose_save_was_deleted_displaces_no_checkpoint(world, caplog):
+    caplog.set_level("INFO", "spotwake_trainer")
+    attempt = world.start(
+        script("""
+        write("train.log", "begun\\n"); write("model.pt", 1000)
+        while not os.path.exists("../go"): time.sleep(0.05)
+        os.remove("model.pt")
+        idle()
+        """)
+    )
+    until(lambda: [each for each in world.run.checkpoints if not each.logs_only], 60)
+    (attempt.root / "go").touch()
+    attempt.printed("Stored this node's logs")
+    assert world.files_of(attempt.evict().checkpoints[-1])["model.pt"] == "1000"

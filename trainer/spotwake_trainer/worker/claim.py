@@ -45,7 +45,8 @@ class Claim:
         self._runs, self._worker = runs, worker
         self._silence = SilenceDetector(self.timers.silent_seconds)
         self._heartbeats: dict[str, Heartbeat] = {}
-        self._writing = threading.Lock()
+        self._writing = threading.RLock()
+        self._is_in_doubt = False
 
     @property
     def is_alone(self) -> bool:
@@ -101,7 +102,19 @@ class Claim:
             for each in (change, *self.reports, then):
                 each(run)
 
-        return self._update(fenced)
+        with self._writing:
+            self._is_in_doubt = True
+            run = self._update(fenced)
+            self._is_in_doubt = False
+            return run
+
+    def settled_run(self) -> Run:
+        """Return a record that no earlier write of this node's can still change.
+
+        That takes a write only if the last one failed, since it may have arrived all the same.
+        """
+        with self._writing:
+            return self.write() if self._is_in_doubt or self.replaced else self.run
 
     def note_progress(self, run: Run, heartbeat: Heartbeat) -> None:
         liveness.note_progress(run, self._worker, heartbeat)

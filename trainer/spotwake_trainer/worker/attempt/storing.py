@@ -91,7 +91,8 @@ class Storing:
         if (newest := self._claim.run.checkpoints[-1:]) != self._newest:
             self._newest = newest
             # The write of any node can have committed it, and so have made older parts useless.
-            self._publisher.prune_due |= self._claim.has_peers
+            if self._claim.has_peers:
+                self._publisher.prune_due = True
             if newest and not newest[0].logs_only:
                 self._warnings.note_a_checkpoint()
         with self._warning_of_file_errors():

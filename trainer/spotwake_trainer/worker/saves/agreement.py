@@ -36,8 +36,8 @@ def settle(run: Run, quiet_seconds: float) -> None:
     outcomes = {turn.verdict.outcome if turn.verdict else None for turn in turns}
     if outcomes == {"succeeded"} and not any(turn.has_moved_on for turn in turns):
         lagging = []
-    elif _are_only_logs(offers, base):
-        return  # they are stored with the next save
+    elif _must_wait_for_a_save(offers, base):
+        return
     else:
         lagging = _lagging(run, turns, parts, base, quiet_seconds)
     if not lagging:
@@ -66,9 +66,13 @@ def _patience(quiet_seconds: float) -> timedelta:
     return timedelta(seconds=quiet_seconds * _PATIENCE)
 
 
-def _are_only_logs(offers: dict[int, Offer], base: Snapshot | None) -> bool:
-    has_a_save = base is not None and not base.logs_only
-    return has_a_save and all(offer.part.logs_only for offer in offers.values())
+def _must_wait_for_a_save(offers: dict[int, Offer], base: Snapshot | None) -> bool:
+    """Return whether the offers are only logs that would displace a save, or run ahead of one."""
+    if not (base and all(offer.part.logs_only for offer in offers.values())):
+        return False
+    staying = (part for node, part in base.parts.items() if node not in offers)
+    displaces_one = any(offer.lacks_the_save for offer in offers.values())
+    return displaces_one or any(not part.logs_only for part in staying)
 
 
 def _is_overtaken(turn: Turn) -> bool:
@@ -93,7 +97,9 @@ def _lagging(
         each.offer.written: n for n, each in enumerate(turns) if each.offer and each.offer.written
     }
     if not new:
-        return [node for node, turn in enumerate(turns) if turn.has_moved_on]
+        # A node that has begun a save holds up the other nodes' logs, but not its own.
+        offering = {node for node, turn in enumerate(turns) if turn.offer}
+        return [node for node, turn in enumerate(turns) if turn.has_moved_on and offering != {node}]
     last = turns[new[max(new)]]
     assert last.offer
     expected = writers.expected(run, last.offer, new[max(new)], _patience(quiet_seconds))

@@ -32,8 +32,8 @@ class _Rest:
 class Offers:
     """This makes one node's offers, one at a time, and reports what the node has written since.
 
-    `agreement` judges from those reports which parts belong together. The offer of a node without
-    peers is committed by the very write that makes it.
+    `agreement` judges from those reports which parts belong together. The save of a node without
+    peers is committed by the very write that offers it.
     """
 
     def __init__(self, claim: Claim, saves: SaveDetector) -> None:
@@ -95,7 +95,10 @@ class Offers:
             if turn.offer and turn.offer.part.helper_save not in (None, part.helper_save):
                 turn.earlier_offer = turn.offer
             offer = turn.offer = Offer(part=part)
-            if new := self._rest_of_the_base(run).beyond(state):
+            base = self._rest_of_the_base(run)
+            # A file that was once taken for a save, and has since shown itself a log, is no loss.
+            offer.lacks_the_save = save.logs_only and bool(self._saves.state_of(base.entries))
+            if new := base.beyond(state):
                 written = max(state[name].modified_ns for name in new) / 1e9
                 offer.written, offer.kinds = _moment(written), kinds_of(new)
                 offer.names_a_rank = any(map(names_a_rank, new))

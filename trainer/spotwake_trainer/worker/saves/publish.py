@@ -28,8 +28,8 @@ from spotwake_trainer.worker.saves.offers import Offers
 
 log = logging.getLogger(__name__)
 
-# The manifest, the metrics, two writes of the record, and the listing that pruning makes.
-_REQUESTS_BESIDE = 5
+# The manifest, the metrics, the write of the record, and the listing that pruning makes.
+_REQUESTS_BESIDE = 4
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,7 @@ class Publisher:
         if not self.prune_due or self._head_start.pieces:
             return None
         refusal = None
-        # Not the record as it was last seen: a commit whose reply was lost may have changed it.
-        run = self._claim.write()
+        run = self._claim.settled_run()
         try:
             prune(self._claim.blobs, run, self._claim.number, self._claim.node)
         except AzureError as error:
