@@ -31,7 +31,7 @@ def test_a_result_and_those_who_wait_for_it_outlast_a_storage_outage(rig):
     assert "Attempt 1" in views[1].stdout.readline()
     rig.conditions(blob="down")
     counter.ask_to_finish()
-    until(lambda: "outputs/" in rig.pod_logs(attempt.pod))
+    until(lambda: "/outputs-" in rig.pod_logs(attempt.pod))
     for view in views:
         assert any("will try again" in line for line in view.stderr)
     assert rig.messages()["active"] == 1
