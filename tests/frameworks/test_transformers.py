@@ -70,7 +70,7 @@ def test_the_explicit_callback_resumes_and_reports(script):
     training.stopped(5)
     progress = training.progress
     assert (progress.step, progress.total_steps) == (5, 24)
-    assert progress.loss == progress.metrics["loss"] > 0 < progress.seconds_left
+    assert progress.metrics["loss"] > 0 < progress.seconds_left
     assert training.finish() == expected
     assert (training.progress.first_step, training.progress.done) == (5, True)
 

@@ -88,18 +88,20 @@ def test_the_wheel_runs_the_demo_through_an_eviction(sources, programs, tmp_path
     assert not processes.marked("TEST_MARK", str(tmp_path))
 
 
-def test_the_base_install_from_a_git_url_submits(rig, sources, programs, tmp_path):
+def test_the_base_install_from_a_git_url_submits(deployed, sources, programs, tmp_path):
+    # Not `rig`, under which pip would trust only the sandbox's certificates.
     install(programs, f"spotwake @ {sources['git']}")
     installed = run(programs / "pip", "freeze").lower()
     assert "torch" not in installed
     assert "pulumi" not in installed
 
-    assert rig.connection
-    options = {"cwd": tmp_path, "env": {"SPOTWAKE_CONNECTION": str(rig.connection_file)}}
+    assert deployed.connection
+    options = {"cwd": tmp_path, "env": {"SPOTWAKE_CONNECTION": str(deployed.connection_file)}}
     submit = [programs / "spotwake", "submit", "-", "--follow", "--id", "first"]
-    rig.command(*submit, stdin="command: echo from outside", **options)
-    assert "from outside" in rig.command(programs / "spotwake", "logs", "first", **options).stdout
-    refused = rig.command(programs / "spotwake", "init", tmp_path / "early", code=1)
+    deployed.command(*submit, stdin="command: echo from outside", **options)
+    logs = deployed.command(programs / "spotwake", "logs", "first", **options)
+    assert "from outside" in logs.stdout
+    refused = deployed.command(programs / "spotwake", "init", tmp_path / "early", code=1)
     assert "`infra` extra" in refused.stderr
 
 

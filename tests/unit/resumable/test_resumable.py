@@ -184,7 +184,7 @@ def test_step_loss_and_time_left_reach_the_worker(tmp_path, monkeypatch):
         train(tmp_path, [], stop_at=8)
     shown = protocol.read_note(protocol.Progress, tmp_path / "progress")
     assert (shown.step, shown.total_steps) == (8, 2 * BATCHES)
-    assert shown.loss > 0
+    assert shown.metrics["loss"] > 0
     assert shown.seconds_left > 0
 
 
