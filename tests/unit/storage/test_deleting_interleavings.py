@@ -61,7 +61,7 @@ class Actor(Stepped):
 
     def _before_a_call(self, call, name):
         self.next_call = call
-        self._wait()
+        self.wait_for_a_step()
 
     def go_to_a_write(self, number):
         """Stop before the actor's write of this number, when what it has read can go stale."""
