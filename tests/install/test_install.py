@@ -107,9 +107,10 @@ def test_the_base_install_from_a_git_url_submits(deployed, sources, programs, tm
 
 def test_a_worker_installs_its_libraries_once_and_keeps_them_from_the_command(rig, tmp_path):
     """A plain image has none of our libraries, so the worker and the controller install them."""
-    until(lambda: read_report(rig.blobs))
+    until(lambda: read_report(rig.blobs) and not rig.pods("Running"))
     rig.conditions(image="bare")
-    (controller,) = rig.kube.items(f"/api/v1/namespaces/{NAMESPACE}-gpu/pods")
+    pods = rig.kube.items(f"/api/v1/namespaces/{NAMESPACE}-gpu/pods")
+    (controller,) = [pod for pod in pods if pod["metadata"]["name"].startswith(CONTROLLER)]
     rig.kube.delete(pod_path(controller))
     until(lambda: not rig.kube.get(pod_path(controller)))
     replaced = now()
