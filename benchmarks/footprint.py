@@ -13,7 +13,7 @@ from benchmarks.measuring import MB, ROUNDS, Figures, Rig, logged_at
 from benchmarks.network.sink import running_sink
 from spotwake.model.run import Attempt, Run
 from spotwake.storage.snapshots import snapshots
-from spotwake_trainer.resumable.saver import best_interval
+from spotwake_trainer.resumable.saving.saver import best_interval
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.reporting import save_costs
 from spotwake_trainer.worker.saves.publish import Upload

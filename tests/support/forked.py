@@ -94,13 +94,13 @@ def _run(file, auto, stop_after, notice, patience):
 
     register_optimizer_step_post_hook(after_a_step)
     if not notice:
-        from spotwake_trainer.resumable import pacing, saver
+        from spotwake_trainer.resumable.saving import pacing, saver
 
         # Save at every step, and in the foreground.
         pacing.best_interval, write = lambda *_: 0, saver.Saver.write
         saver.Saver.write = lambda self: (write(self), self.wait())
     if patience:
-        from spotwake_trainer.resumable import pacing
+        from spotwake_trainer.resumable.saving import pacing
 
         pacing._PATIENCE_SECONDS = patience
     if auto:

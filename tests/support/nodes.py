@@ -125,7 +125,7 @@ def _run(group, folder, stop_after, late_notice):
 
     register_optimizer_step_post_hook(after_a_step)
     # Only now, since the helper reads the environment on import.
-    from spotwake_trainer.resumable import pacing
+    from spotwake_trainer.resumable.saving import pacing
 
     # So that no test depends on how long a step takes.
     pacing._PATIENCE_SECONDS = 0.3 if late_notice else 60

@@ -17,8 +17,8 @@ from spotwake import pod_environment
 from spotwake_ops.checks.gpu_check import expectation
 from spotwake_trainer import protocol
 from spotwake_trainer.resumable import Resumable, progress
-from spotwake_trainer.resumable.saver import Saver, best_interval, stored_in
-from spotwake_trainer.resumable.staging import Stager
+from spotwake_trainer.resumable.saving.saver import Saver, best_interval, stored_in
+from spotwake_trainer.resumable.saving.staging import Stager
 from spotwake_trainer.workloads import gpu_gates, language_model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -11,8 +11,8 @@ from spotwake.azure.retry import NO_RETRY
 from spotwake.model.run import now
 from spotwake.storage.snapshots import snapshots
 from spotwake_trainer import protocol
-from spotwake_trainer.resumable import last_save
-from spotwake_trainer.resumable.saver import Saver, best_interval
+from spotwake_trainer.resumable.saving import last_save
+from spotwake_trainer.resumable.saving.saver import Saver, best_interval
 from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.reporting import save_costs

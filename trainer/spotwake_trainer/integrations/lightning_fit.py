@@ -21,11 +21,11 @@ from weakref import WeakKeyDictionary
 from spotwake_trainer.integrations import lightning_metrics, trainings, unsaved_state
 from spotwake_trainer.integrations.lightning_reloads import Reloads
 from spotwake_trainer.resumable.accumulation import Optimizers
-from spotwake_trainer.resumable.data_position import DataPass
-from spotwake_trainer.resumable.loaders import length_of
+from spotwake_trainer.resumable.data.data_position import DataPass
+from spotwake_trainer.resumable.data.loaders import length_of
 from spotwake_trainer.resumable.progress import Reporter, warn
 from spotwake_trainer.resumable.random_state import random_state, set_random_state
-from spotwake_trainer.resumable.saver import State
+from spotwake_trainer.resumable.saving.saver import State
 from spotwake_trainer.resumable.sharded.detection import is_sharded
 
 OLDEST, NEWEST = "2.2", "2.6"

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from spotwake_trainer.resumable.plain_values import packed, unpacked
-from spotwake_trainer.resumable.saver import State
+from spotwake_trainer.resumable.saving.saver import State
 
 
 def totals_of(results: Any) -> State:

@@ -7,7 +7,7 @@ from typing import Any
 from unittest import mock
 
 from spotwake_trainer.resumable.random_state import random_state, set_random_state
-from spotwake_trainer.resumable.saver import State
+from spotwake_trainer.resumable.saving.saver import State
 
 
 class Reloads:

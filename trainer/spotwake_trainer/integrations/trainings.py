@@ -17,11 +17,11 @@ from spotwake_trainer import protocol
 from spotwake_trainer.integrations import kept_files
 from spotwake_trainer.resumable import random_state
 from spotwake_trainer.resumable.nodes import Node
-from spotwake_trainer.resumable.pacing import Pacer
 from spotwake_trainer.resumable.progress import Reporter, warn
 from spotwake_trainer.resumable.ranks import Ranks
 from spotwake_trainer.resumable.restoring import newest_in
-from spotwake_trainer.resumable.saver import Saver, State, load, stored_in
+from spotwake_trainer.resumable.saving.pacing import Pacer
+from spotwake_trainer.resumable.saving.saver import Saver, State, load, stored_in
 
 _FORMAT = 1
 _RANDOM_SEED = re.compile(r"\d{9,}")

@@ -20,12 +20,12 @@ from transformers.trainer import Trainer
 from transformers.trainer_callback import ExportableState, TrainerCallback, TrainerState
 
 from spotwake_trainer.integrations import trainings, unsaved_state
-from spotwake_trainer.resumable.data_position import DataPass
-from spotwake_trainer.resumable.loaders import length_of
+from spotwake_trainer.resumable.data.data_position import DataPass
+from spotwake_trainer.resumable.data.loaders import length_of
 from spotwake_trainer.resumable.plain_values import packed, unpacked
 from spotwake_trainer.resumable.progress import Reporter, warn
 from spotwake_trainer.resumable.random_state import random_state, set_random_state
-from spotwake_trainer.resumable.saver import State
+from spotwake_trainer.resumable.saving.saver import State
 from spotwake_trainer.resumable.sharded.detection import is_sharded
 
 __all__ = ["ResumeCallback"]

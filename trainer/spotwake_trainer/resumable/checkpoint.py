@@ -14,11 +14,12 @@ from typing import Any, Protocol
 
 from spotwake import pod_environment
 from spotwake_trainer import protocol
-from spotwake_trainer.resumable import loaders, random_state
-from spotwake_trainer.resumable.data_position import Place
+from spotwake_trainer.resumable import random_state
+from spotwake_trainer.resumable.data import loaders
+from spotwake_trainer.resumable.data.data_position import Place
 from spotwake_trainer.resumable.random_state import RandomState
 from spotwake_trainer.resumable.ranks import Ranks
-from spotwake_trainer.resumable.saver import PARTS_PREFIX, State
+from spotwake_trainer.resumable.saving.saver import PARTS_PREFIX, State
 from spotwake_trainer.resumable.sharded import detection, splitting
 
 _FORMAT, SHARDED_FORMAT = 1, 2

@@ -19,18 +19,19 @@ from typing import Any, NoReturn, TypeVar
 import torch
 
 from spotwake_trainer import protocol
-from spotwake_trainer.resumable import checkpoint, loaders, restoring
+from spotwake_trainer.resumable import checkpoint, restoring
 from spotwake_trainer.resumable.accumulation import Optimizers
 from spotwake_trainer.resumable.caller import Caller, Turns
 from spotwake_trainer.resumable.checkpoint import Checkpoint, RankState, Stateful
-from spotwake_trainer.resumable.data_position import DataPass
+from spotwake_trainer.resumable.data import loaders
+from spotwake_trainer.resumable.data.data_position import DataPass
 from spotwake_trainer.resumable.nodes import Node
-from spotwake_trainer.resumable.pacing import Decision, Pacer
 from spotwake_trainer.resumable.plain_values import packed, unpacked
 from spotwake_trainer.resumable.progress import Reporter, warn
 from spotwake_trainer.resumable.random_state import random_state, set_random_state
 from spotwake_trainer.resumable.ranks import Ranks
-from spotwake_trainer.resumable.saver import Saver, State
+from spotwake_trainer.resumable.saving.pacing import Decision, Pacer
+from spotwake_trainer.resumable.saving.saver import Saver, State
 from spotwake_trainer.resumable.sharded.detection import is_sharded
 from spotwake_trainer.resumable.sharded.parts import PartsSaver
 

@@ -10,13 +10,14 @@ import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from spotwake import pod_environment
-from spotwake_trainer.resumable import loaders, random_state
+from spotwake_trainer.resumable import random_state
 from spotwake_trainer.resumable.checkpoint import SHARDED_FORMAT, Checkpoint, RankState, Stateful
-from spotwake_trainer.resumable.data_position import Place
+from spotwake_trainer.resumable.data import loaders
+from spotwake_trainer.resumable.data.data_position import Place
 from spotwake_trainer.resumable.progress import warn
 from spotwake_trainer.resumable.random_state import RandomState
 from spotwake_trainer.resumable.ranks import Ranks
-from spotwake_trainer.resumable.saver import State, load, stored_in
+from spotwake_trainer.resumable.saving.saver import State, load, stored_in
 from spotwake_trainer.resumable.sharded import detection
 from spotwake_trainer.resumable.sharded.parts import read_parts
 

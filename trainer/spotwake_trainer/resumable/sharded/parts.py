@@ -14,7 +14,7 @@ from pathlib import Path
 from spotwake_trainer.protocol import PARTIAL_SUFFIX
 from spotwake_trainer.resumable.nodes import Node
 from spotwake_trainer.resumable.ranks import Ranks
-from spotwake_trainer.resumable.saver import Saver, State, load, store
+from spotwake_trainer.resumable.saving.saver import Saver, State, load, store
 
 _POLL_SECONDS = 0.2
 

@@ -17,7 +17,7 @@ from spotwake_trainer import protocol
 from spotwake_trainer.resumable import nodes
 from spotwake_trainer.resumable.progress import Reporter
 from spotwake_trainer.resumable.ranks import Ranks
-from spotwake_trainer.resumable.saver import Saver, State, best_interval
+from spotwake_trainer.resumable.saving.saver import Saver, State, best_interval
 
 # After a notice, the loop has this long to reach its next step before the spare copy is written.
 _PATIENCE_SECONDS = 3

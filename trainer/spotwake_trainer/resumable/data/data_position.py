@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from spotwake_trainer.resumable import loaders as kinds
+from spotwake_trainer.resumable.data import loaders as kinds
 from spotwake_trainer.resumable.progress import Reporter, warn
 from spotwake_trainer.resumable.random_state import (
     RandomState,

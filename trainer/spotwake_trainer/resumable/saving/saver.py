@@ -14,8 +14,8 @@ import torch
 
 from spotwake import pod_environment
 from spotwake_trainer import protocol
-from spotwake_trainer.resumable import last_save
-from spotwake_trainer.resumable.staging import Stager
+from spotwake_trainer.resumable.saving import last_save
+from spotwake_trainer.resumable.saving.staging import Stager
 
 State = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""These modules save and restore a training's position in its data."""

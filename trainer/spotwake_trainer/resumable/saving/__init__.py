@@ -1,0 +1,1 @@
+"""These modules decide when the helper saves, copy its state, and write the files."""
