@@ -64,7 +64,7 @@ def hold_a_seat(delivery: Delivery, runs: Runs, run: Run, seat: Seat, pod: Pod) 
     is_void = tickets.is_void(run, seat.lane, tickets.message_of(run, seat))
     # The message leaves the queue only once the run's final state is stored, or it has moved on.
     if run.finished or is_void or seat.message in run.spare_messages:
-        log.info("The run %s is finished, held back or in other hands", run.id)
+        log.info("The run %s needs this worker no more", run.id)
         if delivery.complete() and not taken:
             return True
     elif delivery.release():
