@@ -194,7 +194,7 @@ def test_a_break_under_a_progress_bar_ends_the_loop_for_good(script):
 
 def test_a_validation_inside_a_step_costs_only_that_step(script):
     training = script("""
-        from spotwake_trainer.resumable import pacing
+        from spotwake_trainer.resumable.saving import pacing
         pacing._WORK_PER_ROUTINE_COPY = 0  # as if each step took far longer than a copy
         run = Resumable(model=model, optimizer=optimizer)
         for step in run.steps(4):
@@ -265,7 +265,8 @@ def test_randomness_that_cannot_be_repeated_is_warned_of(script, ahead, said):
 
 
 def test_a_long_replay_names_its_remedy(script):
-    ahead = "from spotwake_trainer.resumable import data_position as d; d._LONG_REPLAY_SECONDS = 0"
+    ahead = "from spotwake_trainer.resumable.data import data_position as d"
+    ahead += "; d._LONG_REPLAY_SECONDS = 0"
     training = script(SPLIT, f"{ahead}; how = {{}}")
     training.stopped(2)
     training.finish()

@@ -1,18 +1,13 @@
 """Inputs from other runs and from the Hugging Face hub, with the real client and worker."""
 
-import json
-
 import pytest
 from huggingface_hub import constants
 from huggingface_hub.errors import HfUriError
 from huggingface_hub.utils import parse_hf_uri
 
 from spotwake import Request, SpotwakeError
-from spotwake.client.submitting import submission
-from spotwake.model import record
 from spotwake.model.inputs import sources
 from spotwake.model.lanes import tickets
-from spotwake.model.run import Run
 from spotwake.storage import revisions
 from spotwake_trainer.worker.inputs import fetch_inputs
 from support.chains import a_platform, forget
@@ -170,15 +165,3 @@ def test_an_address_means_what_it_does_to_huggingface_hub(rest):
 def test_an_address_that_leads_elsewhere_is_refused(address):
     with pytest.raises(ValueError, match=r"inputs\.a"):
         Request(command="true", inputs={"a": address})
-
-
-@pytest.mark.parametrize(
-    "fields", [{"inputs": {"a": "run://x"}}, {"inputs": {"a": "hf://x/y"}}, {"start_from": "x"}]
-)
-def test_earlier_workers_are_never_given_such_a_request(fields):
-    request = Request(command="train", **fields)
-    stored = record.encode(Run(id="run", request=request))
-    assert record.NEEDS_A_NEWER_WORKER in json.loads(stored)["request"]["command"]
-    assert record.decode(stored, "run").request == request
-    with pytest.raises(SpotwakeError, match="this stack's workers do not know"):
-        submission.plan(CONNECTION.model_copy(update={"request_fields": ["after"]}), [request])

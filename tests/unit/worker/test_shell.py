@@ -2,7 +2,6 @@
 
 import pytest
 
-from spotwake_trainer.worker.attempt import runner
 from support.waiting import until
 
 CRASH = "python3 -c 'raise SystemExit(3)'"
@@ -92,8 +91,8 @@ def test_a_crash_that_a_background_job_or_a_script_hides_is_named(world, command
     assert run.warnings[0].endswith("ends in: ZeroDivisionError: division by zero")
 
 
-def test_a_retry_waits_longer_after_each_failure(world, monkeypatch):
-    monkeypatch.setattr(runner, "_FIRST_BACK_OFF_SECONDS", 0.5)
+def test_a_retry_waits_longer_after_each_failure(world):
+    world.set_timers(first_back_off_seconds=0.5)
     world.start("exit 1").ended()
     world.again().ended()
     attempts = world.again().ended().attempts
