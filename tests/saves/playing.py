@@ -56,7 +56,7 @@ class Node:
         self.saves = watcher.SaveWatcher(Tree(self.folder, folder / "work"), folder / "staging")
         self.saves.start()
         self.offers = Offers(self.claim, self.saves)
-        self.publisher = Publisher(self.claim, self.saves, self.offers, folder / "journal")
+        self.publisher = Publisher(self.claim, self.saves, self.offers)
 
     def do(self, *action):
         print(json.dumps(action), file=self.process.stdin, flush=True)

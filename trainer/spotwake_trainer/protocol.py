@@ -9,11 +9,11 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from spotwake import pod_environment
 
@@ -84,12 +84,31 @@ def declare(event: Literal["taken", "written"], taken: float) -> None:
 
     This returns once the worker has secured the files, so the script cannot change them first.
     """
+    _tell_the_worker(event, taken)
+
+
+class Hole(NamedTuple):
+    """A hole is a part of a file whose bytes are in shared memory, and not on the disk."""
+
+    start: int
+    length: int
+    offset_in_memory: int
+
+
+def hand_over(file: int, memory: int, holes: list[Hole]) -> bool:
+    """Offer the worker an open file and the memory for its holes. Return whether it takes them."""
+    return _tell_the_worker("memory", holes, [file, memory])
+
+
+def _tell_the_worker(event: str, content: object, descriptors: Sequence[int] = ()) -> bool:
     if progress_file := os.environ.get(pod_environment.PROGRESS_FILE):
         with suppress(OSError), socket.socket(socket.AF_UNIX) as worker:
             with saves_socket_beside(Path(progress_file)) as address:
                 worker.connect(address)
-            worker.sendall(f"{event} {taken!r}".encode())
-            worker.recv(1)
+            socket.send_fds(worker, [b"\n"], descriptors)
+            worker.sendall(f"{json.dumps([event, content])}\n".encode())
+            return bool(worker.recv(1))
+    return False
 
 
 @contextmanager
@@ -125,16 +144,6 @@ def probe_beside(progress_file: Path) -> Path:
     return progress_file.with_name("probe")
 
 
-def journal_beside(progress_file: Path) -> Path:
-    """Return the file that tells how far the helper's last save is written, as lines of JSON.
-
-    The first line has the save's `path` and `inode`, and about how many `bytes` and `tensors` will
-    come. A line with each tensor's offset and length then precedes that tensor's bytes, and the
-    last line is a null.
-    """
-    return progress_file.with_name("journal")
-
-
 def values_beside(progress_file: Path) -> Path:
     """Return the file to which training code adds its reported values, as lines of JSON."""
     return progress_file.with_name("values")
@@ -158,10 +167,6 @@ class Progress:
     replayed: int = 0
     """This counts batches that are not steps: those read again on resuming, and those validated."""
     done: bool = False
-    last_save_seconds: float = 0
-    """The save that a notice asks for would take about this long to write."""
-    last_save_is_streamed: bool = False
-    """This is true if the worker can upload that save while the helper is still writing it."""
     metrics: dict[str, float] = field(default_factory=dict)
     """This has each metric's newest value, the loss included. Only these numbers can be NaN."""
 

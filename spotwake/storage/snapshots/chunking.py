@@ -2,23 +2,25 @@
 
 import struct
 import zipfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from typing import BinaryIO
 
 from spotwake.model.formats.manifest import Span
+
+Opener = Callable[[], BinaryIO]
 
 # Smaller files and parts of files are packed together into shared pieces, to save requests.
 LARGE_BYTES = 512 * 1024
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 
 
-def cut(files: Mapping[int, tuple[Path, int]], most: int) -> list[list[Span]]:
+def cut(files: Mapping[int, tuple[Opener, int]], most: int) -> list[list[Span]]:
     """Return pieces of at `most` so many bytes that cover each file exactly once."""
     pieces: list[list[Span]] = []
     small: list[Span] = []
-    for index, (path, size) in files.items():
+    for index, (opener, size) in files.items():
         position = 0
-        for start, length in _large_regions(path, size):
+        for start, length in _large_regions(opener, size):
             small += blocks(index, position, start, most)
             position = start + length
             pieces += ([span] for span in blocks(index, start, position, most))
@@ -38,7 +40,7 @@ def blocks(index: int, start: int, end: int, most: int) -> Iterator[Span]:
     return ((index, at, min(most, end - at)) for at in range(start, end, most))
 
 
-def _large_regions(path: Path, size: int) -> list[tuple[int, int]]:
+def _large_regions(opener: Opener, size: int) -> list[tuple[int, int]]:
     """Find the start and length of each part of the file that gets pieces of its own.
 
     `torch.save` writes a zip with a member for each tensor, at offsets that can shift.
@@ -47,7 +49,7 @@ def _large_regions(path: Path, size: int) -> list[tuple[int, int]]:
         return []
     regions, end = [], 0
     try:
-        with path.open("rb") as file:
+        with opener() as file:
             members = zipfile.ZipFile(file).infolist() if file.read(2) == b"PK" else []
             large = [member for member in members if member.compress_size >= LARGE_BYTES]
             for member in large:

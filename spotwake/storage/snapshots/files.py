@@ -1,6 +1,7 @@
 """This module reads the files of a snapshot that is being stored, a piece at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,11 @@ class Source(NamedTuple):
     path: Path
     size: int
     executable: bool = False
+    opener: Callable[[Path], BufferedReader] | None = None
+    """This opens a file that has only some of its bytes on the disk."""
+
+    def open(self) -> BufferedReader:
+        return self.opener(self.path) if self.opener else self.path.open("rb")
 
 
 class Files:
@@ -43,7 +49,10 @@ class Files:
         pieces = []
         for work in (False, True):
             part = [n for n, name in enumerate(self._names) if name.startswith(WORK) == work]
-            pieces += chunking.cut({index: self._sources[index][:2] for index in part}, most)
+            files = {
+                index: (self._sources[index].open, self._sources[index].size) for index in part
+            }
+            pieces += chunking.cut(files, most)
         return pieces
 
     def known_hashes(self, hashes: Hashes) -> dict[tuple[Span, ...], str]:
@@ -58,7 +67,7 @@ class Files:
         """Read the spans into the buffer, one after another, and return the part that they fill."""
         filled = 0
         for index, at, length in spans:
-            with self._sources[index].path.open("rb") as file:
+            with self._sources[index].open() as file:
                 file.seek(at)
                 if file.readinto(buffer[filled : filled + length]) < length:
                     raise FileChangedError(self._names[index])

@@ -36,7 +36,7 @@ class Attempt:
         self.saves = watcher.SaveWatcher(tree, scratch / "staging")
         self.saves.start()
         offers = Offers(self.claim, self.saves)
-        self.publisher = Publisher(self.claim, self.saves, offers, scratch / "journal")
+        self.publisher = Publisher(self.claim, self.saves, offers)
 
     def publish(self, retry=NO_RETRY):
         return self.publisher.publish(self.saves.final_state(), retry)

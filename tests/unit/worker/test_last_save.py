@@ -1,159 +1,154 @@
-"""The helper's save on a notice, which is uploaded as it is written, and what saves cost."""
+"""The helper's save on a notice is uploaded from its memory, and its tensors are never written."""
 
-import threading
-from datetime import timedelta
+import gc
+import os
+import pickle
+import time
+from pathlib import Path
 
 import pytest
 import torch
 
-from spotwake import Run, pod_environment
-from spotwake.azure.retry import NO_RETRY
-from spotwake.model.run import now
+from spotwake import pod_environment
 from spotwake.storage.snapshots import snapshots
 from spotwake_trainer import protocol
-from spotwake_trainer.resumable.saving import last_save
-from spotwake_trainer.resumable.saving.saver import Saver, best_interval
-from spotwake_trainer.worker.attempt import background
+from spotwake_trainer.resumable.saving.saver import Saver
+from spotwake_trainer.resumable.saving.staging import Stager
+from spotwake_trainer.worker.attempt.ending import Exit, decide
 from spotwake_trainer.worker.attempt.folders import Folders
-from spotwake_trainer.worker.attempt.reporting import save_costs
 from spotwake_trainer.worker.attempt.reporting.status import StatusReporter
-from spotwake_trainer.worker.saves.group.offers import Offers
-from spotwake_trainer.worker.saves.instants.watcher import SaveWatcher
-from spotwake_trainer.worker.saves.listing import Tree
-from spotwake_trainer.worker.saves.publish import Publisher, Upload
-from support.memory_blobs import Wire, an_attempt, next_claim, runs_with_one
+from spotwake_trainer.worker.attempt.stop import StopSignal
+from spotwake_trainer.worker.attempt.storing import Storing
+from spotwake_trainer.worker.node.eviction_notices import Notices
+from support.memory_blobs import Wire, next_claim, runs_with_one
 from support.offline import worker_config
-from support.waiting import until
 
-# One of two pieces, two of one, and two that are packed with the archive's own records.
-SIZES = [5_000_000, 200_000, 200_000, 20_000, 3]
+# One of two pieces, two of one, and three that are packed with the archive's own records.
+SIZES = [5_000_000, 200_000, 200_000, 70_000, 20_000, 3]
 
 
 class Node:
-    """A helper that stops before its third tensor, and the worker's publisher."""
+    """A node has the helper's saver, and the part of a worker that stores what it saves."""
 
-    def __init__(self, folder, monkeypatch):
-        self.wire, self.folders = Wire(), Folders(folder)
+    def __init__(self, folder):
+        self.wire, self.folders, self.notices = Wire(), Folders(folder), Notices(30)
         self.claim = next_claim(runs_with_one(self.wire))
-        self.saves = SaveWatcher(
-            Tree(self.folders.checkpoint, self.folders.work), self.folders.staging
-        )
-        self.saves.start()
-        self.publisher = Publisher(
-            self.claim,
-            self.saves,
-            Offers(self.claim, self.saves),
-            protocol.journal_beside(self.folders.progress),
-        )
+        self.stop = StopSignal(self.notices, list)
+        status = StatusReporter(self.claim, self.folders, worker_config(folder))
+        self.storing = Storing(self.claim, self.folders, self.stop, status)
+        self.storing.start()
+        self.saver, self.step = Saver(self.folders.checkpoint), 0
         self.state = {number: torch.rand(size) for number, size in enumerate(SIZES)}
-        self.goes_on, self.dies = threading.Event(), False
-        write = last_save._JournalingFile.write
 
-        def held_up(writer, part):
-            if len(part) == 4 * SIZES[2] and writer._at > 4 * sum(SIZES[:2]):
-                assert self.goes_on.wait(60) and not self.dies
-            return write(writer, part)
+    def give_the_notice(self):
+        self.notices.give("Preempt event", 30)
+        with self.storing.interrupting():
+            assert self.stop.stops
 
-        monkeypatch.setattr(last_save._JournalingFile, "write", held_up)
-        monkeypatch.setenv(pod_environment.PROGRESS_FILE, str(self.folders.progress))
-        self.saver = Saver(self.folders.checkpoint)
-        self.saver.is_the_last = True
-        self.saver.stage(self.state, protocol.checkpoint_name(7), 1000)
+    def save(self, *, is_the_last):
+        self.step += 1
+        self.saver.is_the_last, taken = is_the_last, time.time()
+        protocol.declare("taken", taken)
+        self.saver.stage(self.state, name := protocol.checkpoint_name(self.step), taken)
         self.saver.write()
-        until(protocol.journal_beside(self.folders.progress).exists)
+        self.saver.wait()
+        return self.saver.folder / name
 
-    def pieces(self):
-        return [name for name in list(self.wire.container.blobs) if name.startswith("parts-0/")]
+    def exit(self):
+        """End the helper as a process does, and let the worker store what it has left."""
+        del self.saver
+        gc.collect()
+        result = Exit(os.EX_TEMPFAIL, asked_to_stop=True)
+        self.storing.store_the_last_save(result, decide(result, self.stop.stops))
 
-    def upload_ahead(self):
-        ahead = threading.Thread(target=self.publisher.start_ahead, args=(NO_RETRY, lambda: True))
-        ahead.start()
-        until(lambda: len(self.pieces()) == 3)
-        self.goes_on.set()
-        ahead.join(60)
-        assert not ahead.is_alive()
+    def assert_that_the_state_is_stored(self, folder):
+        manifest = snapshots.read_manifest(self.claim.blobs, self.claim.run.checkpoints[-1])
+        snapshots.assemble(self.claim.blobs, manifest, folder)
+        stored = torch.load(folder / protocol.checkpoint_name(self.step), mmap=True)
+        torch.testing.assert_close(stored, self.state, rtol=0, atol=0)
 
 
 @pytest.fixture
 def node(tmp_path, monkeypatch):
-    return Node(tmp_path, monkeypatch)
+    node = Node(tmp_path)
+    monkeypatch.setenv(pod_environment.PROGRESS_FILE, str(node.folders.progress))
+    with node.storing.listening():
+        yield node
 
 
-def test_tensors_are_stored_before_the_file_is_whole_and_none_is_sent_twice(node, tmp_path):
-    node.upload_ahead()
-    node.saver.wait()
-    node.publisher.prune_due = True
-    node.publisher.prune_if_due()
-    assert node.claim.run.checkpoints == []
-    assert node.publisher.publish(node.saves.final_state(), NO_RETRY)
-    assert node.wire.container.bytes_uploaded < 4 * sum(SIZES) + 50_000
-    manifest = snapshots.read_manifest(node.claim.blobs, node.claim.run.checkpoints[0])
-    (file,) = snapshots.assemble(node.claim.blobs, manifest, tmp_path / "back")
-    torch.testing.assert_close(torch.load(file, mmap=True), node.state, rtol=0, atol=0)
+def shared_bytes():
+    """Return the memory in all the anonymous files that this process has open."""
+    gc.collect()
+    links = [each for each in Path("/proc/self/fd").iterdir() if each.exists()]
+    files = (each.stat() for each in links if "memfd:spotwake" in str(each.readlink()))
+    return sum({file.st_ino: 512 * file.st_blocks for file in files}.values())
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["a file that is linked", "one that is copied"])
+def test_the_tensors_are_stored_after_the_helper_has_gone_and_never_written(node, tmp_path, first):
+    before, node.state = shared_bytes(), dict(list(node.state.items())[first:])
+    node.state |= {"half": torch.rand(300, 700).bfloat16().t(), "mask": torch.rand(10**6) < 0.5}
+    node.give_the_notice()
+    file = node.save(is_the_last=True)
+    assert 512 * file.stat().st_blocks < 200_000
+    with pytest.raises(pickle.UnpicklingError):
+        torch.load(file, weights_only=False)
+    node.exit()
+    node.assert_that_the_state_is_stored(tmp_path / "back")
     assert torch.serialization.get_crc32_options()
+    node.storing.close()
+    assert shared_bytes() <= before
 
 
-def test_a_save_that_is_never_finished_is_no_checkpoint(node):
-    node.dies = True
-    node.upload_ahead()
-    with pytest.raises((RuntimeError, AssertionError)):
-        node.saver.wait()
-    assert node.saves.last_save(in_order=False) is None
+def test_tensors_that_an_earlier_checkpoint_has_are_not_sent_again(node, tmp_path):
+    for _ in range(2):
+        node.save(is_the_last=False)
+        node.storing.publish()
+    sent = node.wire.container.bytes_uploaded
+    node.state[1] += 1
+    node.give_the_notice()
+    node.save(is_the_last=True)
+    node.exit()
+    assert (
+        0 < node.wire.container.bytes_uploaded - sent - 4 * SIZES[1] < 4 * sum(SIZES[3:]) + 50_000
+    )
+    node.assert_that_the_state_is_stored(tmp_path / "back")
 
 
-def lived(*outcomes):
-    end = now()
-    span = {"started": end - timedelta(hours=1), "heartbeat": end}
-    attempts = [an_attempt(outcome=outcome, **span) for outcome in (*outcomes, "running")]
-    return Run(id="run", request=None, attempts=attempts)
+def test_the_save_is_sent_while_the_script_flushes_its_files_and_no_tensor_twice(node, tmp_path):
+    with (node.folders.checkpoint / "rows.csv").open("w") as rows:
+        print("1,0.5", file=rows)
+        node.give_the_notice()
+        node.save(is_the_last=True)
+        node.storing.publish()
+        node.storing.publish()
+        assert node.claim.run.checkpoints == []
+        assert node.wire.container.bytes_uploaded > 4 * sum(SIZES)
+    node.exit()
+    assert node.wire.container.bytes_uploaded < 4 * (sum(SIZES) + sum(SIZES[3:])) + 50_000
+    node.assert_that_the_state_is_stored(tmp_path / "back")
 
 
-def interval(run, requests=100, dollars=1, fits=True):
-    return best_interval(0.1, save_costs.hints(run, Upload(1, 0, requests), dollars, fits))
+def test_a_later_copy_leaves_the_memory_that_the_worker_has_alone(node, tmp_path):
+    node.give_the_notice()
+    node.save(is_the_last=True)
+    node.saver.stage({number: each + 1 for number, each in node.state.items()}, "unwritten", 0)
+    node.exit()
+    node.assert_that_the_state_is_stored(tmp_path / "back")
 
 
-def test_saves_are_rarer_the_more_they_cost_beside_the_node():
-    assert interval(lived(), requests=10) < interval(lived()) < interval(lived(), dollars=0.2)
+def test_the_file_is_whole_if_the_worker_is_not_stopping(node):
+    torch.testing.assert_close(torch.load(node.save(is_the_last=True)), node.state, rtol=0, atol=0)
 
 
-def test_saves_are_rarer_where_each_gb_written_is_charged():
-    def price(per_gb):
-        return save_costs.hints(lived(), Upload(1, 10**10, 0), 0.5, True, per_gb).price_seconds
-
-    assert (price(None), price(0.04)) == (0, pytest.approx(0.4 / 0.5 * 3600))
-
-
-def test_saves_are_more_frequent_where_evictions_leave_none():
-    noticed, silent = lived(*["evicted"] * 4), lived(*["lost"] * 4)
-    assert interval(noticed, fits=False) < interval(silent) < interval(noticed)
-    for attempt in noticed.attempts:
-        attempt.first_step, attempt.last_step = 0, 9
-    assert interval(noticed) == interval(silent)
+def test_the_file_is_whole_in_a_folder_that_the_worker_does_not_store(node, tmp_path):
+    node.saver = Saver(tmp_path / "elsewhere")
+    node.give_the_notice()
+    torch.testing.assert_close(torch.load(node.save(is_the_last=True)), node.state, rtol=0, atol=0)
 
 
-def test_status_says_what_an_eviction_costs_while_a_checkpoint_cannot_fit_a_notice(tmp_path):
-    claim = next_claim(runs_with_one())
-    status = StatusReporter(claim, Folders(tmp_path), worker_config(tmp_path))
-    status.note_a_checkpoint(Upload(50, 40 * 10**9, 2500), 500)
-    status.send()
-    status = StatusReporter(claim, Folders(tmp_path), worker_config(tmp_path))  # the next attempt's
-    for taken in (1000, 1600):
-        status.note_a_checkpoint(Upload(40, 40 * 10**9, 2500), taken)
-    status.send()
-    (warning,) = claim.run.warnings
-    assert "takes 40 s to store (40 GB, uploaded at 1,000 MB/s)" in warning
-    assert "about 5 min 40 s of training, and at most 10 min 40 s" in warning
-    status.note_a_checkpoint(Upload(2, 2 * 10**9, 120), 2000)
-    status.send()
-    assert claim.run.warnings == []
-
-
-def test_steady_training_writes_fewer_heartbeats_and_a_save_all_of_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(background, "WATCHED_SECONDS", 0)
-    monkeypatch.setattr(background, "_STEADY_PAUSE_SECONDS", 3600)
-    claim = next_claim(runs_with_one())
-    status = StatusReporter(claim, Folders(tmp_path), worker_config(tmp_path))
-    for activity, written in (("training", []), ("saving", ["training", "saving"])):
-        status.begin(activity)
-        status.send()
-        assert list(claim.run.attempts[0].activities) == written
+def test_a_tensor_that_grows_or_goes_leaves_no_old_copy_in_memory():
+    before, stager = shared_bytes(), Stager()
+    for number in range(1, 6):
+        stager.stage({"grows": torch.ones(number * 10**6), f"goes {number}": torch.ones(10**6)})
+    assert shared_bytes() - before == pytest.approx(4 * 6 * 10**6, rel=0.01)

@@ -46,8 +46,7 @@ class Reporter:
         """This much time has been spent on those steps."""
         self.total_steps: int | None = None
         self.max_seconds = math.inf
-        self.stalled_seconds = self.last_save_seconds = 0.0
-        self.last_save_is_streamed = False
+        self.stalled_seconds = 0.0
         self.hints = _OFF_THE_PLATFORM
         self._file = os.environ.get(pod_environment.PROGRESS_FILE) if writes else None
         self._metrics: dict[str, float | torch.Tensor] = {}
@@ -190,8 +189,6 @@ class Reporter:
             stalled_seconds=self.stalled_seconds,
             replayed=self._other_work,
             done=self._is_done,
-            last_save_is_streamed=self.last_save_is_streamed,
-            last_save_seconds=self.last_save_seconds,
             metrics=metrics,
         )
 

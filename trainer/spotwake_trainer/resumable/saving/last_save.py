@@ -1,67 +1,81 @@
-"""This module writes the save that a notice asks for, so that it can be uploaded meanwhile."""
+"""This module hands the save that a notice asks for to the worker, without writing its tensors.
 
-import json
+The file gets a hole for each large tensor, and the worker reads those from the save's own buffers.
+"""
+
 import os
-import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO
 
 import torch
 
-CAN_SKIP_CHECKSUMS = hasattr(torch.serialization, "set_crc32_options")  # since PyTorch 2.6
-
-# Shorter writes are the archive's own headers, or tensors that do not get pieces of their own.
-_LEAST_JOURNALED_BYTES = 64 * 1024
-
-
-@contextmanager
-def written(state: Any, file: Path, journal_file: Path, sizes: list[int]) -> Iterator[None]:
-    """Write the state as `torch.save` does, and record each large tensor's offset in the journal.
-
-    `sizes` has the number of bytes of each of the state's tensors. The journal ends with the
-    context, in which the caller may still change the file's end.
-    """
-    partial = journal_file.with_suffix(f".{uuid.uuid4().hex}")  # a pod can have several trainings
-    with file.open("xb") as data, partial.open("w", buffering=1) as journal, _without_checksums():
-        about = {"path": str(file.absolute()), "inode": os.fstat(data.fileno()).st_ino}
-        large = sum(size >= _LEAST_JOURNALED_BYTES for size in sizes)
-        print(json.dumps(about | {"bytes": sum(sizes), "tensors": large}), file=journal)
-        partial.replace(journal_file)
-        try:
-            torch.save(state, _JournalingFile(data, journal))  # type: ignore[arg-type]
-            data.flush()
-            yield
-        finally:
-            print("null", file=journal)
+from spotwake_trainer import protocol
+from spotwake_trainer.resumable.saving.shared_memory import SharedMemory
+from spotwake_trainer.resumable.saving.staging import Stager
 
 
-class _JournalingFile:
-    """This file object records the offset and length of each large write in the journal.
+def write(state: Any, file: Path, stager: Stager) -> None:
+    """Save a staged state as `torch.save` does, and in full only if no worker takes the buffers."""
+    with _without_checksums():
+        if stager.memory and _hand_over(state, file, stager.memory):
+            stager.give_the_buffers_away()
+        else:
+            torch.save(state, file)
 
-    That locates the tensors, since PyTorch writes each one in a single call, and never seeks.
+
+def _hand_over(state: Any, file: Path, memory: SharedMemory) -> bool:
+    with file.open("xb") as data:
+        torch.save(state, archive := _FileWithHoles(data, memory))  # type: ignore[arg-type]
+        data.flush()
+        if protocol.hand_over(data.fileno(), memory.descriptor, archive.holes):
+            return True
+    file.unlink()  # a worker whose answer came too late knows the file by its inode
+    return False
+
+
+class _FileWithHoles:
+    """This file object skips each write that comes from the shared memory, and notes its place.
+
+    PyTorch writes a tensor in a single call, from where it lies. The archive's first header is left
+    out too, so that nothing can load the file by itself and take the holes for zeros.
     """
 
-    def __init__(self, data: BinaryIO, journal: TextIO) -> None:
-        self._data, self._journal, self._at = data, journal, 0
+    def __init__(self, data: BinaryIO, memory: SharedMemory) -> None:
+        self._data, self._memory = data, memory
+        self.holes: list[protocol.Hole] = []
         self.flush = data.flush
 
     def write(self, part: memoryview) -> int:
-        if len(part) >= _LEAST_JOURNALED_BYTES:
-            self._journal.write(f"[{self._at}, {len(part)}]\n")
-        self._at += len(part)
-        return self._data.write(part)
+        offset = self._memory.offset_of(_address_of(part)) if self.holes else self._keep(part)
+        if offset is None:
+            return self._data.write(part)
+        self.holes.append(protocol.Hole(self._data.tell(), len(part), offset))
+        self._data.seek(len(part), os.SEEK_CUR)
+        return len(part)
+
+    def _keep(self, part: memoryview) -> int | None:
+        buffer, _ = self._memory.allocate(len(part))
+        buffer.copy_(torch.tensor(list(part), dtype=torch.uint8))
+        return self._memory.offset_of(buffer.data_ptr())
+
+
+def _address_of(part: memoryview) -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch warns that the buffer is read-only
+        return torch.frombuffer(part, dtype=torch.uint8).data_ptr() if len(part) else 0
 
 
 @contextmanager
 def _without_checksums() -> Iterator[None]:
-    """Turn off the archive's checksums, which take as long as the writing itself.
+    """Turn off the archive's checksums, which PyTorch allows from 2.6 on.
 
     `torch.load` ignores them, and each uploaded piece has a hash of its own. The setting applies to
     the whole process, so only a save that training waits for may change it.
     """
-    if not CAN_SKIP_CHECKSUMS:
+    if not hasattr(torch.serialization, "set_crc32_options"):
         yield
         return
     usual = torch.serialization.get_crc32_options()

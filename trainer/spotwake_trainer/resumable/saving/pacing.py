@@ -71,7 +71,6 @@ class Pacer:
         self._noticed_at = math.inf
         self._last_step: int | None = None
         """This is the step of the save that a notice has asked for, once that has been made."""
-        reporter.last_save_is_streamed = saver.streams
         self._saved_at = self._copied_at = self._pause_copied_at = time.monotonic()
         self._copy_seconds = 0.0
         self._last_copy: tuple[str, float] | None = None
@@ -142,7 +141,6 @@ class Pacer:
 
     def act(self, decision: Decision) -> None:
         """Carry out a decision."""
-        self._reporter.last_save_seconds = self._saver.last_save_seconds
         self._look_closely(is_the_last=decision.stop)
         if self._probe.is_checking:
             # The stored save is still the newest state, and an unchecked one must not replace it.

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-from spotwake import pod_environment
 from spotwake_trainer import protocol, seeds
 from spotwake_trainer.resumable.checking.reading import Pending
 from spotwake_trainer.resumable.saving import last_save
@@ -53,17 +52,8 @@ def load(file: Path) -> State:
     return dict(torch.load(file, map_location="cpu", weights_only=False, mmap=True))
 
 
-def store(state: State, file: Path, taken: float) -> None:
-    """Write the file, and set its modification time to when the state was taken."""
-    torch.save(state, file)
-    os.utime(file, (taken, taken))
-
-
 class Saver:
     """A Saver writes checkpoints into a folder, and keeps only the newest."""
-
-    streams = True
-    """This is true if the last save goes through `last_save`, and can be uploaded meanwhile."""
 
     def __init__(
         self, folder: Path, node: int | None = None, when_written: Callable[[], None] | None = None
@@ -71,18 +61,16 @@ class Saver:
         """On one of several nodes, `node` is the node's number, and each save ends with a mark."""
         self.folder = folder
         self._node = node
-        self.stager = Stager()
+        self._stager = Stager()
         self._when_written = when_written
         self._staged: tuple[State, str, float] | None = None
         self._probe = Pending()
-        self._probe_seconds = 0.0
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._lock = threading.RLock()
         self._copy_seconds = self._write_seconds = 0.0
         self.is_the_last = False
         """The caller sets this when training has stopped for good, and waits for the next write."""
-        self.last_save_seconds = 0.0
 
     @property
     def cost_seconds(self) -> float:
@@ -98,7 +86,7 @@ class Saver:
         with self._lock:
             self.wait()
             started = time.monotonic()
-            self._staged, self._probe = (self.stager.stage(state), name, taken), probe or Pending()
+            self._staged, self._probe = (self._stager.stage(state), name, taken), probe or Pending()
             self._copy_seconds = time.monotonic() - started
 
     def forget_the_copy(self) -> None:
@@ -123,37 +111,33 @@ class Saver:
             self._writing = None
 
     def _write(self, state: State, name: str, taken: float) -> None:
-        self._probe_seconds = 0
-        started, began = time.thread_time(), time.monotonic()
+        started = time.thread_time()
         self.folder.mkdir(parents=True, exist_ok=True)
         self._store(state, name, taken)
         if self._when_written:
             self._when_written()
         protocol.declare("written", taken)
-        # About half of this time went to the checksums, which the last save leaves out.
-        share = 0.5 if self.streams and last_save.CAN_SKIP_CHECKSUMS else 1
-        self.last_save_seconds = (time.monotonic() - began - self._probe_seconds) * share
         # On a CPU, the write competes with training.
-        self._write_seconds = 0 if self.stager.used_a_gpu else time.thread_time() - started
+        self._write_seconds = 0 if self._stager.used_a_gpu else time.thread_time() - started
 
     def _store(self, state: State, name: str, taken: float) -> None:
         head = self.folder / f"checkpoint{protocol.PARTIAL_SUFFIX}"
         if state:
             head.unlink(missing_ok=True)  # the worker may hold on to one that was never finished
-            progress = os.environ.get(pod_environment.PROGRESS_FILE)
-            if self.is_the_last and progress:
-                journal = protocol.journal_beside(Path(progress))
-                with last_save.written(state, head, journal, self.stager.sizes()):
-                    self._add_the_probe(head, taken)
-            else:
-                torch.save(state, head)
-                self._add_the_probe(head, taken)
+            self._save(state, head, taken)
+            self._add_the_probe(head, taken)
         self._end_the_save(name, taken, head if state else None)
 
+    def _save(self, state: State, file: Path, taken: float) -> None:
+        """Write the file, and set its modification time to when the state was taken."""
+        if self.is_the_last:
+            last_save.write(state, file, self._stager)
+        else:
+            torch.save(state, file)
+        os.utime(file, (taken, taken))
+
     def _add_the_probe(self, head: Path, taken: float) -> None:
-        began = time.monotonic()
         self._probe.add_to(head)
-        self._probe_seconds = time.monotonic() - began
         os.utime(head, (taken, taken))
 
     def _end_the_save(

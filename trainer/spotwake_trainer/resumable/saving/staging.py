@@ -1,16 +1,17 @@
 """This module copies training's state into buffers that are used again for each save."""
 
 import copy
-import mmap
+import sys
 import weakref
 from typing import Any
 
 import torch
 
 from spotwake_trainer.resumable.plain_values import detached_copy
+from spotwake_trainer.resumable.saving.shared_memory import SharedMemory
 
-# Below this size, PyTorch's pinned allocator wastes too little to justify a separate mapping.
-_LEAST_MAPPED_BYTES = 1024**2
+# Smaller buffers take little time to write, and PyTorch's pinned allocator wastes little on them.
+_LEAST_SHARED_BYTES = 256 * 1024
 
 
 class Stager:
@@ -26,20 +27,23 @@ class Stager:
         self._copies: dict[Any, torch.Tensor] = {}
         self._gpus: set[torch.device] = set()
         self.used_a_gpu = False
+        self.memory: SharedMemory | None = None
+        """The large buffers are in this memory."""
 
     def stage(self, state: Any) -> Any:
         self._copies, self._gpus = {}, set()
         self._spare, self._buffers = self._buffers, {}
         staged = self._stage(state, ())
-        self._spare = {}
+        while self._spare:
+            self._free(self._spare.popitem()[1])
         for device in self._gpus:
             torch.cuda.current_stream(device).synchronize()
         self.used_a_gpu = bool(self._gpus)
         return staged
 
-    def sizes(self) -> list[int]:
-        """Return the bytes of each tensor in the last copy."""
-        return [tensor.nbytes for tensor in self._copies.values()]
+    def give_the_buffers_away(self) -> None:
+        """Never use the present buffers again, since another process now reads them."""
+        self._buffers, self.memory = {}, None
 
     def _stage(self, value: Any, path: tuple[object, ...]) -> Any:
         if type(value) in (torch.Tensor, torch.nn.Parameter) and _is_dense(value):
@@ -68,29 +72,35 @@ class Stager:
     def _buffer(self, path: tuple[object, ...], like: torch.Tensor) -> torch.Tensor:
         buffer = self._spare.pop(path, None)
         if buffer is None or (buffer.shape, buffer.dtype) != (like.shape, like.dtype):
-            if like.is_cuda and like.nbytes >= _LEAST_MAPPED_BYTES:
-                buffer = _pinned_like(like)
+            self._free(buffer)
+            if like.nbytes >= _LEAST_SHARED_BYTES and sys.platform == "linux":
+                buffer = self._shared_like(like)
             else:
                 buffer = torch.empty_like(like, device="cpu", pin_memory=like.is_cuda)
         self._buffers[path] = buffer
         return buffer
 
+    def _shared_like(self, like: torch.Tensor) -> torch.Tensor:
+        """Return a buffer of the tensor's exact size, which is pinned if the tensor is on a GPU.
 
-def _pinned_like(like: torch.Tensor) -> torch.Tensor:
-    """Return a pinned buffer of the tensor's exact size.
+        PyTorch's own allocator would round a pinned tensor up to a power of two. A fork, as for a
+        loader's worker, would also copy its private pages at once, and copies no shared ones.
+        """
+        self.memory = self.memory or SharedMemory()
+        data, pages = self.memory.allocate(like.nbytes)
+        strides = torch.empty_like(like, device="meta").stride()
+        buffer = data.view(like.dtype).as_strided(like.shape, strides)
+        if like.is_cuda:
+            runtime, address = torch.cuda.cudart(), buffer.data_ptr()  # type: ignore[no-untyped-call]
+            torch.cuda.check_error(runtime.cudaHostRegister(address, like.nbytes, 0))
+            # The finalizer holds the pages, since they must be unpinned before they are unmapped.
+            unpin = weakref.finalize(buffer, lambda _: runtime.cudaHostUnregister(address), pages)
+            unpin.atexit = False
+        return buffer
 
-    PyTorch's own allocator would round each pinned tensor up to a power of two.
-    """
-    pages = mmap.mmap(-1, like.nbytes, flags=mmap.MAP_PRIVATE)
-    # Linux copies pinned private pages at once in a fork, and so into each of a loader's workers.
-    pages.madvise(mmap.MADV_DONTFORK)
-    strides = torch.empty_like(like, device="meta").stride()
-    buffer = torch.frombuffer(pages, dtype=like.dtype).as_strided(like.shape, strides)
-    runtime, address = torch.cuda.cudart(), buffer.data_ptr()  # type: ignore[no-untyped-call]
-    torch.cuda.check_error(runtime.cudaHostRegister(address, like.nbytes, 0))
-    # The finalizer holds the pages, since they must be unpinned before they are unmapped.
-    weakref.finalize(buffer, lambda _: runtime.cudaHostUnregister(address), pages).atexit = False
-    return buffer
+    def _free(self, buffer: torch.Tensor | None) -> None:
+        if self.memory and buffer is not None:
+            self.memory.free(buffer)
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:

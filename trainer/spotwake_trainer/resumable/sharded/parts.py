@@ -11,11 +11,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
+
 from spotwake_trainer.protocol import PARTIAL_SUFFIX
 from spotwake_trainer.resumable.checking.reading import Pending
 from spotwake_trainer.resumable.nodes import Node
 from spotwake_trainer.resumable.ranks import Ranks
-from spotwake_trainer.resumable.saving.saver import Saver, State, load, store
+from spotwake_trainer.resumable.saving.saver import Saver, State, load
 
 _POLL_SECONDS = 0.2
 
@@ -35,8 +37,6 @@ class PartsSaver(Saver):
     The state that it is given has the rank's `part`, the name of the `folder` for all ranks' parts,
     and on rank 0 the `head`, which becomes the checkpoint file.
     """
-
-    streams = False
 
     def __init__(
         self, folder: Path, ranks: Ranks, node: Node, when_written: Callable[[], None] | None = None
@@ -66,9 +66,9 @@ class PartsSaver(Saver):
         unfinished = self._unfinished(state)
         unfinished.mkdir(exist_ok=True)
         if state["head"]:
-            store(state["head"], unfinished / name, taken)
+            torch.save(state["head"], unfinished / name)
         own = _part_name(self._ranks.own)
-        store(state["part"], written := unfinished / f"{own}{PARTIAL_SUFFIX}", taken)
+        self._save(state["part"], written := unfinished / f"{own}{PARTIAL_SUFFIX}", taken)
         if state["head"]:
             self._add_the_probe(unfinished / name, taken)
         written.replace(unfinished / own)

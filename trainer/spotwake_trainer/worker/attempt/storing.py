@@ -10,7 +10,7 @@ from pathlib import Path
 from spotwake.azure.retry import Retry
 from spotwake.model.group import members
 from spotwake.model.run import Ending
-from spotwake_trainer.protocol import is_the_helpers, journal_beside, probe_beside
+from spotwake_trainer.protocol import Hole, is_the_helpers, probe_beside
 from spotwake_trainer.worker.attempt.ending import Exit
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.reporting.save_warnings import SaveWarnings
@@ -24,6 +24,7 @@ from spotwake_trainer.worker.saves.instants import declarations
 from spotwake_trainer.worker.saves.instants.instant import Instant
 from spotwake_trainer.worker.saves.instants.watcher import SaveWatcher
 from spotwake_trainer.worker.saves.listing import Tree
+from spotwake_trainer.worker.saves.memory_files import MemoryFile
 from spotwake_trainer.worker.saves.outputs import OutputStore
 from spotwake_trainer.worker.saves.publish import Publisher
 from spotwake_trainer.worker.saves.restore import Restored, put_in_place, restore
@@ -49,9 +50,7 @@ class Storing:
             tree, folders.staging, lambda: status.helper_is_training, quiet_seconds
         )
         self._offers = Offers(claim, self.saves)
-        self._publisher = Publisher(
-            claim, self.saves, self._offers, journal_beside(folders.progress)
-        )
+        self._publisher = Publisher(claim, self.saves, self._offers)
         output_tree = replace(tree, folder=folders.output)
         self._outputs = OutputStore(claim, output_tree, folders.staging, status.warn)
         self._warnings = SaveWarnings(claim, status, self.saves, self._offers)
@@ -100,12 +99,21 @@ class Storing:
             with self._warning_of_file_errors():
                 self.saves.hear_from_the_helper(event, taken)
 
-        with declarations.listening(self._progress_file, answer):
+        def take(file: int, memory: int, holes: list[Hole]) -> bool:
+            # A command that goes on may load the save again, and needs all of it on the disk.
+            path = Path(f"/proc/self/fd/{file}").readlink()
+            if is_taken := bool(self._stop.stops and self._tree.name_of(path)):
+                taken = MemoryFile(file, memory, holes)
+                self._tree.in_memory[taken.inode] = taken
+            return is_taken
+
+        with declarations.listening(self._progress_file, answer, take):
             yield
 
     def close(self) -> None:
-        """Let go of the restored weights, which would fill the disk of a node that stays."""
+        """Let go of the restored and the saved weights, which would fill a node that stays."""
         self._resuming.close()
+        self._tree.in_memory.clear()
 
     @contextmanager
     def interrupting(self) -> Iterator[None]:
@@ -139,11 +147,9 @@ class Storing:
             return
         save, stopping = self._offers.next_save(), bool(self._stop.stops)
         with self._warning_of_file_errors():
-            if stopping and not save:
-                in_time = Retry(check=self._stop.raise_if_out_of_time)
-                self._publisher.start_ahead(in_time, lambda: not self.command_ended)
-                save = self._offers.next_save()
-            if save and not self._may_get_more_rows(save):
+            if save and self._may_get_more_rows(save):
+                self._publisher.start_ahead(save, Retry(check=self._stop.raise_if_out_of_time))
+            elif save:
                 self._publish(save, Retry(check=partial(self._raise_if_superseded, save)))
             # The last save goes ahead of the outputs, which are stored again after it.
             until_stopped = Retry(check=self._stop.raise_if_given)

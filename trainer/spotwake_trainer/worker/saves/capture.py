@@ -19,6 +19,7 @@ from spotwake.storage.snapshots import snapshots
 from spotwake.storage.snapshots.files import FileChangedError, Hashes
 from spotwake_trainer.worker.saves.contents import Sample, sample_of
 from spotwake_trainer.worker.saves.listing import Entry, Listing
+from spotwake_trainer.worker.saves.memory_files import MemoryFile
 
 
 class StagedFile(NamedTuple):
@@ -30,6 +31,10 @@ class StagedFile(NamedTuple):
     is_a_copy: bool = False
     beginning: Sample | None = None
     """A linked file that has this sample may grow, and is stored up to the length that it had."""
+    memory: MemoryFile | None = None
+
+    def source(self, size: int) -> snapshots.Source:
+        return snapshots.Source(self.path, size, opener=self.memory.open if self.memory else None)
 
 
 @dataclass(frozen=True)
@@ -73,12 +78,21 @@ class Capture:
         contents = {name: name for name in self.files}
         contents |= {name: file for name, file in self.links.items() if file in self.files}
         sources = {
-            name: snapshots.Source(self.files[content].path, self.entries[content].size)
+            name: self.files[content].source(self.entries[content].size)
             for name, content in contents.items()
         }
         manifest = snapshots.upload_pieces(blobs, prefix, sources, reusable, hashes)
         self._require_unchanged()
         return _described(manifest, sorted(sources), self.entries)
+
+    def hashes_in(self, manifest: Manifest) -> Hashes:
+        """Return the hashes of the large files' pieces, from the manifest that `upload` gave."""
+        hashes: dict[int, dict[tuple[int, int], str]] = {}
+        for piece in manifest.pieces:
+            (index, at, length), *others = piece.spans
+            if not others and (file := self.files.get(manifest.files[index].name)):
+                hashes.setdefault(file.path.stat().st_ino, {})[at, length] = piece.sha256
+        return hashes
 
     def _require_unchanged(self) -> None:
         for name, file in self.files.items():

@@ -11,6 +11,7 @@ from typing import Literal
 from spotwake.model.formats.manifest import WORK
 from spotwake.validation import some_of
 from spotwake_trainer.protocol import PARTIAL_SUFFIX
+from spotwake_trainer.worker.saves.memory_files import MemoryFile
 
 TICK_SECONDS = 0.02
 """File times move in ticks, and lag behind the clock by up to this."""
@@ -51,6 +52,8 @@ class Tree:
     kept: Sequence[str] = ()
     foreign: Listing = field(default_factory=dict)
     """Another node of the group stores these entries, so each is left out until it changes."""
+    in_memory: dict[int, MemoryFile] = field(default_factory=dict)
+    """The files with these inodes have holes, and can be read only together with this memory."""
 
     def listing(self) -> Listing:
         entries = dict(self._walk(str(self.folder), ""))

@@ -3,10 +3,10 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 from azure.core.exceptions import AzureError
 
@@ -18,11 +18,12 @@ from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.records.runs import Runs
 from spotwake.storage.snapshots import snapshots
+from spotwake.storage.snapshots.files import Hashes
 from spotwake.storage.snapshots.pruning import prune
-from spotwake_trainer.protocol import checkpoint_step
+from spotwake_trainer.protocol import checkpoint_step, is_the_helpers
 from spotwake_trainer.worker.claim import Claim
+from spotwake_trainer.worker.saves.capture import Capture
 from spotwake_trainer.worker.saves.group.offers import Offers
-from spotwake_trainer.worker.saves.head_start import HeadStart
 from spotwake_trainer.worker.saves.instants.instant import Instant
 from spotwake_trainer.worker.saves.instants.watcher import SaveWatcher
 
@@ -43,28 +44,42 @@ class Upload:
     requests: int = 0
 
 
+@dataclass(frozen=True)
+class _HeadStart:
+    """A head start is what has been uploaded of a save that cannot be committed yet."""
+
+    capture: Capture | None = None
+    """This keeps the files, so that no other file gets an inode that `hashes` names."""
+    pieces: list[Piece] = field(default_factory=list)
+    hashes: Hashes = field(default_factory=dict)
+
+
 class Publisher:
     """A publisher turns one node's saves into its parts of checkpoints.
 
     Use it from one thread at a time, or pruning would delete an upload that is under way.
     """
 
-    def __init__(self, claim: Claim, saves: SaveWatcher, offers: Offers, journal: Path) -> None:
+    def __init__(self, claim: Claim, saves: SaveWatcher, offers: Offers) -> None:
         self._claim = claim
         self._saves, self._offers = saves, offers
         self._uploads = 0
         self.prune_due = claim.number > 1  # an evicted attempt has no time for it
-        self._head_start = HeadStart(journal)
+        self._head_start = _HeadStart()
         self.last_upload = Upload()
         self.began = time.time()
         """The command would have begun then, if it had got to where it is without a break."""
         self._logged_at = -math.inf
 
-    def start_ahead(self, retry: Retry, is_still_running: Callable[[], bool]) -> None:
-        """Upload what there is of a save that the helper is writing, for `publish` to finish."""
-        if self._head_start.can_begin:
+    def start_ahead(self, save: Instant, retry: Retry) -> None:
+        """Upload the helper's own files of a save whose other files may still change."""
+        if not self._head_start.capture:
             blobs, prefix = self._claim.blobs.with_retry(retry), self._next_prefix()
-            self._head_start.upload(blobs, prefix, self._reusable(blobs), is_still_running)
+            own = save.capture.only(is_the_helpers)
+            with suppress(snapshots.FileChangedError):  # `publish` will meet that too
+                manifest = own.upload(blobs, prefix, self._reusable(blobs))
+                new = [piece for piece in manifest.pieces if piece.blob.startswith(prefix)]
+                self._head_start = _HeadStart(own, new, own.hashes_in(manifest))
 
     def publish(self, save: Instant, retry: Retry, also_reusable: Iterable[Piece] = ()) -> bool:
         """Upload the save and offer it. Return False if its files changed meanwhile."""
@@ -87,11 +102,10 @@ class Publisher:
         checkpoint = _described(snapshots.store_manifest(blobs, prefix, manifest), save)
         checkpoint.trained_seconds = max(0, save.moment - self.began)
         # First, since a commit whose reply is lost must not share these with the next checkpoint.
-        was_ahead, ahead.pieces = bool(ahead.hashes), []
+        self._head_start = _HeadStart()
         self._commit(checkpoint, save, patient)
         self._saves.mark_published(save)
-        ahead.forget()
-        if not (failures or was_ahead):  # neither says how long the next upload will take
+        if not (failures or ahead.capture):  # neither says how long the next upload will take
             new = {each.blob: each.size for each in manifest.pieces if each.blob.startswith(prefix)}
             seconds = time.monotonic() - started
             self.last_upload = Upload(seconds, sum(new.values()), len(new) + _REQUESTS_BESIDE)

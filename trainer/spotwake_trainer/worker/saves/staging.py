@@ -83,6 +83,9 @@ class Staging:
         folder = _Folder(self._folder)
         copies = self._copy_what_may_change(entries, in_place, folder)
         files = self._link_the_others(entries, folder, copies)
+        for name, file in files.items():
+            if memory := self._tree.in_memory.get(entries[name].inode):
+                files[name] = file._replace(memory=memory)
         return Capture(entries, files, self._links_to_files(entries))
 
     def _listing(self, is_wanted: Callable[[str], bool]) -> Listing:

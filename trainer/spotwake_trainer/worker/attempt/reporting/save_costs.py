@@ -2,7 +2,7 @@
 
 from spotwake.durations import duration
 from spotwake.model.run import Attempt, Run
-from spotwake_trainer.protocol import Progress, SaveHints
+from spotwake_trainer.protocol import SaveHints
 from spotwake_trainer.worker.attempt.stop import WRAP_UP_SECONDS
 from spotwake_trainer.worker.saves.publish import Upload
 
@@ -45,13 +45,9 @@ def _lost_steps_despite_a_notice(attempt: Attempt, following: Attempt) -> bool:
     return attempt.outcome == "evicted" and is_behind
 
 
-def cost_of_an_eviction(upload: Upload, progress: Progress | None, interval: float) -> str | None:
+def cost_of_an_eviction(upload: Upload, interval: float) -> str | None:
     """Return a warning if the next save would not fit into a notice."""
-    write_seconds = progress.last_save_seconds if progress else 0
-    # A save is of no use until it is stored.
-    needed = delay = upload.seconds + write_seconds
-    if progress and progress.last_save_is_streamed:
-        needed = max(upload.seconds, write_seconds)
+    needed = upload.seconds
     if needed <= USABLE_NOTICE_SECONDS:
         return None
     speed = upload.new_bytes / upload.seconds / 1e6 if upload.seconds else 0
@@ -59,5 +55,5 @@ def cost_of_an_eviction(upload: Upload, progress: Progress | None, interval: flo
         f"A checkpoint takes {duration(needed)} to store ({upload.new_bytes / 1e9:.3g} GB, "
         f"uploaded at {speed:,.0f} MB/s), and an eviction notice leaves {USABLE_NOTICE_SECONDS} s. "
         "So an eviction goes back to the last periodic one, which costs about "
-        f"{duration(delay + interval / 2)} of training, and at most {duration(delay + interval)}"
+        f"{duration(needed + interval / 2)} of training, and at most {duration(needed + interval)}"
     )

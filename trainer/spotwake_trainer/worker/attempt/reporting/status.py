@@ -96,7 +96,7 @@ class StatusReporter:
         training = self._activities.get("training")
         interval = max(0, taken - (self._saved_at or (training.timestamp() if training else taken)))
         self._upload, self._saved_at = upload, taken
-        cost = save_costs.cost_of_an_eviction(upload, self.progress, interval)
+        cost = save_costs.cost_of_an_eviction(upload, interval)
         self.warn_for_now("save-too-slow", cost)
 
     def send(self) -> None:

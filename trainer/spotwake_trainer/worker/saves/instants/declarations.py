@@ -1,26 +1,44 @@
 """The helper tells the worker of each save through a socket, which this module listens on."""
 
+import json
+import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from spotwake_trainer.protocol import saves_socket_beside
+from spotwake_trainer.protocol import Hole, saves_socket_beside
 
 
 @contextmanager
-def listening(progress_file: Path, answer: Callable[[str, float], None]) -> Iterator[None]:
-    """Call `answer` for each message of `protocol.declare`, whose sender waits until it returns."""
+def listening(
+    progress_file: Path,
+    on_a_save: Callable[[str, float], None],
+    on_an_offer: Callable[[int, int, list[Hole]], bool],
+) -> Iterator[None]:
+    """Answer `protocol.declare` and `protocol.hand_over`, whose caller waits meanwhile."""
+
+    def answer(connection: socket.socket) -> None:
+        connection.settimeout(5)
+        _, descriptors, _, _ = socket.recv_fds(connection, 1, 2)
+        try:
+            with connection.makefile("rb") as lines:
+                event, content = json.loads(lines.readline())
+            if event != "memory":
+                on_a_save(event, float(content))
+            elif on_an_offer(descriptors[0], descriptors[1], [Hole(*each) for each in content]):
+                connection.sendall(b"\n")
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
 
     def serve() -> None:
         with suppress(OSError):  # the socket has been shut down
             while True:
                 connection, _ = server.accept()
-                with connection, suppress(OSError, ValueError):
-                    connection.settimeout(5)
-                    event, taken = connection.recv(100).decode().split()
-                    answer(event, float(taken))
+                with connection, suppress(OSError, ValueError, TypeError, LookupError):
+                    answer(connection)
 
     with socket.socket(socket.AF_UNIX) as server:
         with saves_socket_beside(progress_file) as address:
