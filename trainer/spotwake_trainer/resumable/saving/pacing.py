@@ -34,6 +34,8 @@ _PATIENCES_UNTIL_STUCK = 5
 _PROBE_SECONDS = 30
 # Training goes on for this many times a spare copy's cost before the next is made.
 _WORK_PER_COPY_BEFORE_A_PAUSE, _WORK_PER_ROUTINE_COPY = 20, 200
+# Routine copies are this many times rarer until a step has outlasted the patience.
+_RARER_FOR_SHORT_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class Pacer:
         self._last_step: int | None = None
         """This is the step of the save that a notice has asked for, once that has been made."""
         self._saved_at = self._copied_at = self._pause_copied_at = time.monotonic()
-        self._copy_seconds = 0.0
+        self._copy_seconds = self._longest_step = 0.0
+        self._step_began = math.inf
         self._last_copy: tuple[str, float] | None = None
         """This has the newest copy's file name, and the time at which it was taken."""
         self._holds_the_newest_state = True
@@ -116,12 +119,14 @@ class Pacer:
         if interval is None:
             interval = best_interval(self._saver.cost_seconds, self._reporter.hints)
         due = at - self._saved_at >= interval
+        self._longest_step = max(self._longest_step, at - self._step_began)
+        # The first step also starts the loader and compiles, and a pause has a copy of its own.
+        self._step_began = at if self._copy_seconds and not before_a_pause else math.inf
         if before_a_pause:
             copy = at - self._pause_copied_at >= _WORK_PER_COPY_BEFORE_A_PAUSE * self._copy_seconds
             copy = copy or self._pause_copied_at <= self._saved_at
         else:
-            is_time = at - self._copied_at >= _WORK_PER_ROUTINE_COPY * self._copy_seconds
-            copy = routine_copies and is_time
+            copy = routine_copies and at - self._copied_at >= self._seconds_between_copies()
         leads = self._ranks.own == 0
         stop, save, copies, busy, blocked, is_late, self._reporter.seconds = self._ranks.largest(
             self._stopping,
@@ -202,6 +207,10 @@ class Pacer:
             self._pending.keep_if_late(self._saver.folder / name, taken)
         self._ranks.largest(0)
         self._leave()
+
+    def _seconds_between_copies(self) -> float:
+        rarer = 1 if self._longest_step > _PATIENCE_SECONDS else _RARER_FOR_SHORT_STEPS
+        return rarer * _WORK_PER_ROUTINE_COPY * self._copy_seconds
 
     def _is_too_late_for_a_probe(self) -> bool:
         return self._probe.seconds_to_a_loss >= min(_PATIENCE_SECONDS, self._seconds_until_stuck())
