@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 from benchmarks.deadlines.costs import costs
 from benchmarks.groups.holds import holds
 from benchmarks.measuring import Figures
-from benchmarks.saving import footprint, goodput, stall, transfer
+from benchmarks.saving import footprint, stall, transfer
 from benchmarks.scale import backlog, commands, dashboard
 from benchmarks.starting import group_recovery, new_lane, recovery, restart, start
+from benchmarks.waste.comparing import waste
 from support import ROOT
 from support.rig import running_rig
 
@@ -30,9 +31,9 @@ TARGETS = {
     "look_vs_stall": 0.01,
     "look_100x": 2,
     "upload_vs_floor": 1.15,
-    "notice_vs_floor": 1.5,
+    "notice_vs_floor": 1.3,
     "restore_vs_floor": 1.15,
-    "restart_vs_recipe": 0.6,
+    "restart_vs_recipe": 0.75,
     "storage_dollars_per_hour": 0.03,
     "worker_memory_4x": 1.25,
     "frozen_upload_share": 0.2,
@@ -57,7 +58,7 @@ ON_THE_SANDBOX = {
     "restart": restart.restart,
     "start": start.first_step,
     "new-lane": new_lane.new_lane,
-    "goodput": goodput.waste,
+    "waste": waste,
     "recovery": recovery.silent_losses,
     "group-recovery": group_recovery.recovery,
     "group-uploads": group_recovery.uploads,

@@ -11,6 +11,7 @@ import psutil
 from benchmarks.ballast_runs import start_ballast, training
 from benchmarks.measuring import MB, ROUNDS, Figures, Rig, logged_at
 from benchmarks.network.sink import running_sink
+from benchmarks.waste.unit_costs import price_of
 from spotwake.model.run import Attempt, Run
 from spotwake.storage.snapshots import snapshots
 from spotwake_trainer.resumable.saving.saver import best_interval
@@ -20,7 +21,6 @@ from spotwake_trainer.worker.saves.publish import Upload
 from support.waiting import until
 
 _HOUR = 3600
-_DOLLARS_PER_READ = 0.0044 / 10_000
 _STEADY_SECONDS = 30
 # These are US dollars an hour: the worker's assumption when the stack states no price, and roughly
 # the Spot prices of an A100 and an H100.
@@ -108,7 +108,7 @@ def storage_cost(rig: Rig) -> Figures:
         pieces = len(snapshots.read_manifest(rig.blobs, run.checkpoints[-1]).pieces)
 
     def dollars(start: float, end: float) -> float:
-        return sum(_price(method, path) for at, method, path in made if start <= at < end)
+        return sum(price_of(method, path) for at, method, path in made if start <= at < end)
 
     rate = dollars(steady, steady + _STEADY_SECONDS) / _STEADY_SECONDS
     between = dollars(0, steady) + rate * (_HOUR - background.WATCHED_SECONDS)
@@ -123,12 +123,6 @@ def storage_cost(rig: Rig) -> Figures:
         "worker_cpu_share": percent / 100,
         "worker_cpu_share_in_steady_training": steady_percent / 100,
     }
-
-
-def _price(method: str, path: str) -> float:
-    if method == "PUT" or "comp=list" in path:
-        return save_costs.DOLLARS_PER_WRITE
-    return 0 if method == "DELETE" else _DOLLARS_PER_READ
 
 
 def _saves_in_an_hour(run: Run, upload: Upload, dollars_per_hour: float) -> int:

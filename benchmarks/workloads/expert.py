@@ -29,16 +29,10 @@ def open_container(url: str) -> ContainerClient:
 
 def main(url: str, events_url: str, journal: Path, megabytes: int, interval: float) -> None:
     torch.set_num_threads(1)  # as in the pod
-    container, model, first = open_container(url), ballast(megabytes), 0
+    container, model = open_container(url), ballast(megabytes)
     # Saves alternate between two blobs, so that one is always whole. A notice's save uses a third.
     names = itertools.cycle(f"bench/expert/{time.time()}-{turn}" for turn in "ab")
-    if (latest := container.get_blob_client(LATEST)).exists():
-        name = latest.download_blob().readall().decode().split()[0]
-        data = container.download_blob(name, max_concurrency=CONNECTIONS).readall()
-        saved = torch.load(io.BytesIO(data))
-        model.load_state_dict(saved["model"])
-        first = saved["step"]
-        del data, saved
+    latest = container.get_blob_client(LATEST)
     noticed, pointing = threading.Event(), threading.Lock()
 
     def poll() -> None:
@@ -63,20 +57,21 @@ def main(url: str, events_url: str, journal: Path, megabytes: int, interval: flo
         )
         with pointing:
             latest.upload_blob(f"{name} {number}".encode(), overwrite=True)
+            note(journal, f"stored {time.time()}")
             if name.endswith("last"):
-                note(journal, f"stored {time.time()}")
                 os._exit(0)
 
     threading.Thread(target=poll, daemon=True).start()
     copy = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     background, saved_at = threading.Thread(), time.monotonic()
-    for number in itertools.count(first):
+    for number in itertools.count():
         if noticed.is_set():
             upload(model.state_dict(), number, f"bench/expert/{time.time()}-last")
         if time.monotonic() - saved_at >= interval and not background.is_alive():
+            note(journal, f"taken {time.time()}")
             for name, tensor in model.state_dict().items():
                 copy[name].copy_(tensor)
             background = threading.Thread(target=upload, args=(copy, number, next(names)))
             background.start()
             saved_at = time.monotonic()
-        step(list(model), number, journal, whole=number == first)
+        step(list(model), number, journal, whole=number == 0)

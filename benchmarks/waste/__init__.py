@@ -1,0 +1,1 @@
+"""These modules compare what spotwake and an expert's script waste on Spot, as money."""
