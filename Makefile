@@ -124,7 +124,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 docs: setup
-	$(BIN)/python docs/write_settings.py
+	PYTHONPATH=docs $(BIN)/python -m references
 
 constraints:
 	{ echo "# The versions that the tests run with. 'make constraints' writes this file."; \

@@ -37,7 +37,22 @@ def main() -> None:
 
 @app.command()
 def up() -> None:
-    """Start an empty sandbox in the background, with the stack `sandbox` selected."""
+    """Start an empty sandbox in the background, with the stack `sandbox` selected.
+
+    First use installs Pulumi, Kubernetes, etcd, Node.js and bubblewrap from conda-forge, and
+    Azurite from npm, into ~/.cache/spotwake. The state is in .sandbox/, and pods write their output
+    to .sandbox/logs/pods/, since there is no `kubectl logs`. There is one cluster, and no price
+    list.
+
+    Each pod is a container under bubblewrap, whose image is this machine's /usr and this Python,
+    whatever the queue names. Your other files are hidden, except those in .sandbox/shared/. Pods
+    share this machine's network, so they are no protection from a script. Where user namespaces are
+    forbidden, as on Ubuntu 24.04, each pod is a plain process of yours. `submit` still asks the
+    registry about a request's `image`, unless that names its digest.
+
+    To shorten the worker's and the controller's timers, set SPOTWAKE_SANDBOX_TIMERS for `pulumi
+    up`, to JSON with the fields of spotwake/model/timers.py.
+    """
     project, sandbox = _project(), _sandbox()
     if sandbox.is_up:
         _say("The sandbox is already up.")

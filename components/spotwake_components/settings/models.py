@@ -223,7 +223,7 @@ class Settings(SettingsGroup):
     datasets: dict[field_types.DatasetName, DatasetSettings] = Field(default={}, max_length=20)
     """Containers that are mounted read-only in every run, each at `/data/NAME`."""
     limits: LimitSettings = LimitSettings()
-    """[Bounds](governing.md#limits) on each owner's GPUs, and on each run's time and cost."""
+    """[Bounds](operating.md#limits) on each owner's GPUs, and on each run's time and cost."""
     allow_cpu: bool | None = None
     """Train without a GPU. By default only on the emulated targets."""
     privileged_plugin: bool = False
@@ -241,7 +241,7 @@ class Settings(SettingsGroup):
     retention_days: field_types.RetentionDays | None = None
     """The controller **deletes each run** this many days after it has ended. By default, never."""
     webhook: SecretStr | None = None
-    """A [webhook](webhook.md) to tell of runs that end or will be late. It must be a secret."""
+    """A [webhook](operating.md#the-webhook) to tell of runs that end or will be late. It must be a secret."""
     budget: BudgetSettings | None = None
     """A monthly budget over all that carries this stack's tag, GPU nodes included."""
     dead_letter_emails: Annotated[list[field_types.Email], OneOrMany] = []

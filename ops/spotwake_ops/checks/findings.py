@@ -6,6 +6,7 @@ from typing import Literal
 
 import typer
 
+from spotwake_ops.checks.finding_names import FindingName
 from spotwake_ops.output.console import FAILED, print_json
 from spotwake_ops.output.views import printable
 
@@ -15,8 +16,7 @@ class Finding:
     """A Finding is one thing that a check has seen, with the remedy if it is a problem."""
 
     level: Literal["ok", "note", "problem"]
-    name: str
-    """Programs can rely on the name. docs/troubleshooting.md lists the names."""
+    name: FindingName
     subject: str
     evidence: str
     remedy: str | None = None

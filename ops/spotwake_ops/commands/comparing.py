@@ -49,7 +49,22 @@ def report(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show where the time went, what it cost, and what Spot saved."""
+    """Show where the time went, what it cost, and what Spot saved.
+
+    A run's time is split into waiting, starting, useful training, training that was redone, and
+    saving. Its cost is its share of its nodes at the pool's price, and includes the time for which
+    nodes were held while others were missing. The saving compares that with the useful time and one
+    start on demand. Prices come from the pool's settings, or else from Azure's retail list, which
+    is cached for a day.
+
+    Without an id, the report also counts the nodes' time for booting, pulling images and idling,
+    and the stack's base cost. Booting is an estimate of up to 15 minutes, since Azure does not say
+    when billing began. All is priced at today's prices. GPU nodes' disks, stored runs, traffic and
+    logs are not counted, nor is the idle time of a node that came and went while the controller was
+    down.
+
+    --plot needs the `plot` extra, and draws up to 60 runs and 12 metrics.
+    """
     from spotwake_ops.output import plots, report_view
 
     if ids and since:
@@ -94,7 +109,11 @@ def tensorboard(
     stack: Stack = None,
     connection: ConnectionFile = None,
 ) -> None:
-    """Show runs' metrics in TensorBoard, live and across attempts, until Ctrl-C."""
+    """Show runs' metrics in TensorBoard, live and across attempts, until Ctrl-C.
+
+    This needs the `tensorboard` extra, and writes no file. It listens on 127.0.0.1, where anyone
+    who is signed in to this machine can open it, and draws up to 5,000 values of each curve.
+    """
     if not find_spec("tensorboard"):
         raise SpotwakeError("TensorBoard is not installed. Install spotwake's `tensorboard` extra.")
     from spotwake_ops.board import provider, server

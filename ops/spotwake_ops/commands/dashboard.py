@@ -23,7 +23,17 @@ def dashboard(
     stack: Stack = None,
     connection: ConnectionFile = None,
 ) -> None:
-    """Serve the overview, the runs and the sweeps as web pages on this machine, until Ctrl-C."""
+    """Serve the overview, the runs and the sweeps as web pages on this machine, until Ctrl-C.
+
+    This needs the `dashboard` extra. It reads with your own sign-in, and writes nothing. It listens
+    on 127.0.0.1 under an address with a random token, refuses any other Host or Origin, and loads
+    nothing from another host. On a remote machine, forward its port with ssh -L.
+
+    The pages renew themselves every few seconds. A run's page has each node's last 1,000 lines of
+    log, the first 200 files, and 12 metrics at a time. Each renewal downloads the metrics whole, so
+    `spotwake tensorboard` is cheaper for very long runs. With 10,000 runs, an older run's row can
+    be a minute or two behind.
+    """
     if not (find_spec("flask") and find_spec("plotly")):
         raise SpotwakeError(
             "The dashboard needs Flask and Plotly. Install spotwake's `dashboard` extra."

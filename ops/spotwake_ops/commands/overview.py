@@ -26,7 +26,11 @@ def overview(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each pool's nodes and their runs, what waits and why, and the month's spend."""
+    """Show each pool's nodes and their runs, what waits and why, and the month's spend.
+
+    This needs no access to the cluster. Nodes without a run are up to a minute old, and the month's
+    spend, in UTC, up to five minutes. With --watch --json, each overview is one line.
+    """
     from spotwake_ops.output import overview_view
 
     client = open_client(stack, connection)

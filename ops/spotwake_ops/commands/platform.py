@@ -30,7 +30,13 @@ def init(
         ),
     ] = None,
 ) -> None:
-    """Write a repository with the program, its stacks, a policy pack and GitHub workflows."""
+    """Write a repository with the program, its stacks, a policy pack and GitHub workflows.
+
+    This overwrites nothing, and links .venv to the environment in which it ran. spotwake is in no
+    package index, so requirements.txt names where this copy came from: a git URL at the installed
+    commit, an archive's URL, or else a wheel in vendor/, which you commit. CI must be able to read
+    that source. Write a password in a URL as ${VARIABLE}, which pip fills in.
+    """
     from spotwake_ops.project.writing import write_project
 
     write_project(folder, source)
@@ -49,7 +55,16 @@ def preflight(
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Before deploying: check your rights, providers, VM sizes and quota."""
+    """Before deploying: check your rights, providers, VM sizes and quota.
+
+    This does not see deny assignments or Azure's policies. Quota that is in use is counted, so a
+    deployed stack's own nodes count twice. Quota does not promise capacity.
+
+    --rank-regions orders the regions by whether they offer all that the stack needs, then by
+    Azure's Spot placement score, then by eviction rate, and then by price. The scores need the role
+    Compute Recommendations Role, and the ranking goes on without them. It exits with 1 if the stack
+    fits into no region.
+    """
     from spotwake_ops.checks import findings, region_table
     from spotwake_ops.checks.preflight import check_stack, rank_regions
 
@@ -136,7 +151,11 @@ def drill(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Evict a run in mid-training, and compare its final weights with a control run's."""
+    """Evict a run in mid-training, and compare its final weights with a control run's.
+
+    This fails unless the run really moved to another node, and both runs end with the same weights.
+    It needs evictionPolicy: Delete.
+    """
     from spotwake.cluster.api import Cluster
     from spotwake_ops.checks.drill import Drill
 
@@ -166,7 +185,14 @@ def gpu_check(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Prove that a queue's runs get the right GPU, at its speed, and learn on it."""
+    """Prove that a queue's runs get the right GPU, at its speed, and learn on it.
+
+    A job can exit 0 after falling back to the CPU, so this passes three gates. The card must match
+    the pool's VM size. Ten seconds of matrix products must stay above a floor that no CPU reaches:
+    10 TFLOP/s on a T4, 18 on a whole A10, 20 on an A100, and 60 on an H100 or H200. A small model
+    must learn with all its tensors on the GPU. The floors come from the cards' rated speeds. The
+    evidence is stored with the run as evidence.json.
+    """
     from spotwake_ops.checks.gpu_check import check_gpu
     from spotwake_ops.output.views import printable
 

@@ -43,7 +43,11 @@ def logs(
     stack: Stack = None,
     connection: ConnectionFile = None,
 ) -> None:
-    """Print the output of all of a run's attempts. Several runs come one after another."""
+    """Print the output of all of a run's attempts. Several runs come one after another.
+
+    With several nodes, each line begins with [node K], and one beyond 1 MiB is broken. --tail
+    counts for each node, and each redraw of a progress bar counts as a line.
+    """
     client = open_client(stack, connection)
 
     def print_one(run_id: str) -> None:
@@ -74,7 +78,16 @@ def files(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """List a run's outputs, and its checkpoints with the numbers that name them."""
+    """List a run's outputs, and its checkpoints with the numbers that name them.
+
+    Checkpoints are numbered from 1 as they were stored, and one that --from copied has 0. Some stay
+    beyond keep_checkpoints, up to ten for each of these reasons: passed-over (two attempts failed
+    soon after restoring it), ignored (a restart did not load it) and emptied (the command went on
+    to empty one of its files).
+
+    With --json, outputs maps each file's name to its bytes. checkpoints lists them oldest first,
+    each with number, attempt, step, taken, kept_because and files. A map that is damaged is null.
+    """
     from spotwake.validation import some_of
     from spotwake_ops.output import file_lists
 
@@ -139,7 +152,16 @@ def fetch(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Download a run's outputs into a folder. With several runs, each gets a subfolder."""
+    """Download a run's outputs into a folder. With several runs, each gets a subfolder.
+
+    This works on a run in any state, and puts all the files into the folder or none. --only takes
+    patterns as in .gitignore, and can be repeated. If a running run deletes a checkpoint in
+    mid-download, this begins again with the newest, up to three times in all.
+
+    If a path in `outputs` and a file in SPOTWAKE_OUTPUT_DIR have the same name, the second goes
+    under a folder called SPOTWAKE_OUTPUT_DIR. Of several nodes' files that have one name and
+    differ, the lowest node's keeps the name, and the others go under node-K/.
+    """
     from spotwake_ops.output import progress
     from spotwake_ops.output.views import printable
 

@@ -40,7 +40,12 @@ def wait(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Wait for runs. Exits 0 if all succeeded, 1 if not, 3 on --timeout, 4 if out of reach."""
+    """Wait for runs. Exits 0 if all succeeded, 1 if not, 3 on --timeout, 4 if out of reach.
+
+    On a terminal this shows a live view, and in a pipe a line for each change. It carries on
+    through an hour in which storage is out of reach. A run of a sweep that cannot be read, or that
+    was deleted before it was seen to end, counts as failed.
+    """
     from spotwake_ops.output import live
 
     client = open_client(stack, connection)
@@ -74,7 +79,11 @@ def list_runs(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, newest first or by a metric."""
+    """List runs, newest first or by a metric.
+
+    --sort compares all runs that ids or filters name, or else the newest 20. Runs with NaN or no
+    value come last. A run whose record cannot be read is shown as unreadable.
+    """
     from spotwake_ops.output import views
 
     if descending and not sort:
@@ -111,7 +120,11 @@ def list_runs(
 def cancel(
     ids: RunIds, stack: Stack = None, connection: ConnectionFile = None, as_json: AsJson = False
 ) -> None:
-    """Stop runs. A running one saves first, so `retry` can take it up again."""
+    """Stop runs. A running one saves first, so `retry` can take it up again.
+
+    A queued run never trains, and no further node is asked for on its behalf. If one id is unknown,
+    nothing is changed.
+    """
     client = open_client(stack, connection)
     _show(client, one_or_all(ids, client.cancel, client.cancel_all), as_json)
 
@@ -124,7 +137,11 @@ def retry(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Queue failed or cancelled runs again, from their last checkpoints."""
+    """Queue failed or cancelled runs again, from their last checkpoints.
+
+    The run gets its retries, max_runtime and max_cost anew. --queue also takes a run from a queue
+    that has been removed.
+    """
     client = open_client(stack, connection)
     one, every = partial(client.retry, queue=queue), partial(client.retry_all, queue=queue)
     _show(client, one_or_all(ids, one, every), as_json)

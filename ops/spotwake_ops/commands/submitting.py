@@ -46,7 +46,12 @@ def submit(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Queue a run, or a grid of runs, and print the ids."""
+    """Queue a run, or a grid of runs, and print the ids.
+
+    A grid makes a sweep of up to 2,000 runs, whose ids are the sweep's id and a number. --grid
+    gpus=... and --grid image=... also set those keys of the request. Another request or another
+    grid is refused under an --id that is in use.
+    """
     from spotwake.client.submitting.request_file import sweep
     from spotwake.model.request import check_run_id
     from spotwake_ops.commands import request_input

@@ -65,7 +65,33 @@ def run(
         ),
     ] = None,
 ) -> None:
-    """Try a request on this machine, with no platform or sign-in."""
+    """Try a request on this machine, with no platform or sign-in.
+
+    The request runs under the real worker, on Linux, with this Python in place of the image. The
+    command is not in a container: it has your rights, and a path such as /tmp is this machine's
+    own. It works on copies in ~/.cache/spotwake, which are deleted at the end. A local input is
+    copied once, and once more for each node, so name a sample of a large one with --set
+    inputs.NAME=PATH.
+
+    Secrets come from your variables of the same names. Of your other variables the command gets
+    only those that describe the machine, such as PATH, CUDA_*, PIP_* and proxies. Each of several
+    nodes gets a folder, and a GPU if there are enough. Memory and disk have no limits, and the
+    first failure ends the run. Keys about queues, money and deadlines are ignored. start_from,
+    run:// and Blob URLs without a signature are refused. Ctrl-C asks the command to save and stop,
+    and a second Ctrl-C kills it.
+
+    --compare evicts a little after the middle of the undisturbed run, unless you choose a moment.
+    It compares tensors by value with no tolerance, in files of torch.save, safetensors, NumPy and
+    pickle. It compares CSV, JSON and SQLite by row, other text by line, and all else by its bytes,
+    as it does text over 64 MiB and compressed files over 1 GiB. TensorBoard's, W&B's and most of
+    MLflow's files are passed over, and no code in a pickle is run. Whatever also differs between
+    two undisturbed runs, such as a duration, is left out and listed.
+
+    A script without the helper or `resume: auto` counts as having gone on if it reads its restored
+    save, and the steps or epochs that it prints continue. Seeing it read needs a disk that keeps
+    access times. The exit code is 0 only if the run succeeded, and any verdict is "Same" or "Went
+    on".
+    """
     if sys.platform != "linux":
         raise SpotwakeError(
             "`spotwake run` needs Linux, since the worker watches the command through /proc. Use "

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from spotwake.client.watching import nodes, shared_pools
+from spotwake.client.watching.phase_names import PhaseName
 from spotwake.client.watching.plans import DeadlinePlan
 from spotwake.client.watching.queue_position import Position
 from spotwake.cluster import objects
@@ -36,8 +37,7 @@ _ACTIVITIES = {
 class Phase:
     """A Phase says what a run is doing or waiting for."""
 
-    name: str
-    """Programs can rely on the name. docs/watching.md lists the names."""
+    name: PhaseName
     text: str
     since: datetime
     plan: DeadlinePlan | None = None

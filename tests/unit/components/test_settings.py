@@ -1,10 +1,7 @@
-import runpy
-
 import pulumi
 import pytest
 
 from spotwake_components.settings.load import parse_settings
-from support import ROOT
 from support.mocked import SANDBOX, SUBSCRIPTION, stack_config
 
 T4 = "Standard_NC4as_T4_v3"
@@ -170,8 +167,3 @@ def test_an_emulated_stack_cannot_reach_azure_through_a_missing_setting(stack, k
 def test_the_sandbox_stack_is_refused_outside_a_sandbox(monkeypatch):
     monkeypatch.delenv("SPOTWAKE_SANDBOX_URL", raising=False)
     assert "spotwake-sandbox up" in mistakes("sandbox")
-
-
-def test_the_settings_reference_is_current():
-    writer = runpy.run_path(str(ROOT / "docs/write_settings.py"))
-    assert writer["PAGE"].read_text() == writer["page"](), "run `make docs`"

@@ -1,15 +1,11 @@
 """`--json` gives programs a code for each ending and warning, and the docs list those codes."""
 
 import json
-import re
-from typing import get_args
 
 import pytest
 
 from spotwake.model import transitions
-from spotwake.model.codes import EndingCode, WarningCode
 from spotwake.model.run import Ending
-from support import ROOT
 from support.command import command_for
 from support.memory_blobs import Wire, next_claim, runs_with_one
 from support.offline import client_on
@@ -26,10 +22,3 @@ def test_json_has_the_codes_beside_the_texts(command, monkeypatch, capfd):
         assert (ending["code"], ending["reason"]) == ("max-runtime", "out of time")
     assert run["warnings"] == ["A save was lost"]
     assert run["coded_warnings"] == [{"code": "save-lost", "text": "A save was lost"}]
-
-
-@pytest.mark.parametrize(("heading", "codes"), [("Endings", EndingCode), ("Warnings", WarningCode)])
-def test_the_docs_list_exactly_the_codes_that_there_are(heading, codes):
-    section = (ROOT / "docs/watching.md").read_text().split(f"### {heading}\n")[1].split("\n#")[0]
-    first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
-    assert sorted(re.findall("`(.*?)`", first_cells)) == sorted(get_args(codes))

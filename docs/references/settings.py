@@ -1,8 +1,7 @@
-"""Writes docs/settings.md from the settings models. Run it with `make docs`."""
+"""This module makes the settings' reference from the models that check a stack."""
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import get_origin
 
 from pydantic import BaseModel
@@ -12,8 +11,6 @@ from spotwake.azure.vm_sizes import VM_SIZES
 from spotwake.validation import models_in
 from spotwake_components.pools.sizing import usable
 from spotwake_components.settings import Settings
-
-PAGE = Path(__file__).with_name("settings.md")
 
 _ENTRIES: dict[object, str] = {dict: ".NAME", list: "[]"}
 _INTRODUCTION = """\
@@ -92,7 +89,3 @@ def _sizes() -> Iterator[str]:
         "or `ads` and in `_v5` or `_v6`, up to D96 and E64, and `Standard_F4s_v2` to "
         "`Standard_F72s_v2`.\n"
     )
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page())
