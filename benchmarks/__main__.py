@@ -47,7 +47,9 @@ TARGETS = {
     "cancel_vs_list": 10,
     "nodes_started_after_cancelling": 0,
     "deadline_vs_optimum": 1.06,
+    "deadline_zones_vs_optimum": 1.08,
     "deadline_late": 0,
+    "deadline_late_aks": 0,
 }
 ON_THE_SANDBOX = {
     "notice": transfer.notice,

@@ -1,4 +1,4 @@
-"""These are the published policies and the optimum, which see for free whether Spot is there."""
+"""These are the paper's policies and its optimum, which see for free whether Spot is there."""
 
 import math
 

@@ -8,8 +8,8 @@ import pytest
 from pydantic import ValidationError
 
 from benchmarks.deadlines import rivals
-from benchmarks.deadlines.jobs import HOUR, Job
-from benchmarks.deadlines.replay import Replay, World
+from benchmarks.deadlines.jobs import HOUR, Job, with_varied_delays
+from benchmarks.deadlines.replay import Replay
 from spotwake import Request, Run, SpotwakeError
 from spotwake.client.submitting import submission
 from spotwake.client.submitting.uploads import files_for
@@ -48,7 +48,7 @@ def job(*spells):
     ids=["steady", "a short gap", "a long gap", "none at all"],
 )
 def test_a_run_goes_on_demand_only_when_it_must_and_comes_back(spells, lanes):
-    replay = Replay(job(*spells), World(), seed=1).run()
+    replay = Replay(job(*spells), is_aks=False, seed=1).run()
     assert (replay.lanes_used, replay.is_late) == (lanes, False)
     assert replay.cost < 1.25 * rivals.optimum(job(*spells))
 
@@ -59,7 +59,8 @@ def test_no_run_is_late_on_flickering_spot_with_uneven_starts(is_aks):
         chance = random.Random(seed)
         flickering = job(*(chance.expovariate(chance.choice([1, 4])) for _ in range(80)))
         del flickering.zones[0][12 * 60 :]
-        assert not Replay(flickering, World(delays_vary=True, is_aks=is_aks), seed).run().is_late
+        uneven = with_varied_delays(flickering, seed)
+        assert not Replay(uneven, is_aks=is_aks, seed=seed).run().is_late
 
 
 def test_unsaved_work_counts_against_the_slack_on_spot():
