@@ -1,4 +1,4 @@
-# These are Prometheus's alert rules for the controller's metrics. docs/governing.md describes them.
+# These are Prometheus's alert rules for the controller's metrics. docs/operating.md describes them.
 groups:
   - name: spotwake
     rules:

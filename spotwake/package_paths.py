@@ -2,6 +2,11 @@
 
 A folder under `PACKAGES` has either a snapshot of installed files, or the versions that pip chose
 for some requirements.
+
+`KEY/versions.json` has the newest versions that a run has chosen, and `KEY/runs/RUN` that run's
+own. `FILES/manifest.json` is written last and only once, after `FILES/pieces/`. A folder is kept
+while it has a `runs/RUN` blob of a remaining run or its sweep. Release 0.1 stored a tar file with
+an `index.json` instead, which workers still read.
 """
 
 import hashlib

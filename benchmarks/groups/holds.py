@@ -1,4 +1,11 @@
-"""This prints the manual's tables of what each `hold_nodes` costs, relative to tearing down."""
+"""This prints tables of what each `hold_nodes` costs, relative to tearing down.
+
+The rival launches all nodes or none, and so never holds a partial group. A new node is paid for and
+idle for 8 to 13 minutes, and bills for 5 more when it is given back. A refusal is assumed to take 5
+minutes, a restore 1, and a break to undo 2.5. Only one of the traces has real evictions, and the
+others take a failed launch for one. The jobs overlap, so a difference of one or two hundredths says
+little.
+"""
 
 import math
 import os

@@ -1,4 +1,4 @@
-# Adds a GPU pool and a queue to a cluster that someone else owns. See docs/deploying.md.
+# Adds a GPU pool and a queue to a cluster that someone else owns. See docs/environments.md.
 config:
   azure-native:location: italynorth
   spotwake:target: azure

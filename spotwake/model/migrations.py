@@ -1,7 +1,11 @@
 """This module alone knows what earlier releases stored, and turns that into today's format.
 
 It works on plain JSON, before any model validates it. Reading writes nothing back: a record stays
-in its old format until something else changes it. docs/formats.md lists the formats.
+in its old format until something else changes it.
+
+Format 1 had the request under `full_request`, snapshots of one node without parts, attempts without
+members, heartbeats in the record, endings and warnings as text alone, a message's ticket among its
+properties, and a failed run in round 1,000,000,000 for a tombstone.
 """
 
 import re

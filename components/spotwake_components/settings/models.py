@@ -241,7 +241,7 @@ class Settings(SettingsGroup):
     retention_days: field_types.RetentionDays | None = None
     """The controller **deletes each run** this many days after it has ended. By default, never."""
     webhook: SecretStr | None = None
-    """A [webhook](operating.md#the-webhook) to tell of runs that end or will be late. It must be a secret."""
+    """A [webhook](operating.md#the-webhook) for runs that end or will be late, as a secret."""
     budget: BudgetSettings | None = None
     """A monthly budget over all that carries this stack's tag, GPU nodes included."""
     dead_letter_emails: Annotated[list[field_types.Email], OneOrMany] = []

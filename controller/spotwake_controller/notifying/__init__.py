@@ -1,1 +1,1 @@
-"""These modules tell the webhook of runs that have ended or will be late. See docs/webhook.md."""
+"""These modules tell the webhook of runs that have ended or will be late."""

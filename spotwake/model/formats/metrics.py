@@ -1,4 +1,10 @@
-"""This module defines how metrics are stored. docs/metrics.md describes the format."""
+"""This module defines how metrics are stored.
+
+Under `metrics/RUN/`, `values/ATTEMPT/NODE-PART.jsonl` is an append blob with a line of JSON for
+each batch of values. A reader applies the batches in the order of the blobs' names.
+`naming-NODE.json` has each training's first step, the folder that owns each TensorBoard tag, and
+the ids of the runs in W&B and MLflow. Only workers read it.
+"""
 
 from pydantic import BaseModel
 

@@ -47,7 +47,11 @@ _LONGEST_BACK_OFF_SECONDS = 120
 
 
 class Runner:
-    """A runner sees one claim through to its end. docs/architecture.md describes its threads."""
+    """A runner sees one claim through to its end.
+
+    Heartbeats, the log, saves, metrics and the guards each have a thread. One that fails gives the
+    stop signal, unless it is only for metrics or stored packages. An outage is retried instead.
+    """
 
     def __init__(
         self,

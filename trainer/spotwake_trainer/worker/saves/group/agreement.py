@@ -1,4 +1,11 @@
-"""This module judges when the nodes' offered parts are one save. docs/nodes.md has the rules."""
+"""This module judges when the nodes' offered parts are one save.
+
+Parts that were written at the same time, or on a request to stop, belong together at once. A node
+that finished earlier, by up to a minute, belongs once it has rested for as long as it was ahead,
+since one that was a save behind would have written again. A node that took no part in the last save
+is waited for briefly. One that did may be hanging in this save, so it is left out only after a
+minute, and once the others have begun their next.
+"""
 
 import math
 from datetime import datetime, timedelta
