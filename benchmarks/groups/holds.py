@@ -5,6 +5,11 @@ idle for 8 to 13 minutes, and bills for 5 more when it is given back. A refusal 
 minutes, a restore 1, and a break to undo 2.5. Only one of the traces has real evictions, and the
 others take a failed launch for one. The jobs overlap, so a difference of one or two hundredths says
 little.
+
+A job stays in one zone, and its trace repeats until it is done. Nodes that are given back can be
+had again whenever the trace has room, so holding is worth more if others would take them. Figures
+are geometric means, and no hold was checked on other data. The rivals are models under the same
+delays: neither SkyPilot nor dstack was run.
 """
 
 import math

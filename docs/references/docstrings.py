@@ -18,5 +18,5 @@ def of_attributes(owner: type | ModuleType) -> dict[str, str]:
                 ast.AnnAssign(target=ast.Name(name)) | ast.Assign(targets=[ast.Name(name)]),
                 ast.Expr(ast.Constant(str(text))),
             ):
-                found[name] = inspect.cleandoc(text)
+                found[name] = inspect.cleandoc(text).rstrip()
     return found

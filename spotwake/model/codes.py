@@ -72,9 +72,9 @@ EndingCode = Literal[
 ]
 """An ending code says why an attempt ended, or why a run is in its present state.
 
-It is `code` in the run and in each attempt, and is `null` while an attempt runs and after a
-success. The codes down to `cancelled` spend no retry. Those from `unsaved-evictions` to
-`unreadable` occur only on the run.
+It is `code` in the run and in each attempt, beside the text in `reason`, and is `null` while an
+attempt runs and after a success. The codes down to `cancelled` spend no retry. Those from
+`unsaved-evictions` to `unreadable` occur only on the run.
 """
 
 WarningCode = Literal[
@@ -139,6 +139,6 @@ WarningCode = Literal[
 ]
 """A warning code says what a warning is about.
 
-A run's `coded_warnings` have a `code` and a `text` each. The record keeps 20 warnings, and the log
-has them all.
+A run's `warnings` are texts, and its `coded_warnings` have a `code` and a `text` each. The record
+keeps 20 warnings, and the log has them all.
 """

@@ -294,6 +294,10 @@ class Request(BaseModel, frozen=True, extra="forbid"):
     The image's torch, torchvision, torchaudio, triton and NVIDIA libraries are kept, with a warning
     if you ask for others. That cannot be done for a pin inside a `setup.py` or another package's
     metadata, and pip then reports the conflict.
+
+    Runs share their stored packages only if the image has pip 22.2 or later. Nodes with another
+    kind of GPU get the same versions, but install them once for themselves, since a build may suit
+    only one.
     """
     fresh_requirements: bool = False
     """If true, the requirements are installed and built anew, and nothing stored earlier is used.
@@ -323,7 +327,8 @@ class Request(BaseModel, frozen=True, extra="forbid"):
       `HF_ENDPOINT`, with the secret `HF_TOKEN` if the request asks for it. Without a path, the
       whole repository comes, with every format of its weights. Write a slash in a revision as
       `%2F`. Later attempts, the rest of the sweep and runs that start `--from` this one read the
-      same commit as the first attempt. Buckets and patterns are not supported.
+      same commit as the first attempt. `models/` and `spaces/` work too, and buckets and
+      patterns do not.
     """
     outputs: Annotated[
         list[Annotated[Text, AfterValidator(_in_the_working_folder)]], BeforeValidator(_paths)
@@ -400,8 +405,8 @@ class Request(BaseModel, frozen=True, extra="forbid"):
     Here, and in a command that is a list, `$NAME`, `${NAME}`, `$(NAME)`, `${NAME:-default}` and
     `~/` are filled in from `env`, `secrets`, the worker and the image. A value stays one word, and
     nothing in it is run. `$$` is a dollar sign. A name that does not exist stays as typed, but one
-    that begins with `SPOTWAKE_` fails the run. In `requirements` and in an input's URL, write
-    `${NAME}`.
+    that begins with `SPOTWAKE_` fails the run. The script of `[bash, -c, ...]` is left to that
+    shell. In `requirements` and in an input's URL, write `${NAME}`.
     """
     secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = []
     """The command gets these of the stack's secrets as variables, and the log masks them.
@@ -453,7 +458,8 @@ class Request(BaseModel, frozen=True, extra="forbid"):
     """The run moves to on-demand nodes if it needs them to finish by this time.
 
     Give a time from submission, such as `36h`, or a date and a time in any form that is not
-    ambiguous, such as `31 Jan 2027 6pm UTC`. A time without a zone is in your own.
+    ambiguous, such as `31 Jan 2027 6pm UTC`. A time without a zone is in your own. `submit` refuses
+    a deadline that is nearer than the run is long, and a queue without `onDemandPools`.
     """
     expected_runtime: Annotated[float | None, BeforeValidator(_duration)] = Field(
         default=None, gt=0, le=_LONGEST_PLAN_SECONDS
@@ -482,6 +488,9 @@ class Request(BaseModel, frozen=True, extra="forbid"):
     - Files outside the new `outputs` are not restored, and nor are those that came with its `code`.
     - With other `nodes`, every node gets the files of all nodes. For several nodes, `submit`
       refuses a script's own files whose names hold a rank.
+
+    `RUN` can be in any state. A copy that turns out to be damaged fails the new run before its
+    command starts.
     """
 
     @model_validator(mode="after")

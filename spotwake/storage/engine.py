@@ -3,6 +3,8 @@
 obstore does TLS outside the interpreter's lock, so one process can use many connections and cores.
 Its requests run on an event loop, since only its asynchronous calls can be cancelled. The callers
 are ordinary threads, which also do the hashing and the reading and writing of files.
+
+The proxy variables and `REQUESTS_CA_BUNDLE` apply as they do to Azure's SDK.
 """
 
 import asyncio

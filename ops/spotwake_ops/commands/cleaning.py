@@ -27,8 +27,9 @@ def delete(
     Code, inputs, packages and copied checkpoints go too, unless another run has them, and the id is
     free again. A run is kept while it is unfinished, or while another that has not succeeded reads
     it through run:// or waits for it. The others are deleted all the same, and the exit code is
-    then 1. A damaged run is deleted if you name it, and so is one whose `submit` broke off over an
-    hour ago. Repeat an interrupted delete to remove the remaining files.
+    then 1. If one id is unknown, nothing is deleted. A damaged run is deleted if you name it, and
+    so is one whose `submit` broke off over an hour ago. Repeat an interrupted delete to remove the
+    remaining files.
 
     Each deletion reads every stored request, so name many runs in one command. While a damaged
     run's needs are unknown, all shared uploads are kept, with a warning that names the run.

@@ -64,6 +64,10 @@ def report(
     down.
 
     --plot needs the `plot` extra, and draws up to 60 runs and 12 metrics.
+
+    The report also shows what is stored. Without an id that is the whole container, and otherwise
+    those runs' files, which other runs may share. With --json, stored_bytes.by_run has each run's
+    own bytes.
     """
     from spotwake_ops.output import plots, report_view
 

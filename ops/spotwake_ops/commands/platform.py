@@ -90,7 +90,10 @@ def pause(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start no more workers. Running ones finish, and submitted runs wait."""
+    """Start no more workers. Running ones finish, and submitted runs wait.
+
+    A run that is evicted meanwhile waits too.
+    """
     names = open_client(stack, connection).pause(queue)
     say(f"Paused {', '.join(names)}.")
     if as_json:
@@ -128,7 +131,11 @@ def evict(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Have Azure evict a node that a run is on, with any other run on that node."""
+    """Have Azure evict a node that a run is on, with any other run on that node.
+
+    With --json, `node` names the node. For a run of several nodes, `nodes` has all that were
+    evicted.
+    """
     if numbers and everything:
         raise typer.BadParameter("Give either --node or --all, and not both.")
     client = open_client(stack, connection)
@@ -189,9 +196,9 @@ def gpu_check(
 
     A job can exit 0 after falling back to the CPU, so this passes three gates. The card must match
     the pool's VM size. Ten seconds of matrix products must stay above a floor that no CPU reaches:
-    10 TFLOP/s on a T4, 18 on a whole A10, 20 on an A100, and 60 on an H100 or H200. A small model
-    must learn with all its tensors on the GPU. The floors come from the cards' rated speeds. The
-    evidence is stored with the run as evidence.json.
+    10 TFLOP/s on a T4, 18 on a whole A10 or a slice's share of that, 20 on an A100, and 60 on an
+    H100 or H200. A small model must learn with all its tensors on the GPU. The floors come from the
+    cards' rated speeds. The evidence is stored with the run as evidence.json.
     """
     from spotwake_ops.checks.gpu_check import check_gpu
     from spotwake_ops.output.views import printable

@@ -156,7 +156,8 @@ def fetch(
 
     This works on a run in any state, and puts all the files into the folder or none. --only takes
     patterns as in .gitignore, and can be repeated. If a running run deletes a checkpoint in
-    mid-download, this begins again with the newest, up to three times in all.
+    mid-download, this begins again with the newest, up to three times in all. Among several runs,
+    one that has no files is left out, and the exit code is then 1.
 
     If a path in `outputs` and a file in SPOTWAKE_OUTPUT_DIR have the same name, the second goes
     under a folder called SPOTWAKE_OUTPUT_DIR. Of several nodes' files that have one name and

@@ -76,16 +76,18 @@ def run(
     Secrets come from your variables of the same names. Of your other variables the command gets
     only those that describe the machine, such as PATH, CUDA_*, PIP_* and proxies. Each of several
     nodes gets a folder, and a GPU if there are enough. Memory and disk have no limits, and the
-    first failure ends the run. Keys about queues, money and deadlines are ignored. start_from,
-    run:// and Blob URLs without a signature are refused. Ctrl-C asks the command to save and stop,
-    and a second Ctrl-C kills it.
+    first failure ends the run. gpus, image and the keys about queues, money and deadlines are
+    ignored. start_from, run:// and Blob URLs without a signature are refused. With several nodes,
+    node 0 is the one that is evicted. Ctrl-C asks the command to save and stop, and a second Ctrl-C
+    kills it.
 
     --compare evicts a little after the middle of the undisturbed run, unless you choose a moment.
     It compares tensors by value with no tolerance, in files of torch.save, safetensors, NumPy and
     pickle. It compares CSV, JSON and SQLite by row, other text by line, and all else by its bytes,
     as it does text over 64 MiB and compressed files over 1 GiB. TensorBoard's, W&B's and most of
     MLflow's files are passed over, and no code in a pickle is run. Whatever also differs between
-    two undisturbed runs, such as a duration, is left out and listed.
+    two undisturbed runs, such as a duration, is left out and listed. A file that only the evicted
+    run has is no difference, and a log may repeat its opening lines.
 
     A script without the helper or `resume: auto` counts as having gone on if it reads its restored
     save, and the steps or epochs that it prints continue. Seeing it read needs a disk that keeps

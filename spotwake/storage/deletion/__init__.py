@@ -8,6 +8,9 @@ blob on the condition that its ETag is unchanged.
 `submit` stores its request first, and then gives a new ETag to every shared blob that it needs. So
 a deletion either finds that request or fails its condition. Age never makes a blob garbage: it only
 spares for a day what no run has named, which may be an upload in progress.
+
+A deletion's memory follows the number of uploaded pieces, and not of files. That matters because
+retention runs in the controller, which has 512 MiB.
 """
 
 from spotwake.storage.deletion.deleting import Deletion, expire

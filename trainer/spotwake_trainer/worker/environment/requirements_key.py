@@ -1,6 +1,10 @@
 """This module derives a key from all that decides what pip installs for a request.
 
 Runs with the same key can share their installed packages.
+
+The key covers the image's Python, system, distributions and pip configuration, but not its name. It
+also covers the requirements, the variables that steer pip or a build, and the names of the secrets,
+but never their values.
 """
 
 import hashlib

@@ -1,4 +1,9 @@
-"""This module gives a TensorBoard scalar the same name in every attempt and run of a sweep."""
+"""This module gives a TensorBoard scalar the same name in every attempt and run of a sweep.
+
+Folders that differ only in a time, a host, a random id or Lightning's `version_N` continue one
+curve from attempt to attempt. Within an attempt they are told apart by their order, as in
+`lightning_logs-2/loss`.
+"""
 
 import re
 import socket
