@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipimport
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata, resources
@@ -21,9 +22,26 @@ _INSTALL_TIMEOUT_SECONDS = 600
 _PIP_OVERRIDES = {"PIP_CONSTRAINT": os.devnull, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
 
 
+class _BundleImporter(zipimport.zipimporter):
+    """Python's own importer compiles each module of a zip twice, once only to name its file."""
+
+    def get_filename(self, fullname: str) -> str:
+        name = fullname.rpartition(".")[2] + ("/__init__" if self.is_package(fullname) else "")
+        return f"{self.archive}/{self.prefix}{name}.py"
+
+
 def use_bundled_libraries() -> None:
     """Make the libraries in the bundle importable. The user's command does not see them."""
-    sys.path.insert(1, str(Path(__file__).parents[1] / "libraries"))
+    bundle = Path(__file__).parents[1]
+
+    def importer_for(path: str) -> _BundleImporter:
+        if not Path(path).is_relative_to(bundle):  # another zip may hold bytecode
+            raise ImportError
+        return _BundleImporter(path)
+
+    sys.path.insert(1, str(bundle / "libraries"))
+    sys.path_hooks.insert(0, importer_for)
+    sys.path_importer_cache.clear()
 
 
 def pins_in(file: str) -> dict[str, bool]:

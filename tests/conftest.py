@@ -30,6 +30,8 @@ _SHARED = {
 _LONGEST_FIRST = [
     "shared-1",
     "shared-2",
+    "compatibility/test_upgrade",
+    "faults/test_groups",
     "runs/test_shapes",
     "stack/test_environments",
     "stack/test_day_two",
@@ -38,10 +40,8 @@ _LONGEST_FIRST = [
     "install/test_install",
     "stack/test_hardened",
     "stack/test_people_and_pools",
-    "faults/test_groups",
+    "stack/test_first_steps",
     "stack/test_doctor",
-    "compatibility/test_upgrade",
-    "chaos/test_storm",
 ]
 # This holds the process's shared stack, from the first test that uses it to the last.
 _shared_stack = ExitStack()

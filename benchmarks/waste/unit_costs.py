@@ -83,7 +83,7 @@ def _newer_save(rig: Rig, run_id: str, than: float) -> float | None:
     # This reads no heartbeats and looks seldom, since its requests are counted as the run's.
     time.sleep(2)
     checkpoints = Runs(rig.blobs).read(run_id, known={}).checkpoints
-    taken = checkpoints[-1].taken.timestamp() if checkpoints else 0
+    taken = max((each.taken.timestamp() for each in checkpoints if each.taken), default=0)
     return taken if taken > than else None
 
 

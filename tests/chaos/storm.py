@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 from azure.core.exceptions import AzureError
 
-from chaos import model, plain_model, sharded_model
+from chaos import model, sharded_model
 from spotwake import SpotwakeError
 from spotwake.model.fields.gpus import count_in
 from spotwake_components.settings import DEFAULT_IMAGE
@@ -31,7 +31,7 @@ from support.waiting import until
 NODES = 6
 PAUSE_SECONDS = 3
 GROUP_EPOCHS = 10
-SCRIPTS = {"group": sharded_model, "helper": model, "plain": plain_model}
+SCRIPTS = [sharded_model, model, model, model]
 
 
 def a_worker_of(run, chance):
@@ -169,19 +169,14 @@ def twin_of(rig, seed, script):
     return sharded_model.uninterrupted(seed, GROUP_EPOCHS, rig.project / f"twin-{seed}")
 
 
-def storm(rig, runs, faults, seed, scripts, say=lambda _: None):
-    """Deal the faults to runs that take the named scripts in turn, and return what came of them."""
+def storm(rig, runs, faults, seed):
+    """Deal the faults to runs that take the scripts in turn, and return what came of them."""
     chance, seeds, dealt, to_blame = random.Random(seed), {}, Counter(), set()
     dealt_to_groups = Counter()
 
     def submit():
-        chosen = len(seeds), SCRIPTS[scripts[len(seeds) % len(scripts)]]
+        chosen = len(seeds), SCRIPTS[len(seeds) % len(SCRIPTS)]
         seeds[rig.submit(**request(rig, *chosen))] = chosen
-
-    def is_training(run):
-        attempt, (_, script) = run.attempts[-1], seeds[run.id]
-        # Only the helper counts steps.
-        return "training" in attempt.activities if script is plain_model else attempt.last_step
 
     def strike(fault):
         unfinished = [
@@ -190,7 +185,7 @@ def storm(rig, runs, faults, seed, scripts, say=lambda _: None):
         if len(unfinished) <= 1:
             submit()
         running = [rig.client.status(each.id) for each in unfinished if each.state == "running"]
-        training = [run for run in running if run.checkpoints and is_training(run)]
+        training = [run for run in running if run.checkpoints and run.attempts[-1].last_step]
         # The run can finish, or its pod go, between the look and the blow.
         with suppress(SpotwakeError, AzureError, psutil.Error, LookupError, TypeError):
             run = chance.choice(training)
@@ -210,7 +205,7 @@ def storm(rig, runs, faults, seed, scripts, say=lambda _: None):
     for number, fault in enumerate(order, start=1):
         until(lambda fault=fault: strike(fault), 300)
         dealt[fault.__name__] += 1
-        say(f"{number}/{faults} {fault.__name__.replace('_', ' ')}")
+        print(f"{number}/{faults} {fault.__name__.replace('_', ' ')}", file=sys.stderr)
         time.sleep(PAUSE_SECONDS)
     with suppress(AssertionError):  # whatever is still unfinished counts as lost
         until(
@@ -290,12 +285,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"runs": 30, "faults": 100, "seed": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    usual = ["group", "helper", "helper", "helper"]
-    parser.add_argument("--scripts", nargs="+", choices=SCRIPTS, default=usual)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, running_rig(Path(folder)) as rig:
         deploy(rig, NODES)
-        found = storm(rig, **vars(arguments), say=lambda line: print(line, file=sys.stderr))
+        found = storm(rig, **vars(arguments))
     print(json.dumps(found, indent=2))
     sys.exit(any(found["wrong"].values()))
 

@@ -1,22 +1,11 @@
-"""A short storm, with each kind of fault once. `make chaos` runs the long one."""
+"""The judge of `make chaos` sees what it is there to see."""
 
 from datetime import timedelta
 
-import pytest
-
-from chaos.storm import FAULTS, deploy, had_two_writers, storm, was_charged_unfairly
+from chaos.storm import had_two_writers, was_charged_unfairly
 from spotwake.model.run import Snapshot
 from spotwake.model.transitions import Ending
 from support.memory_blobs import next_claim, runs_with_one
-
-
-@pytest.mark.slow
-def test_a_storm_loses_no_run_and_changes_no_model(empty):
-    # Importing PyTorch takes most of an attempt's CPU time, so only some runs use the helper.
-    scripts = ["plain", "helper", "plain", "plain", "plain"]
-    found = storm(deploy(empty, at_once=4), runs=5, faults=len(FAULTS), seed=1, scripts=scripts)
-    assert {kind: ids for kind, ids in found["wrong"].items() if ids} == {}
-    assert sum(found["attempts"].values()) > found["runs"] >= 5
 
 
 def test_the_judge_sees_a_checkpoint_from_a_replaced_worker():

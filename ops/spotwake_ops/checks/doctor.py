@@ -1,7 +1,7 @@
 """Find out why runs do not start, by examining the queues, KEDA, the workers and the autoscaler."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from spotwake.azure.errors import explained, is_closed_network
@@ -19,12 +19,13 @@ from spotwake.storage.blobs import open_container
 from spotwake.storage.records import unfinished
 from spotwake.storage.records.runs import Runs
 from spotwake_ops.checks.controller_doctor import examine_controller, examine_silence
+from spotwake_ops.checks.finding_names import FindingName
 from spotwake_ops.checks.findings import Finding
 from spotwake_ops.checks.node_doctor import examine_node, examine_relay
 
 # Kubernetes lets an event that keeps recurring through only once in five minutes.
 _RECENT = timedelta(minutes=6)
-_ACCESS_FAULTS = (
+_ACCESS_FAULTS: Sequence[tuple[str, FindingName, str]] = (
     (
         r"AuthorizationFailure|Ip has been prevented",
         "closed-network",

@@ -10,6 +10,7 @@ from spotwake.cluster.objects import Json
 from spotwake.cluster.state import ClusterState
 from spotwake.labels import MIG_FAULT, MIG_STAYS_ON_EXIT_CODE
 from spotwake.model.run import now
+from spotwake_ops.checks.finding_names import FindingName
 from spotwake_ops.checks.findings import Finding
 
 # The driver is installed after the node has joined.
@@ -28,7 +29,7 @@ def examine_node(
     replace = f"Replace the VM: `{_delete_command(node)}`."
     plugin = next((pod for pod in plugin_pods if pod["spec"].get("nodeName") == name), None)
 
-    def problem(kind: str, evidence: str, remedy: str) -> Finding:
+    def problem(kind: FindingName, evidence: str, remedy: str) -> Finding:
         return Finding("problem", kind, name, evidence, remedy)
 
     if fault := objects.gpu_fault(node):

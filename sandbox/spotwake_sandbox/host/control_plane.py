@@ -7,7 +7,7 @@ import requests
 
 from spotwake_sandbox.host import processes
 from spotwake_sandbox.host.processes import Part, is_listening
-from spotwake_sandbox.host.programs import azurite, program
+from spotwake_sandbox.host.programs import azurite, cache, program
 from spotwake_sandbox.site import ISSUER, Site, direct_session, kubeconfig
 
 # etcd takes only this form of name, for a socket in its working folder. That folder is private,
@@ -34,7 +34,8 @@ def start_real_parts(site: Site) -> list[Part]:
 
     def start(name: str, command: list[str], flags: dict[str, object]) -> Part:
         arguments = [f"--{flag}={value}" for flag, value in flags.items()]
-        return processes.start(name, [*command, *arguments], folder, **_ENVIRONMENT)
+        compiled = {"NODE_COMPILE_CACHE": str(cache() / "node-compiled")}  # Azurite starts sooner
+        return processes.start(name, [*command, *arguments], folder, **_ENVIRONMENT, **compiled)
 
     blob = start(
         "azurite",

@@ -58,7 +58,7 @@ def is_waiting(run: Run, at: datetime) -> bool:
 
 def recorded_phase(run: Run, at: datetime) -> Phase:
     """Return the phase as far as the run's record and its heartbeats show it."""
-    if run.finished:
+    if run.state != "queued" and run.state != "running":
         return Phase(run.state, run.state, run.changed)
     if run.state == "queued":
         return _gathering(run, at) or _resting(run, at) or _between_attempts(run)
@@ -185,7 +185,8 @@ def _between_attempts(run: Run) -> Phase:
     if not run.this_round:
         return Phase("queued", "queued", run.changed)
     last = run.this_round[-1]
-    name = "retrying" if last.outcome == "failed" else "moving" if last.moved else "evicted"
+    interrupted: PhaseName = "moving" if last.moved else "evicted"
+    name: PhaseName = "retrying" if last.outcome == "failed" else interrupted
     return Phase(name, (last.reason or name).splitlines()[0], run.changed)
 
 
