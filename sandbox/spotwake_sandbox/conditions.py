@@ -13,10 +13,12 @@ class Conditions(BaseModel, extra="forbid", validate_assignment=True):
     boot_seconds: float = Field(default=2, ge=0)
     pull_seconds: float = Field(default=3, ge=0)
     minute_seconds: float = Field(default=2, ge=0)
+    scan_seconds: float = Field(default=0, ge=0)
     notice_seconds: float = Field(default=10, ge=0)
     node_removal_seconds: float = Field(default=1, ge=0)
     token_seconds: int = Field(default=3600, ge=1)
     preempt_event: bool = True
+    early_warning: Literal["unserved", "served", "raised"] = "unserved"
     drain: bool = True
     spot_shortage: bool = False
     spot_quota: int = Field(default=10_000, ge=0)

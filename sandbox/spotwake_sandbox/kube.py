@@ -67,6 +67,19 @@ class Kube:
     def delete(self, path: str, **options: object) -> Any:
         return self._send("DELETE", path, options)
 
+    def report(self, pod: Json, reason: str, message: str, kind: str = "Normal") -> None:
+        """Put an event on a pod."""
+        about = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
+        event = {
+            "metadata": {"generateName": f"{about['name']}."},
+            "involvedObject": {"kind": "Pod", **about},
+            "type": kind,
+            "reason": reason,
+            "message": message,
+            "lastTimestamp": timestamp(),
+        }
+        self.create(f"/api/v1/namespaces/{about['namespace']}/events", event)
+
     def _send(
         self, method: str, path: str, body: object = None, kind: str = "application/json"
     ) -> Any:

@@ -17,6 +17,10 @@ _CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 _BACKOFF_MINUTES = 5
 # The scheduler needs a moment to notice a node that has just become useful.
 _SETTLE_SECONDS = 3
+# The real one scans this often. It adds no node while its oldest pod, or its oldest pod that asks
+# for a GPU, is newer than this.
+_SCAN_SECONDS, _NEW_POD_SECONDS, _NEW_GPU_POD_SECONDS = 10, 2, 30
+_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 _FORGOTTEN_TAINTS = ("node.kubernetes.io/", "status-taint.cluster-autoscaler.kubernetes.io/")
 
 
@@ -39,6 +43,9 @@ class Autoscaler:
         self._backoffs: dict[str, tuple[float, Json]] = {}
         self._templates: dict[str, list[Json]] = {}
         """These are the taints of a live node of each scale set, kept after that node has gone."""
+        self._scanned_at = 0.0
+        self._seen_at: dict[str, float] = {}
+        self._declined: set[str] = set()
         self._published: list[Json] | None = None
 
     def tick(self, pods: list[Json]) -> None:
@@ -54,8 +61,26 @@ class Autoscaler:
             self._shrink(vm, profile)
         parked = sum(len(self._fleet.of(pool, "deallocated")) for pool in pools)
         if parked <= max(int(profile.get("okTotalUnreadyCount", 3)), 0.45 * len(self._fleet.vms)):
-            self._grow(cluster, pools, list(filter(_is_unschedulable, work)))
+            self._grow(cluster, pools, self._scan(list(filter(_is_unschedulable, work))))
         self._publish(pools)
+
+    def _scan(self, waiting: list[Json]) -> list[Json]:
+        """Return the pods for which to grow now. The waits for new pods shrink with the scans."""
+        at, scan_seconds = time.time(), self._conditions.scan_seconds
+        self._seen_at = {uid: self._seen_at.get(uid, at) for uid in map(_uid, waiting)}
+        if at - self._scanned_at < scan_seconds:
+            return []
+        self._scanned_at = at
+
+        def has_waited(pod: Json, seconds: float) -> bool:
+            return at - self._seen_at[_uid(pod)] >= seconds * scan_seconds / _SCAN_SECONDS
+
+        due = [pod for pod in waiting if has_waited(pod, _own_delay_seconds(pod))]
+        with_gpus = list(filter(shapes.asks_for_a_gpu, due))
+        is_new = not any(has_waited(pod, _NEW_POD_SECONDS) for pod in due)
+        if with_gpus and not any(has_waited(pod, _NEW_GPU_POD_SECONDS) for pod in with_gpus):
+            is_new = True
+        return [] if is_new else due
 
     def _shrink(self, vm: Vm, profile: Json) -> None:
         def passed(since: float, key: str, default: str) -> bool:
@@ -84,17 +109,25 @@ class Autoscaler:
         }
         for pod in waiting:
             vm = next((v for v in coming if shapes.fits_beside(pod, coming[v], v.pool)), None)
-            options = [
+            with_room = [
                 pool
                 for pool in pools
                 if shapes.fits_beside(pod, [], pool, self._templates.get(pool["scaleSet"], []))
-                and self._fleet.count(pool) < pool["maxCount"]
-                and not self._backing_off(pool)
+                # An evicted VM counts until its node's object has gone, which is the worst case.
+                and len(self._fleet.of(pool, "starting", "running", "gone")) < pool["maxCount"]
             ]
+            options = [pool for pool in with_room if not self._backing_off(pool)]
+            if not vm and with_room and not options:
+                self._decline(pod, f"{len(with_room)} in backoff after failed scale-up")
             if not vm and options:
                 vm = self._start(self._choose(cluster, options), node_group(cluster))
             if vm:
                 coming.setdefault(vm, []).append(pod)
+
+    def _decline(self, pod: Json, why: str) -> None:
+        if _uid(pod) not in self._declined:
+            self._declined.add(_uid(pod))
+            self._kube.report(pod, "NotTriggerScaleUp", f"pod didn't trigger scale-up: {why}")
 
     def _copy_live_nodes(self, pools: list[Json]) -> None:
         nodes = {node["metadata"]["name"]: node for node in self._kube.items("/api/v1/nodes")}
@@ -148,6 +181,14 @@ class Autoscaler:
             config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
             self._kube.apply({**config_map, "data": {"status": status}})
             self._published = groups
+
+
+def _uid(pod: Json) -> str:
+    return str(pod["metadata"]["uid"])
+
+
+def _own_delay_seconds(pod: Json) -> float:
+    return float(pod["metadata"].get("annotations", {}).get(_DELAY, "0s").removesuffix("s"))
 
 
 def _is_unschedulable(pod: Json) -> bool:

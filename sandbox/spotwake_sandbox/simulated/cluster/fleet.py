@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from spotwake.model.fields.images import reference
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json, Kube, timestamp
 from spotwake_sandbox.simulated.azure.management.resources import Resources
@@ -15,6 +16,7 @@ from spotwake_sandbox.simulated.cluster import shapes
 
 _HEARTBEAT_SECONDS = 10
 _DRAIN_AFTER_SECONDS = 3
+_HOSTNAME = "kubernetes.io/hostname"
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
@@ -35,6 +37,8 @@ class Vm:
     advertises: bool = False
     is_cordoned: bool = False
     images: set[str] = field(default_factory=set)
+    pulls: dict[str, float] = field(default_factory=dict)
+    """This says when each pull that has begun ends. Pods with the same image share one."""
     number: int = field(default_factory=itertools.count().__next__)
     """This number is unique among the VMs of all pools."""
 
@@ -62,7 +66,7 @@ class Vm:
         self.state, self.advertises, self.is_cordoned = state, False, False
         self.since = self.busy_at = self.advertised_at = time.time()
         self.noticed_at = self.evict_at = None
-        self.heartbeat_at = 0
+        self.heartbeat_at, self.pulls = 0, {}
 
 
 class Fleet:
@@ -124,6 +128,17 @@ class Fleet:
             vm.advertises, vm.advertised_at = plugin_runs, time.time()
             self._note(f"{vm.node} advertises {shapes.GPU}: {gpus[shapes.GPU]}")
 
+    def note_a_pull(self, vm: Vm, image: str) -> None:
+        """List an image in the node's status, under the full name that containerd gives it."""
+        if image not in vm.images:
+            vm.images.add(image)
+            names = [
+                f"{each.name}@{each.digest}" if each.digest else f"{each.name}:{each.tag}"
+                for each in map(reference, sorted(vm.images))
+            ]
+            status = {"status": {"images": [{"names": [name]} for name in names]}}
+            self._kube.merge(f"/api/v1/nodes/{vm.node}/status", status)
+
     def tick(self, pods: list[Json]) -> None:
         now = time.time()
         for vm in list(self.vms):
@@ -174,7 +189,7 @@ class Fleet:
             {
                 "apiVersion": "v1",
                 "kind": "Node",
-                "metadata": {"name": vm.node, "labels": labels},
+                "metadata": {"name": vm.node, "labels": {**labels, _HOSTNAME: vm.node}},
                 "spec": {
                     "providerID": f"azure://{vm.id}",
                     "taints": taints,

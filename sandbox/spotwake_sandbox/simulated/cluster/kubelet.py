@@ -101,7 +101,7 @@ class Kubelet:
         try:
             self._blob_driver.mount(self._site.folder / "pods" / pod["metadata"]["uid"], pod)
         except CannotStartError as error:
-            self._event(pod, "FailedMount", str(error), "Warning")
+            self._kube.report(pod, "FailedMount", str(error), "Warning")
             slot.pulled_at = time.time() + 5
         else:
             slot.is_mounted, slot.pulled_at = True, self._pull(pod, slot.vm)
@@ -110,13 +110,17 @@ class Kubelet:
         image = pod["spec"]["containers"][0]["image"]
         cached = image in vm.images
         if cached:
-            self._event(pod, "Pulled", f'Container image "{image}" already present on machine')
+            self._kube.report(
+                pod, "Pulled", f'Container image "{image}" already present on machine'
+            )
         else:
-            self._event(pod, "Pulling", f'Pulling image "{image}"')
+            self._kube.report(pod, "Pulling", f'Pulling image "{image}"')
         if _is_plugin(pod):
             return time.time() + 0.5
         self._note(f"{vm.node} {'already has' if cached else 'pulls'} the image {image}")
-        return time.time() + (0 if cached else self._conditions.pull_seconds)
+        return (
+            0 if cached else vm.pulls.setdefault(image, time.time() + self._conditions.pull_seconds)
+        )
 
     def _start(self, pod: Json, slot: _Slot) -> None:
         image = pod["spec"]["containers"][0]["image"]
@@ -125,12 +129,12 @@ class Kubelet:
             self._report(pod, "Pending", {"waiting": waiting})
             slot.pulled_at = time.time() + 1
             return
-        slot.vm.images.add(image)
+        self._fleet.note_a_pull(slot.vm, image)
         contents = self._registry.pull(image)
         assert contents
         if contents.python == "absent":
             said = 'exec: "python3": executable file not found in $PATH'
-            self._event(pod, "Failed", f"Error: {said}", "Warning")
+            self._kube.report(pod, "Failed", f"Error: {said}", "Warning")
             self._end(pod, {"exitCode": 128, "reason": "StartError", "message": said})
             return
         cluster = self._resources.cluster or {}
@@ -148,7 +152,7 @@ class Kubelet:
                     self._site, self._kube, placed, identity, self._conditions, routes, contents.env
                 )
         except CannotStartError as error:
-            self._event(pod, "FailedMount", str(error), "Warning")
+            self._kube.report(pod, "FailedMount", str(error), "Warning")
             slot.pulled_at = time.time() + 5
             return
         slot.started = True
@@ -213,18 +217,6 @@ class Kubelet:
             "containerStatuses": [{**status, "ready": ready, "restartCount": 0}],
         }
         return self._kube.patch(f"{pod_path(pod)}/status", {"status": report | more})
-
-    def _event(self, pod: Json, reason: str, message: str, kind: str = "Normal") -> None:
-        about = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
-        event = {
-            "metadata": {"generateName": f"{about['name']}."},
-            "involvedObject": {"kind": "Pod", **about},
-            "type": kind,
-            "reason": reason,
-            "message": message,
-            "lastTimestamp": timestamp(),
-        }
-        self._kube.create(f"/api/v1/namespaces/{about['namespace']}/events", event)
 
 
 def _is_plugin(pod: Json) -> bool:

@@ -50,6 +50,8 @@ def fits_beside(
     spec, its_taints = pod["spec"], [*taints(pool), *more_taints]
     if not _selects(spec, labels(pool)) or not all(_tolerates(spec, t) for t in its_taints):
         return False
+    if any(_repels(a, b) for other in others for a, b in ((pod, other), (other, pod))):
+        return False
     asked = [
         {"pods": "1", **each["spec"]["containers"][0].get("resources", {}).get("requests", {})}
         for each in (pod, *others)
@@ -64,6 +66,18 @@ def is_work(pod: Json) -> bool:
     """Return whether the pod keeps a node from being idle."""
     owners = [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])]
     return "DaemonSet" not in owners
+
+
+def asks_for_a_gpu(pod: Json) -> bool:
+    return GPU in pod["spec"]["containers"][0].get("resources", {}).get("requests", {})
+
+
+def _repels(pod: Json, other: Json) -> bool:
+    anti_affinity = pod["spec"].get("affinity", {}).get("podAntiAffinity", {})
+    return any(
+        term["labelSelector"]["matchLabels"].items() <= other["metadata"].get("labels", {}).items()
+        for term in anti_affinity.get("requiredDuringSchedulingIgnoredDuringExecution", [])
+    )
 
 
 def _selects(spec: Json, node_labels: dict[str, str]) -> bool:

@@ -18,6 +18,7 @@ from spotwake_sandbox.simulated.servers import Call, Route
 from spotwake_sandbox.site import METADATA_ADDRESS, Site
 
 _TOPICS = "instance/compute|scheduledevents|identity/oauth2/token"
+_WITH_WARNINGS = "2024-07-09"
 
 
 @dataclass
@@ -31,10 +32,10 @@ class Metadata:
     kube: Kube
 
     def routes(self) -> list[Route]:
-        return [(rf"GET /([\w-]+)/metadata/({_TOPICS})\?api-version=[\d-]{{10}}.*", self._answer)]
+        return [(rf"GET /([\w-]+)/metadata/({_TOPICS})\?api-version=([\d-]{{10}}).*", self._answer)]
 
     def _answer(self, call: Call) -> Json:
-        node, topic = call.parts
+        node, topic, version = call.parts
         cluster = self.resources.cluster or {}
         pod = self._pod_of(call) if policies.has_engine(cluster) else None
         if pod and not policies.may_reach_address(self.kube, cluster, pod, METADATA_ADDRESS):
@@ -47,6 +48,9 @@ class Metadata:
         if topic == "identity/oauth2/token":
             kubelet = cluster["identityProfile"]["kubeletidentity"]["objectId"]
             return {"access_token": issue(self.site, kubelet, MANAGEMENT, 600, person=False)}
+        has_warnings = version >= _WITH_WARNINGS
+        if has_warnings and self.conditions.early_warning == "unserved":
+            raise RefusalError(404, "NotFound", f"There is no version {version}")
         # A VM also hears of its neighbours' events.
         events = [
             {
@@ -58,6 +62,9 @@ class Metadata:
             for vm in self.fleet.of(asking.pool)
             if (evict_at := vm.evict_at) and self.conditions.preempt_event
         ]
+        if has_warnings and self.conditions.early_warning == "raised":
+            warning = {"EventType": "SpotRebalanceRecommendation", "EventId": asking.name}
+            events.append({**warning, "Resources": [asking.name], "NotBefore": ""})
         return {"DocumentIncarnation": len(events), "Events": events}
 
     def _pod_of(self, call: Call) -> Json | None:
