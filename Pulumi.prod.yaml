@@ -9,6 +9,8 @@ config:
       # A slice of a card, on which NCCL cannot start. For torchrun or several nodes, take a T4 or A100 size.
       vmSize: Standard_NV18ads_A10_v5
       maxNodes: 4
+      # A replacement then only has to boot. The parked node takes quota, and its disk is billed.
+      spareNodes: 1
       osDiskSizeGb: 512
   spotwake:queues:
     training-requests:

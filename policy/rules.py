@@ -44,7 +44,9 @@ def _most_gpus(pool: Properties) -> int:
     size = pool["vmSize"].lower()
     listed = {name.lower(): gpus for name, gpus in GPUS_PER_NODE.items()}
     per_node = listed.get(size, _MOST_GPUS_PER_NODE if size.startswith("standard_n") else 0)
-    return per_node * int(pool.get("maxCount") or pool.get("count") or 0)
+    # The autoscaler's limit also has room for evicted nodes, which cost nothing.
+    stated = (pool.get("tags") or {}).get("spotwake-nodes")
+    return per_node * int(stated or pool.get("maxCount") or pool.get("count") or 0)
 
 
 def account_is_open(account: Properties) -> Iterator[str]:

@@ -10,14 +10,27 @@ NAME_LABEL = "app.kubernetes.io/name"
 CONTROLLER = "spotwake-controller"
 WORKER = "spotwake-worker"
 NOTICE_RELAY = "notice-relay"
+PLACEHOLDER = "spotwake-placeholder"
+"""A placeholder is a Job that makes the autoscaler bring a node, pulls an image there, and ends."""
+PLACEHOLDER_COMMAND = ["python3", "-c", "pass"]
+SPARE_LABEL = "spotwake/spare-for"
+"""This label of a placeholder and its pod names the pool whose spare node it warms."""
+SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 BAD_GPU_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/spotwake-unusable-gpu"
 """A worker puts this taint on a node whose GPU it cannot use.
 
 The autoscaler judges a pool by a copy of one of its nodes, which it keeps for years. With any other
 prefix the taint would be in that copy, and the pool would never grow again.
 """
+EVICTION_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/spotwake-eviction"
+"""A worker puts this taint on a node that Azure is about to evict.
+
+Its effect is NoSchedule after a Preempt event, and PreferNoSchedule after the earlier warning.
+"""
+WARNING_SECONDS = 30 * 60
+"""Azure does not say how far ahead its earlier warning comes, so that counts for this long."""
 MIG_FAULT = "MIG-is-on-with-no-instances"
-"""The taint has this value if MIG is the cause. Any other value is only for people to read."""
+"""The bad GPU's taint has this value if MIG is the cause. Others are for people to read."""
 MIG_STAYS_ON_EXIT_CODE = 78
 """The device plugin's init container exits with this code when it gives up turning MIG off."""
 WORKER_EVENTS = "spotwake-worker"

@@ -67,7 +67,7 @@ def cluster_for(
         return ExistingCluster(name, found, opts)
     args = ClusterArgs(
         home=home,
-        max_gpu_nodes=sum(pool.max_nodes for pool in each_zone(settings.pools).values()),
+        max_gpu_nodes=sum(pool.kept_nodes for pool in each_zone(settings.pools).values()),
         idle_minutes=settings.idle_minutes,
         provision_minutes=settings.provision_minutes,
         system_pool=settings.system_pool,
@@ -93,6 +93,7 @@ def connection(
 ) -> pulumi.Output[dict[str, Any]]:
     """Return the connection: all that pods and the `spotwake` command know of the platform."""
     limits = settings.limits
+    spare_disks = sum(map(list_prices.spare_disks_per_month, settings.pools.values()))
     in_the_vault = settings.key_vault.secrets if settings.key_vault else {}
 
     def build(outputs: dict[str, Any]) -> dict[str, Any]:
@@ -123,6 +124,7 @@ def connection(
             base_per_hour=round(
                 list_prices.idle_per_month(settings) / list_prices.HOURS_A_MONTH, 4
             ),
+            spare_disks_per_hour=round(spare_disks / list_prices.HOURS_A_MONTH, 4),
             prices_url=target.prices_url,
             timers=target.timers,
             retention_days=settings.retention_days,

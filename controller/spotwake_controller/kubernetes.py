@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,11 @@ from lightkube.types import CascadeType, PatchType
 from spotwake import pod_environment
 from spotwake.cluster.api import ScaledJob
 from spotwake.cluster.objects import Json
-from spotwake.labels import AUTO_PAUSE, PAUSED, POOL_LABEL, QUEUE_LABEL
+from spotwake.labels import AUTO_PAUSE, NAME_LABEL, PAUSED, PLACEHOLDER, POOL_LABEL, QUEUE_LABEL
 from spotwake.scheduling.controller_report import AutoPause
 from spotwake_controller.views.lane import Job
 
+PLACEHOLDERS = "(placeholders)"  # no lane can have this name
 # A frozen worker would not use the two minutes that it has for a last save.
 _FROZEN_GRACE_SECONDS = 5
 
@@ -37,15 +39,17 @@ class Kubernetes:
         return {each["metadata"]["name"]: each for each in self._list(ScaledJob)}
 
     def jobs(self) -> dict[str, list[Job]]:
-        """Return each queue's Jobs that are not being deleted."""
+        """Return the Jobs that are not being deleted, by their lane or under `PLACEHOLDERS`."""
         # Pods are listed last, so that a Job which is seen to have ended is seen with all of them.
         listed = self._list(JobResource)
         jobs = [job for job in listed if not job["metadata"].get("deletionTimestamp")]
         pods, found = self._list(Pod) if jobs else [], dict[str, list[Job]]()
         for job in jobs:
             own = [pod for pod in pods if job["metadata"]["uid"] in _owners(pod)]
-            queue = job["metadata"].get("labels", {}).get(QUEUE_LABEL, "")
-            found.setdefault(queue, []).append(Job(job, own))
+            labels = job["metadata"].get("labels", {})
+            is_a_placeholder = labels.get(NAME_LABEL) == PLACEHOLDER
+            group = PLACEHOLDERS if is_a_placeholder else labels.get(QUEUE_LABEL, "")
+            found.setdefault(group, []).append(Job(job, own))
         return found
 
     def leases(self) -> dict[str, datetime]:
@@ -63,6 +67,23 @@ class Kubernetes:
 
     def warnings(self) -> list[Json]:
         return self._list(Event, fields={"type": "Warning"})
+
+    def declined_scale_ups(self) -> list[Json]:
+        """Return the events in which the autoscaler says why it adds no node for a pod."""
+        return self._list(Event, fields={"reason": "NotTriggerScaleUp"})
+
+    def lift_taint(self, node: Json, key: str) -> None:
+        """Remove a taint, unless the node has changed since it was seen."""
+        version = {"resourceVersion": node["metadata"]["resourceVersion"]}
+        taints = [each for each in node["spec"]["taints"] if each["key"] != key]
+        patch = {"metadata": version, "spec": {"taints": taints}}
+        with _unless_gone(), _ignoring(HTTPStatus.CONFLICT):
+            self._client().patch(Node, node["metadata"]["name"], patch, patch_type=PatchType.MERGE)
+
+    def create_job(self, job: Json) -> None:
+        typed: Any = JobResource.from_dict(job)
+        with _ignoring(HTTPStatus.CONFLICT):
+            self._client().create(typed)
 
     def remove_job(self, name: str) -> None:
         with _unless_gone():
@@ -134,10 +155,14 @@ def _owners(pod: Json) -> list[str]:
     return [owner["uid"] for owner in pod["metadata"].get("ownerReferences", [])]
 
 
+def _unless_gone() -> AbstractContextManager[None]:
+    return _ignoring(HTTPStatus.NOT_FOUND)
+
+
 @contextmanager
-def _unless_gone() -> Iterator[None]:
+def _ignoring(status: HTTPStatus) -> Iterator[None]:
     try:
         yield
     except lightkube.ApiError as error:
-        if error.status.code != 404:
+        if error.status.code != status:
             raise

@@ -16,6 +16,8 @@ from spotwake.model.timers import Timers
 from spotwake.scheduling.controller_report import ControllerReport
 from spotwake.storage.controller_report import write_report
 from spotwake.storage.records.runs import Runs
+from spotwake_controller import policies
+from spotwake_controller.acting import nodes
 from spotwake_controller.acting.lanes import LaneActor
 from spotwake_controller.acting.queues import QueueActor
 from spotwake_controller.acting.spare_lanes import SpareLaneActor
@@ -87,6 +89,11 @@ class Controller:
                 [run for entries in seen.index.values() for run in entries],
                 {run: facts for view in queues for run, facts in view.deadline_facts.items()},
             )
+        # This comes first, since a notice leaves 30 s and a scan of a queue can take as long.
+        with self._faults.catching("get nodes ready"):
+            for action in policies.decide_for_nodes(seen.nodes):
+                with self._faults.catching("get a node ready"):
+                    nodes.perform(action, seen.nodes, self._kubernetes)
         for name, lane in seen.lanes.items():
             self._lane_actor.act(name, lane, is_thorough)
             with self._faults.catching(f"measure the starts of {name}"):

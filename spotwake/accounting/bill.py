@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 from spotwake.accounting import sessions
@@ -15,13 +15,13 @@ from spotwake.model.summary import Summary
 from spotwake.model.timeline import spent_on, timeline
 from spotwake.storage.blobs import Blobs
 
-Purpose = Literal["runs", "booting", "pulling", "idle", "base"]
+Purpose = Literal["runs", "booting", "pulling", "idle", "warming", "spares", "base"]
 Split = Literal["owner", "queue", "pool"]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Line:
-    """A line is some time on one node, or the stack's base cost, in US dollars."""
+    """A line is some time on one node, the spares' disks, or the base cost, in US dollars."""
 
     purpose: Purpose = "runs"
     seconds: float
@@ -72,6 +72,11 @@ def beside_the_runs(
     """Return the lines for the time that nodes were up and no run had them, and for the base."""
     found, at = sessions.all_of(blobs), blobs.clock.now()
     lines = list(_of_nodes(found, connection, of_runs, since))
+    # A parked node stays, so the spares' disks are billed from the first warming on.
+    if warmed := min((each.ready for each in found if each.is_warming), default=None):
+        seconds = _seconds(warmed, at, since) if connection.spare_disks_per_hour else 0
+        cost = connection.spare_disks_per_hour * seconds / 3600
+        lines.append(Line(purpose="spares", seconds=seconds, cost=cost))
     # The stack is known to have stood since its first run or node.
     if began := min(filter(None, [first_run, *(each.ready for each in found)]), default=None):
         seconds = _seconds(began, at, since)
@@ -124,18 +129,17 @@ def _of_nodes(
     by_node = defaultdict[tuple[str, str, str, bool], list[Session]](list)
     for session in found:
         by_node[session.node, session.pool, session.vm_size, session.spot].append(session)
-    for (node, pool, vm_size, spot), own in by_node.items():
+    for (node, pool, vm_size, spot), every in by_node.items():
+        own = [each for each in every if not each.is_warming]
         free = sum(_seconds(each.ready, each.until, since) for each in own)
         for holder in (node, connection.group_of(pool)):
             taken = min(free, held[holder])
             free, held[holder] = free - taken, held[holder] - taken
         pulling = sum(each.pull_seconds for each in own if not since or each.ready >= since)
-        booting = sum(
-            _seconds(each.ready - timedelta(seconds=each.boot_seconds), each.ready, since)
-            for each in own
-        )
+        booting = sum(_seconds(each.booted, each.ready, since) for each in own)
         spent: dict[Purpose, float] = {"booting": booting, "pulling": min(free, pulling)}
         spent["idle"] = free - spent["pulling"]
+        spent["warming"] = sum(_seconds(e.booted, e.until, since) for e in every if e.is_warming)
         machine = Machine(pool=pool, vm_size=vm_size, spot=spot, share=1)
         for purpose, seconds in spent.items():
             if seconds:

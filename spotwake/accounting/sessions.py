@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime, timedelta
 from urllib.parse import quote, unquote
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
@@ -24,6 +25,12 @@ class Session(BaseModel, frozen=True):
     pull_seconds: float = 0
     """Workers' pods have been on the node for this long before their containers started."""
     is_pulling: bool = False
+    is_warming: bool | None = None
+    """The node is up only to be warmed as a spare. This is None until it has had a pod."""
+
+    @property
+    def booted(self) -> datetime:
+        return self.ready - timedelta(seconds=self.boot_seconds)
 
     @property
     def name(self) -> str:

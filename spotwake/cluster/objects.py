@@ -73,10 +73,14 @@ def gpus_offered(node: Json) -> int:
     return int(node["status"].get("allocatable", {}).get("nvidia.com/gpu", 0))
 
 
+def taint(node: Json, key: str) -> Json:
+    return next((each for each in node["spec"].get("taints", []) if each["key"] == key), {})
+
+
 def gpu_fault(node: Json) -> str | None:
     """Return the fault that a worker found in the node's GPU, from the taint that it left."""
-    taints = (each for each in node["spec"].get("taints", []) if each["key"] == BAD_GPU_TAINT)
-    return next((str(taint.get("value", "no cause")).replace("-", " ") for taint in taints), None)
+    found = taint(node, BAD_GPU_TAINT)
+    return str(found.get("value", "no cause")).replace("-", " ") if found else None
 
 
 def pull_failure(pod: Json) -> str | None:

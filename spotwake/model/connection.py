@@ -44,6 +44,10 @@ class PoolOffer(BaseModel, frozen=True):
     """This is the pool's name in the stack. The zones of a spread pool have it in common."""
     max_nodes: int = 0
     """The group's runs train on at most this many nodes at once."""
+    max_count: int = 0
+    """The autoscaler lets this pool have at most this many nodes that are not parked."""
+    spare_nodes: int = 0
+    """The controller keeps this many nodes parked, with the queue's image pulled."""
 
 
 class Offer(BaseModel, frozen=True):
@@ -171,6 +175,8 @@ class Connection(BaseModel, frozen=True):
     limits: StackLimits = StackLimits()
     base_per_hour: float = 0
     """The stack costs about this many US dollars an hour while its pools have no node."""
+    spare_disks_per_hour: float = 0
+    """The disks of the pools' spare nodes cost about this many US dollars an hour."""
 
     def addresses(self) -> dict[str, Any]:
         """Return what a connection file holds."""

@@ -20,7 +20,7 @@ from spotwake import Client, Connection, Request
 from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
 from spotwake.azure.service_bus import open_bus
 from spotwake.cluster.api import vm_of
-from spotwake.labels import CONTROLLER, NAME_LABEL, POOL_LABEL
+from spotwake.labels import CONTROLLER, NAME_LABEL, PLACEHOLDER, POOL_LABEL
 from spotwake.model.timers import ControllerTimers, Timers, WorkerTimers
 from spotwake.storage.blobs import open_container
 from spotwake.storage.snapshots import snapshots
@@ -41,6 +41,7 @@ from support.waiting import until
 QUEUE = "training-requests"
 NAMESPACE = "spotwake-sandbox"
 HOURLY = 360
+_NO_PLACEHOLDERS = f"labelSelector={NAME_LABEL}!={PLACEHOLDER}"
 AWS_SECRETS = {"AWS_ACCESS_KEY_ID": "AKIA-made-up", "AWS_SECRET_ACCESS_KEY": "made-up-secret"}
 QUICK = {"boot_seconds": 0.5, "pull_seconds": 0, "minute_seconds": 60, "notice_seconds": 20}
 # Only waits are shortened. More frequent heartbeats would cost more CPU time than they save, and
@@ -363,17 +364,21 @@ class Rig:
         }
 
     def pods(self, *phases):
-        pods = self.kube.items(f"/api/v1/namespaces/spotwake-{self.stack}/pods")
+        """Return the workers' pods."""
+        pods = self.kube.items(f"/api/v1/namespaces/spotwake-{self.stack}/pods?{_NO_PLACEHOLDERS}")
         return [pod for pod in pods if not phases or pod["status"]["phase"] in phases]
 
     def pod(self, name):
         return self.kube.get(f"/api/v1/namespaces/spotwake-{self.stack}/pods/{name}")
 
-    def jobs(self):
-        return self.kube.items(f"/apis/batch/v1/namespaces/spotwake-{self.stack}/jobs")
+    def jobs(self, which=_NO_PLACEHOLDERS):
+        return self.kube.items(f"/apis/batch/v1/namespaces/spotwake-{self.stack}/jobs?{which}")
+
+    def placeholders(self):
+        return self.jobs(f"labelSelector={NAME_LABEL}={PLACEHOLDER}")
 
     def clear_jobs(self):
-        for job in self.jobs():
+        for job in self.jobs() + self.placeholders():
             path = "/apis/batch/v1/namespaces/{namespace}/jobs/{name}".format(**job["metadata"])
             self.kube.delete(path, propagationPolicy="Background")
 

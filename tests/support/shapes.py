@@ -84,5 +84,8 @@ class ScaledJobs:
     def jobs(self):
         return {}
 
+    def gpu_nodes(self):
+        return []
+
     def leases(self):
         return {}

@@ -26,6 +26,8 @@ class PoolArgs(TypedDict, total=False):
     hardware: HardwareArgs
     priority: str
     max_nodes: int
+    surge_nodes: int
+    spare_nodes: int
     scale_down_mode: str
     eviction_policy: str
     max_price: float

@@ -27,7 +27,7 @@ class ClusterArgs:
 
     home: Home
     max_gpu_nodes: int = 1
-    """This is the sum of the GPU pools' `maxNodes`."""
+    """This is the sum of the GPU pools' `maxNodes` and `spareNodes`."""
     idle_minutes: int = 5
     provision_minutes: int = 30
     system_pool: SystemPoolSettings = field(default_factory=SystemPoolSettings)

@@ -15,6 +15,10 @@ from spotwake.labels import CONTROLLER, NAME_LABEL
 from spotwake_components.access.identity import WorkloadIdentity, WorkloadIdentityArgs
 from spotwake_components.cluster.base import Aks
 from spotwake_components.controller.lane_policy import bound_the_lanes
+from spotwake_components.controller.node_policies import (
+    bound_the_node_changes,
+    bound_the_placeholders,
+)
 from spotwake_components.controller.pod import (
     BUNDLE_FILE,
     SERVICE_ACCOUNT,
@@ -115,8 +119,12 @@ class Controller(pulumi.ComponentResource):
         policy = bound_the_lanes(
             name, args.pools, args.workspace, args.bus, args.connection, args.queue_images, options
         )
-        # RBAC cannot narrow the right to create, so that exists only while the policy does.
-        bounded = options.merge(pulumi.ResourceOptions(depends_on=[policy]))
+        placeholders = bound_the_placeholders(
+            name, args.pools, args.connection, args.queue_images, options
+        )
+        policies = [policy, placeholders, bound_the_node_changes(name, args.pools, options)]
+        # RBAC cannot narrow a right to create or patch, so those exist only while the policies do.
+        bounded = options.merge(pulumi.ResourceOptions(depends_on=policies))
         rights = grant_controller_rights(
             name, args.pools.namespace_name, args.workspace.namespace, bounded
         )

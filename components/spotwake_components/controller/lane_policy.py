@@ -10,8 +10,8 @@ from typing import Any
 
 import pulumi
 
-from spotwake.labels import POOL_LABEL
 from spotwake.model.lanes.binding import SPARE_PREFIX, spare_name
+from spotwake_components.controller import pod_rules
 from spotwake_components.controller.pod import SERVICE_ACCOUNT as CONTROLLER_ACCOUNT
 from spotwake_components.pods.admission import enforce
 from spotwake_components.pools.gpu_pools import GpuPools
@@ -53,12 +53,17 @@ def bound_the_lanes(
         "A lane must be one of the stack's spares, and be owned by a queue": from_the_stack(
             lambda connection, **_: _spare(connection)
         ),
-        "A lane's pods must run the worker, as the workers' service account": _worker(),
+        "A lane's pods must run the worker, as the workers' service account": (
+            f"variables.pod.serviceAccountName == '{workspace.SERVICE_ACCOUNT}' && "
+            + pod_rules.runs_only(COMMAND)
+        ),
         "A lane's image must be a queue's, or one that allowedImages admits, by its digest": (
-            from_the_stack(lambda connection, **_: _image(connection, queue_images))
+            from_the_stack(
+                lambda connection, **_: pod_rules.has_an_admitted_image(connection, queue_images)
+            )
         ),
         "A lane's pods may have only the workers' volumes": from_the_stack(volumes),
-        "A lane's pods must stay on the stack's pools": _on_the_pools(
+        "A lane's pods must stay on the stack's pools": pod_rules.stays_on(
             sorted(pools.aks_names.values())
         ),
         "A lane may not start more pods than the stack's pools hold": from_the_stack(
@@ -101,39 +106,6 @@ def _spare(connection: dict[str, Any]) -> str:
     )
 
 
-def _worker() -> str:
-    absent = [f"variables.pod.{key}" for key in ("initContainers", "ephemeralContainers")]
-    absent += [
-        f"variables.container.{key}"
-        for key in (
-            "args",
-            "envFrom",
-            "lifecycle",
-            "livenessProbe",
-            "readinessProbe",
-            "startupProbe",
-        )
-    ]
-    return " && ".join(
-        [
-            f"variables.pod.serviceAccountName == '{workspace.SERVICE_ACCOUNT}'",
-            "size(variables.pod.containers) == 1",
-            f"variables.container.command == {json.dumps(COMMAND)}",
-            "variables.container.env.all(e, !has(e.valueFrom) || has(e.valueFrom.fieldRef))",
-            *(f"!has({path})" for path in absent),
-        ]
-    )
-
-
-def _image(connection: dict[str, Any], queue_images: Sequence[str]) -> str:
-    image = "variables.container.image"
-    admitted = f"{image}.matches('@sha256:[0-9a-f]{{64}}$')"
-    if (places := connection.get("allowed_images")) is not None:
-        starts = [f"{place}{end}" for place in places for end in "/@"]
-        admitted += f" && {json.dumps(starts)}.exists(start, {image}.startsWith(start))"
-    return f"{image} in {json.dumps(sorted(set(queue_images)))} || ({admitted})"
-
-
 def _volumes(of_datasets: list[dict[str, str]]) -> str:
     kinds = [
         "has(v.emptyDir)",
@@ -146,15 +118,6 @@ def _volumes(of_datasets: list[dict[str, str]]) -> str:
         f" && v.csi.volumeAttributes in {json.dumps(of_datasets, sort_keys=True)})",
     ]
     return f"variables.pod.volumes.all(v, {' || '.join(kinds)})"
-
-
-def _on_the_pools(pools: list[str]) -> str:
-    required = "variables.pod.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
-    return (
-        f"!has(variables.pod.nodeName) && {required}.nodeSelectorTerms.all(term, "
-        f"term.matchExpressions.exists(m, m.key == '{POOL_LABEL}' && m.operator == 'In' && "
-        f"m.values.all(pool, pool in {json.dumps(pools)})))"
-    )
 
 
 def _replicas(connection: dict[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """This module grants the controller its Kubernetes rights.
 
-The controller can create only the spare lanes' ScaledJobs, and can read no Secret.
+The controller can create only the spare lanes' ScaledJobs and placeholders, and can read no Secret.
 """
 
 import pulumi
@@ -11,7 +11,7 @@ from spotwake_components.controller.pod import SERVICE_ACCOUNT
 
 _RBAC = "rbac.authorization.k8s.io"
 _WORKER_NAMESPACE_RULES = [
-    ("batch", "jobs", ["list", "delete"]),
+    ("batch", "jobs", ["list", "create", "delete"]),
     ("", "pods", ["list", "delete"]),
     ("", "events", ["list"]),
     ("keda.sh", "scaledjobs", ["list", "patch", "create", "delete"]),
@@ -51,10 +51,12 @@ def grant_controller_rights(
             opts=options.merge(pulumi.ResourceOptions(depends_on=[role])),
         )
         bindings.append(binding)
-    # The controller reads nodes to see whether a start waited for one, and whether it offers a GPU.
+    # The controller reads what nodes offer and have pulled, and lifts the workers' taints.
     metadata = meta.ObjectMetaArgs(name=role_name)
-    read = rbac.PolicyRuleArgs(api_groups=[""], resources=["nodes"], verbs=["get", "list"])
-    cluster_role = rbac.ClusterRole(name, metadata=metadata, rules=[read], opts=options)
+    nodes = rbac.PolicyRuleArgs(
+        api_groups=[""], resources=["nodes"], verbs=["get", "list", "patch"]
+    )
+    cluster_role = rbac.ClusterRole(name, metadata=metadata, rules=[nodes], opts=options)
     return [
         *bindings,
         rbac.ClusterRoleBinding(

@@ -12,9 +12,9 @@ from pulumi_kubernetes.meta import v1 as meta
 from spotwake_components.cluster.base import Aks
 from spotwake_components.home.resource_group import Home
 from spotwake_components.pods.daemon_set import daemon_set
-from spotwake_components.pools import placement, sharing
+from spotwake_components.pools import placement, sharing, sizing
 from spotwake_components.pools.device_plugin import plugin_pod
-from spotwake_components.pools.notice_relay import notice_relay
+from spotwake_components.pools.notice_relay import admit_only_workers, notice_relay
 from spotwake_components.settings import ImageSettings, PoolSettings, Settings, cross_checks
 from spotwake_components.settings.errors import refuse
 from spotwake_components.settings.models import each_zone
@@ -22,6 +22,7 @@ from spotwake_components.state.drift import unset_in
 from spotwake_components.state.previous import previous_outputs
 from spotwake_components.targets import Target
 
+_NODES_TAG = "spotwake-nodes"
 # Azure cannot change these properties. Except for vmSize, the provider would still try to update
 # them in place, so they are marked as replacing the pool.
 _FIXED_AT_CREATION = [
@@ -51,11 +52,13 @@ class GpuPoolsArgs:
     pools: Mapping[str, PoolSettings]
     preferences: Sequence[Sequence[str]] = ()
     """Each entry lists the pools of one lane of a queue, best first."""
+    max_counts: Mapping[str, int] = field(default_factory=dict)
+    """The autoscaler may grow a pool, or each of its zones, to this in place of `maxNodes`."""
     privileged_plugin: bool = False
     target: Target = field(default_factory=Target)
     images: ImageSettings = field(default_factory=ImageSettings)
     relay_notices: bool = False
-    """If true, a relay passes eviction notices to workers barred from the metadata service."""
+    """Workers are barred from the metadata service, and get the relay even with a node each."""
 
     @classmethod
     def of(cls, settings: Settings, target: Target, home: Home, cluster: Aks) -> Self:
@@ -72,6 +75,10 @@ class GpuPoolsArgs:
                 for has_gpus in (True, False)
                 if (alike := [k for k in order if bool(settings.pools[k].size.gpus) == has_gpus])
             ],
+            max_counts={
+                name: sizing.max_count(name, settings.pools, settings.queues.values())
+                for name in settings.pools
+            },
             privileged_plugin=settings.privileged_plugin,
             target=target,
             images=settings.images,
@@ -92,28 +99,37 @@ class GpuPools(pulumi.ComponentResource):
             for line in cross_checks.pool_mistakes(key, pool)
         )
         self.settings = dict(args.pools)
-        args = replace(args, pools=each_zone(args.pools))
+        max_counts = {
+            part: args.max_counts.get(key, zone.max_nodes)
+            for key, pool in args.pools.items()
+            for part, zone in pool.by_zone(key).items()
+        }
+        args = replace(args, pools=each_zone(args.pools), max_counts=max_counts)
         self.namespace_name = f"{args.namespace}-{name}"
         self.aks_names = {key: args.cluster.pool_name(key, args.namespace) for key in args.pools}
         sharing.check_the_neighbours(args.cluster, args.namespace, previous_outputs(self), self)
         autoscaler = args.cluster.prepare_autoscaler(
             [order for pools in args.preferences for order in self._orders(pools)],
-            sum(pool.max_nodes for pool in args.pools.values() if pool.parks_nodes),
+            sum(pool.kept_nodes for pool in args.pools.values() if pool.parks_nodes),
         )
         # The plugin is created before the pools, so that it is deleted after them. Its pods on
         # deallocated nodes end only when those nodes are deleted, and would block `destroy`.
         before = [*autoscaler, *self._plugins(name, args)]
         self.notices_url: pulumi.Input[str] | None = None
         """Workers poll this URL for eviction notices, or the metadata service if it is None."""
-        if args.relay_notices and args.target.metadata_url:
+        # The service answers a VM five times a second, which several workers would use up.
+        is_shared = any(pool.size.gpus > 1 for pool in args.pools.values())
+        if (args.relay_notices or is_shared) and args.target.metadata_url:
+            inside = pulumi.ResourceOptions(parent=self, provider=args.cluster.provider)
+            if args.relay_notices:
+                admit_only_workers(f"{name}-notices", self.namespace, args.namespace, inside)
             self.notices_url = notice_relay(
                 f"{name}-notices",
                 namespace=self.namespace,
-                workers_namespace=args.namespace,
                 pools={self.aks_names[key]: pool for key, pool in args.pools.items()},
                 image=args.images.python,
                 metadata_url=args.target.metadata_url,
-                options=pulumi.ResourceOptions(parent=self, provider=args.cluster.provider),
+                options=inside,
             )
         for key in sorted(args.pools):
             # One after another: a cluster takes one operation at a time.
@@ -176,7 +192,8 @@ class GpuPools(pulumi.ComponentResource):
             resource_group_name=args.cluster.resource_group,
             resource_name=args.cluster.cluster_name,
             agent_pool_name=self.aks_names[key],
-            tags=args.home.tags,
+            # The policy pack counts a pool's GPUs by this tag, since `max_count` can be higher.
+            tags={**args.home.tags, _NODES_TAG: str(min(pool.kept_nodes, args.max_counts[key]))},
             mode="User",
             # Without the type, and with any upgrade settings, Azure refuses a Spot pool.
             type="VirtualMachineScaleSets",
@@ -209,7 +226,7 @@ class GpuPools(pulumi.ComponentResource):
             enable_auto_scaling=True,
             count=0,
             min_count=0,
-            max_count=pool.max_nodes,
+            max_count=args.max_counts[key],
             scale_down_mode=pool.scale_down_mode,
             node_labels=placement.node_labels(self.aks_names[key], pool),
             node_taints=placement.node_taints(pool),

@@ -1,4 +1,4 @@
-"""This module declares the relay, a DaemonSet that passes eviction notices to isolated workers."""
+"""This module declares the relay, a DaemonSet that passes eviction notices to a node's workers."""
 
 from collections.abc import Mapping
 from importlib import resources
@@ -23,7 +23,6 @@ def notice_relay(
     name: str,
     *,
     namespace: pulumi.Input[str],
-    workers_namespace: str,
     pools: Mapping[str, PoolSettings],
     image: str,
     metadata_url: str,
@@ -31,24 +30,6 @@ def notice_relay(
 ) -> pulumi.Output[str]:
     """Declare the relay, and return what workers use in place of the metadata service's URL."""
     selector = {NAME_LABEL: NOTICE_RELAY}
-    workers = meta.LabelSelectorArgs(
-        match_labels={"kubernetes.io/metadata.name": workers_namespace}
-    )
-    networking.NetworkPolicy(
-        name,
-        metadata=meta.ObjectMetaArgs(name=NOTICE_RELAY, namespace=namespace),
-        spec=networking.NetworkPolicySpecArgs(
-            pod_selector=meta.LabelSelectorArgs(),
-            policy_types=["Ingress"],
-            ingress=[
-                networking.NetworkPolicyIngressRuleArgs(
-                    from_=[networking.NetworkPolicyPeerArgs(namespace_selector=workers)],
-                    ports=[networking.NetworkPolicyPortArgs(port=_PORT, protocol="TCP")],
-                )
-            ],
-        ),
-        opts=options,
-    )
     daemon_set(name, NOTICE_RELAY, namespace, _pod(pools, image, metadata_url), options)
     service = core.Service(
         name,
@@ -69,6 +50,30 @@ def notice_relay(
     # The URL has the Service's IP address, so that a notice does not depend on the cluster's DNS.
     return pulumi.Output.concat(
         "http://", service.spec.cluster_ip, f":{_PORT}/$({pod_environment.NODE})"
+    )
+
+
+def admit_only_workers(
+    name: str, namespace: pulumi.Input[str], workers_namespace: str, options: pulumi.ResourceOptions
+) -> None:
+    """Close the relay's namespace to all traffic but the workers' requests to the relay."""
+    workers = meta.LabelSelectorArgs(
+        match_labels={"kubernetes.io/metadata.name": workers_namespace}
+    )
+    networking.NetworkPolicy(
+        name,
+        metadata=meta.ObjectMetaArgs(name=NOTICE_RELAY, namespace=namespace),
+        spec=networking.NetworkPolicySpecArgs(
+            pod_selector=meta.LabelSelectorArgs(),
+            policy_types=["Ingress"],
+            ingress=[
+                networking.NetworkPolicyIngressRuleArgs(
+                    from_=[networking.NetworkPolicyPeerArgs(namespace_selector=workers)],
+                    ports=[networking.NetworkPolicyPortArgs(port=_PORT, protocol="TCP")],
+                )
+            ],
+        ),
+        opts=options,
     )
 
 

@@ -1,6 +1,6 @@
 """This module describes the pools and the queues as clients and pods are told of them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from spotwake.model.connection import Offer, PoolOffer, QueueOffer, SizeOffer
 from spotwake.model.lanes.binding import OWN_SIZE, Lane
@@ -9,7 +9,7 @@ from spotwake_components.pools.gpu_pools import GpuPools
 from spotwake_components.settings import QueueSettings
 
 
-def pool_offers(pools: GpuPools, queues: Iterable[QueueSettings]) -> dict[str, PoolOffer]:
+def pool_offers(pools: GpuPools, queues: Collection[QueueSettings]) -> dict[str, PoolOffer]:
     # Only `maxParallel` lets a queue use more of a spread pool than one zone holds.
     in_every_zone = {name for queue in queues if queue.max_parallel for name in queue.pools}
     nodes = {name: pool.max_nodes for name, pool in pools.settings.items()}
@@ -25,6 +25,8 @@ def pool_offers(pools: GpuPools, queues: Iterable[QueueSettings]) -> dict[str, P
             taints=placement.node_taints(zone),
             group=group,
             max_nodes=nodes[group],
+            max_count=sizing.max_count(group, pools.settings, queues),
+            spare_nodes=zone.spare_nodes,
         )
         for group in pools.settings
         for name, zone in pools.in_aks([group]).items()

@@ -8,11 +8,14 @@ import json
 import os
 import threading
 import time
+import urllib.error
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 _NAME, _EVENTS = "/metadata/instance/compute", "/metadata/scheduledevents"
+# Only the first version has Azure's early warning, and it is not served everywhere.
+_NEWEST_VERSION, _GENERAL_VERSION = "2024-07-09", "2020-07-01"
 # The service allows a VM five requests a second.
 _POLL_SECONDS = 0.5
 # The first request switches Scheduled Events on, which can take two minutes.
@@ -27,7 +30,7 @@ class Relay:
     def __init__(self, url: str, node: str) -> None:
         self._url, self._node = url, node
         self._answers: dict[str, object] = {}
-        self._answered_at = 0.0
+        self._answered_at, self._version = 0.0, _NEWEST_VERSION
         # Built once: since Python 3.12, each new one loads the certificate authorities.
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -36,7 +39,7 @@ class Relay:
         if _NAME not in self._answers:
             # The rest of this document has the VM's tags and subscription.
             self._answers[_NAME] = {"name": self._ask(_NAME, "2021-02-01", timeout)["name"]}
-        self._answers[_EVENTS] = self._ask(_EVENTS, "2020-07-01", timeout)
+        self._answers[_EVENTS] = self._events(timeout)
         self._answered_at = time.monotonic()
 
     def answer(self, target: str) -> tuple[int, object]:
@@ -48,6 +51,15 @@ class Relay:
         if _EVENTS not in self._answers or time.monotonic() - self._answered_at > _STALE_SECONDS:
             return 503, {"error": "The metadata service does not answer"}
         return 200, self._answers[topic]
+
+    def _events(self, timeout: float) -> Any:
+        try:
+            return self._ask(_EVENTS, self._version, timeout)
+        except urllib.error.HTTPError as error:
+            if self._version == _GENERAL_VERSION or error.code == 429:
+                raise
+        self._version = _GENERAL_VERSION
+        return self._events(timeout)
 
     def _ask(self, path: str, version: str, timeout: float) -> Any:
         url = f"{self._url}{path}?api-version={version}"

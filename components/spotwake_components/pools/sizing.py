@@ -4,11 +4,12 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import get_args
 
 from spotwake.azure.vm_sizes import VmSize
 from spotwake.model.lanes.binding import OWN_SIZE, Lane
 from spotwake_components.settings import PoolSettings, QueueSettings
-from spotwake_components.settings.models import each_zone
+from spotwake_components.settings.models import MOST_NODES, each_zone
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,34 @@ def most_workers(queue: QueueSettings, pools: Mapping[str, PoolSettings], lane: 
     everywhere = each_zone(_of_lane(queue, pools, lane)).values()
     capacity = _capacity(job_size(queue, pools_of(queue, pools)), everywhere)
     return min(jobs_at_once(queue, pools, lane), capacity)
+
+
+def max_count(name: str, pools: Mapping[str, PoolSettings], queues: Iterable[QueueSettings]) -> int:
+    """Return the autoscaler's limit for a pool, or for each of its zones.
+
+    An evicted node counts against that limit for minutes, and so does a spare while it is warmed.
+    The limit has room for them only if KEDA already keeps the runs within `maxNodes`.
+    """
+    pool = pools[name]
+    usual = max(zone.max_nodes for zone in pool.by_zone(name).values())
+    if not is_bounded_by_keda(name, pools, queues):
+        return usual
+    surge = pool.max_nodes * pool.is_spot if pool.surge_nodes is None else pool.surge_nodes
+    return min(max(usual, pool.kept_nodes + surge), MOST_NODES)
+
+
+def is_bounded_by_keda(
+    name: str, pools: Mapping[str, PoolSettings], queues: Iterable[QueueSettings]
+) -> bool:
+    """Return whether one queue alone uses the pool, and never starts more Jobs than fit in it."""
+    users = [queue for queue in queues if name in queue.pools + queue.on_demand_pools]
+    return len(users) == 1 and all(
+        jobs_at_once(size, pools, lane)
+        <= _capacity(job_size(size, pools_of(size, pools)), [pools[name]])
+        for size in sizes(users[0], pools).values()
+        for lane in get_args(Lane)
+        if name in _of_lane(size, pools, lane)
+    )
 
 
 def _of_lane(

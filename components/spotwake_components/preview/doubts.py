@@ -6,6 +6,7 @@ from ipaddress import IPv4Network
 from pulumi.runtime.rpc import UNKNOWN
 
 from spotwake.validation import suggestion
+from spotwake_components.pools import sizing
 from spotwake_components.settings import Settings
 from spotwake_components.settings.regions import REGIONS
 
@@ -21,6 +22,13 @@ def doubts(settings: Settings) -> Iterator[str]:
     for name, pool in settings.pools.items():
         if name not in used:
             yield f"pools.{name}: no queue lists this pool, so no run will get its nodes."
+        elif (pool.spare_nodes or pool.surge_nodes) and not sizing.is_bounded_by_keda(
+            name, settings.pools, settings.queues.values()
+        ):
+            yield (
+                f"pools.{name}: its queues can start more runs than it holds, so it never grows "
+                "beyond maxNodes. It gets spare and surge nodes only while it is not full."
+            )
         if "4" in pool.zones + pool.spread_zones:
             yield f"pools.{name}: nearly all regions have only the zones 1, 2 and 3."
     for cidr in settings.cluster.authorized_ip_ranges or []:

@@ -58,8 +58,14 @@ def idle_per_month(settings: Settings) -> int:
 
 def disks_per_month(pools: Iterable[tuple[str, PoolSettings]]) -> int:
     """Return what the managed disks cost if these pools have all of their nodes."""
-    return sum(
-        pool.max_nodes * next(_DISKS[size] for size in _DISKS if size >= pool.os_disk_size_gb)
-        for pool in each_zone(dict(pools)).values()
-        if pool.os_disk_type == "Managed"
-    )
+    return sum(pool.kept_nodes * _disk_per_month(pool) for pool in each_zone(dict(pools)).values())
+
+
+def spare_disks_per_month(pool: PoolSettings) -> int:
+    return sum(zone.spare_nodes * _disk_per_month(zone) for zone in pool.by_zone("").values())
+
+
+def _disk_per_month(pool: PoolSettings) -> int:
+    """Return what one node's disk costs. An ephemeral disk is part of the VM's price."""
+    price = next(_DISKS[size] for size in _DISKS if size >= pool.os_disk_size_gb)
+    return price if pool.os_disk_type == "Managed" else 0

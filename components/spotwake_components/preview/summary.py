@@ -14,7 +14,7 @@ def summary(settings: Settings) -> str:
             f"{settings.namespace} has at most {gpus} GPU{'s' * (gpus > 1)}{shared}.",
             *(
                 f"  Pool {name}: 0 to {nodes[name]} x {pool.vm_size} "
-                f"({_gpus(pool)}), {'Spot' if pool.is_spot else 'on demand'}"
+                f"({_gpus(pool)}), {'Spot' if pool.is_spot else 'on demand'}{_spares(pool)}"
                 for name, pool in settings.pools.items()
             ),
             f"  Queues: {', '.join(settings.queues)}",
@@ -28,6 +28,12 @@ def summary(settings: Settings) -> str:
 
 def _gpus(pool: PoolSettings) -> str:
     return f"{pool.size.gpus} {pool.size.gpu}" if pool.size.gpus else "no GPU"
+
+
+def _spares(pool: PoolSettings) -> str:
+    count = pool.spare_nodes * len(pool.by_zone(""))
+    dollars = list_prices.spare_disks_per_month(pool)
+    return f", and {count} spare, parked at ${dollars:,} a month" if count else ""
 
 
 def _most_nodes(pool: PoolSettings) -> int:

@@ -53,6 +53,9 @@ def pool_mistakes(name: str, pool: PoolSettings) -> Iterator[str]:
             f"an ephemeral disk of {pool.vm_size} holds {room} GB; ask for less, or use Managed"
         )
         yield mistake(f"{key}.osDiskSizeGb", pool.os_disk_size_gb, remedy)
+    if pool.spare_nodes and pool.scale_down_mode != "Deallocate":
+        remedy = "a spare node is a parked one; set scaleDownMode to Deallocate, or remove this"
+        yield mistake(f"{key}.spareNodes", pool.spare_nodes, remedy)
     if pool.zones and pool.spread_zones:
         yield mistake(f"{key}.zones", pool.zones, "spreadZones names the zones; remove this")
     if not pool.is_spot and pool.max_price != -1:

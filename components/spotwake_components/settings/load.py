@@ -216,7 +216,7 @@ def _joint_mistakes(given: Mapping[str, Any]) -> Iterator[str]:
     if "existingCluster" in given:
         for key in filter(given.__contains__, OWN_CLUSTER_ONLY):
             yield mistake(key, given[key], "an existing cluster's owner decides this; remove it")
-    gpu_nodes = sum(pool.max_nodes for pool in each_zone(pools).values())
+    gpu_nodes = sum(pool.kept_nodes for pool in each_zone(pools).values())
     yield from _hardening_mistakes(given, gpu_nodes)
 
 

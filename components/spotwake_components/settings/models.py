@@ -21,7 +21,7 @@ from spotwake_components.settings.hardening import (
 
 DEFAULT_IMAGE = "pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime"
 STACK_TAG = "spotwake-stack"
-_MOST_NODES = 1000
+MOST_NODES = 1000
 
 
 class Hardware(SettingsGroup):
@@ -48,8 +48,16 @@ class PoolSettings(SettingsGroup):
     """Describes a size that is not listed."""
     priority: Annotated[str, one_of("Spot", "Regular")] = "Spot"
     """`Spot`, or `Regular` for on-demand. Replaces the pool."""
-    max_nodes: int = Field(default=1, ge=1, le=_MOST_NODES)
-    """The autoscaler grows the pool from zero to this."""
+    max_nodes: int = Field(default=1, ge=1, le=MOST_NODES)
+    """Runs train on at most this many nodes at once. The pool grows from zero."""
+    surge_nodes: int | None = Field(default=None, ge=0, le=MOST_NODES)
+    """Further nodes that may boot while evicted ones still count. By default, `maxNodes` for Spot
+    and none otherwise. Set 0 if the quota has no room for them.
+    """
+    spare_nodes: int = Field(default=0, ge=0, le=MOST_NODES)
+    """Nodes to keep parked with the queue's image pulled, so that a replacement only has to boot.
+    Each takes quota, and its disk is billed.
+    """
     scale_down_mode: Annotated[str, one_of("Deallocate", "Delete")] = "Deallocate"
     """`Deallocate` parks an idle node with its disk and images. `Delete` removes it."""
     eviction_policy: Annotated[str, one_of("Delete", "Deallocate")] = "Delete"
@@ -68,7 +76,7 @@ class PoolSettings(SettingsGroup):
     """Availability zones. Replaces the pool."""
     spread_zones: Annotated[list[field_types.Zone], OneOrMany] = []
     """In place of `zones`: creates a pool in each of these zones, each with `maxNodes` nodes and
-    one spare. Replaces the pool.
+    one more. Replaces the pool.
     """
     labels: dict[field_types.LabelKey, field_types.LabelValue] = {"workload": "gpu"}
     """Node labels."""
@@ -91,10 +99,15 @@ class PoolSettings(SettingsGroup):
     def parks_nodes(self) -> bool:
         return "Deallocate" in (self.scale_down_mode, self.eviction_policy)
 
+    @property
+    def kept_nodes(self) -> int:
+        """Return how many nodes the pool can have for long, counting the parked ones."""
+        return self.max_nodes + self.spare_nodes
+
     def by_zone(self, name: str) -> dict[str, Self]:
         """Return the AKS pools for this one, by name: one for each of `spreadZones`, or itself."""
-        # The spare lets a replacement boot while an evicted node still counts.
-        spread = {"spread_zones": [], "max_nodes": min(self.max_nodes + 1, _MOST_NODES)}
+        # The further node lets a replacement boot while an evicted node still counts.
+        spread = {"spread_zones": [], "max_nodes": min(self.max_nodes + 1, MOST_NODES)}
         return {
             f"{name[:10]}z{zone}": self.model_copy(update={**spread, "zones": [zone]})
             for zone in self.spread_zones

@@ -10,6 +10,7 @@ from typing import Any
 
 import pulumi
 
+from spotwake_components.pools import sizing
 from spotwake_components.settings import PoolSettings, ResourceReference, Settings
 from spotwake_components.settings.load import parse_settings, section
 from spotwake_components.targets import target_for
@@ -24,7 +25,7 @@ def needs(listed: dict[str, dict[str, Any]]) -> dict[str, Any]:
     provider, existing = section(config, "azure-native"), settings.existing_cluster
     pools = [
         _pool(name, pool.vm_size, _most_vms(pool), pool.is_spot, pool.zones or pool.spread_zones)
-        | {"nodes_at_once": pool.max_nodes}
+        | {"nodes_at_once": pool.max_nodes, "surge_nodes": _surge_vms(name, settings)}
         for name, pool in settings.pools.items()
     ]
     if not existing:
@@ -62,8 +63,16 @@ def _most_vms(pool: PoolSettings) -> int:
 
     The zones of a spread pool share its runs, but deallocated nodes use quota in every zone.
     """
-    counts = [each.max_nodes for each in pool.by_zone("").values()]
+    counts = [each.kept_nodes for each in pool.by_zone("").values()]
     return sum(counts) if pool.parks_nodes else max(counts)
+
+
+def _surge_vms(name: str, settings: Settings) -> int:
+    """Return how many further VMs the pool asks for while evicted ones still hold their quota."""
+    limit = sizing.max_count(name, settings.pools, settings.queues.values())
+    return max(
+        0, limit - max(zone.kept_nodes for zone in settings.pools[name].by_zone("").values())
+    )
 
 
 def _permissions(settings: Settings) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,7 @@ from spotwake.cluster.worker_size import (
     set_size,
     set_variables,
 )
-from spotwake.labels import NAME_LABEL, WORKER
+from spotwake.labels import NAME_LABEL, SCALE_UP_DELAY, WORKER
 from spotwake.model.connection import SizeOffer
 from spotwake_components.pods.security_contexts import restricted_container, restricted_pod
 from spotwake_components.pools import placement
@@ -88,7 +88,12 @@ def worker_pod(
     set_size(spec, size, list(pools), taints)
     metadata = {
         "labels": {NAME_LABEL: WORKER, "azure.workload.identity/use": "true"},
-        "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+        "annotations": {
+            "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+            # The autoscaler waits this long for any pod that asks for a GPU, and meanwhile adds no
+            # node for other pods either. With the annotation, it does serve a placeholder.
+            SCALE_UP_DELAY: "30s",
+        },
     }
     return {"metadata": metadata, "spec": spec}
 

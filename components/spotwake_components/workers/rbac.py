@@ -3,31 +3,43 @@
 The rights are few, because a run's own code gets them too.
 """
 
+from collections.abc import Sequence
+
 import pulumi
 from pulumi_kubernetes.meta import v1 as meta
 from pulumi_kubernetes.rbac import v1 as rbac
 
-from spotwake.labels import BAD_GPU_TAINT
+from spotwake.labels import BAD_GPU_TAINT, EVICTION_TAINT
 from spotwake_components.pods.admission import enforce
 
 _RBAC = "rbac.authorization.k8s.io"
+_OWN_TAINTS = {BAD_GPU_TAINT: ["NoSchedule"], EVICTION_TAINT: ["NoSchedule", "PreferNoSchedule"]}
+_TAINTS = "spec.?taints.orValue([])"
 _UNCHANGED = [
     *(f"metadata.?{key}" for key in ("labels", "annotations", "finalizers", "ownerReferences")),
     *(f"spec.?{key}" for key in ("unschedulable", "providerID", "podCIDR", "podCIDRs")),
     *(f"spec.?{key}" for key in ("configSource", "externalID")),
-    f"spec.?taints.orValue([]).filter(t, t.key != '{BAD_GPU_TAINT}')",
+    f"{_TAINTS}.filter(t, !(t.key in {list(_OWN_TAINTS)}))",
 ]
+ONLY_OWN_TAINTS_CHANGE = " && ".join(f"object.{part} == oldObject.{part}" for part in _UNCHANGED)
+"""This CEL expression holds if an update of a node changes nothing but spotwake's taints."""
+
+
+def _is_kept_or_set(key: str, effects: Sequence[str]) -> str:
+    taints = f"{_TAINTS}.filter(t, t.key == '{key}')"
+    return (
+        f"(object.{taints} == oldObject.{taints} || "
+        f"object.{taints}.map(t, t.effect) in {[[effect] for effect in effects]})"
+    )
+
+
 _RULES = {
     "A worker may change only its own node": (
         "request.userInfo.extra[?'authentication.kubernetes.io/node-name'].orValue([])"
         " == [object.metadata.name]"
     ),
-    f"A worker may only add the taint {BAD_GPU_TAINT}:NoSchedule": " && ".join(
-        [
-            *(f"object.{part} == oldObject.{part}" for part in _UNCHANGED),
-            f"object.spec.?taints.orValue([]).filter(t, t.key == '{BAD_GPU_TAINT}')"
-            ".map(t, t.effect) == ['NoSchedule']",
-        ]
+    "A worker may only add spotwake's taints, for a bad GPU and for an eviction": " && ".join(
+        [ONLY_OWN_TAINTS_CHANGE, *(_is_kept_or_set(*each) for each in _OWN_TAINTS.items())]
     ),
 }
 # The controller fails runs and pauses queues for what these events say.

@@ -7,7 +7,7 @@ import json
 from spotwake import pod_environment
 from spotwake.cluster.objects import Json
 from spotwake.cluster.worker_size import set_size, set_variables
-from spotwake.labels import BINDING, MADE_FROM
+from spotwake.labels import BINDING, MADE_FROM, SCALE_UP_DELAY
 from spotwake.model.lanes.binding import Binding
 from spotwake_controller.views.stack import Supply
 
@@ -29,6 +29,9 @@ def scaled_job_for(binding: Binding, template: Json, supply: Supply) -> Json | N
         pod_environment.LOCK_SECONDS: str(supply.spare_lanes.lock_seconds),
     }
     set_variables(pod, variables)
+    if not size.gpus:  # the autoscaler would not wait for such a pod by itself
+        metadata = spec["jobTargetRef"]["template"].get("metadata", {})
+        metadata.get("annotations", {}).pop(SCALE_UP_DELAY, None)
     if binding.shape.image:
         pod["containers"][0]["image"] = binding.shape.image
     kind = {key: template[key] for key in ("apiVersion", "kind")}

@@ -7,7 +7,7 @@ from spotwake.accounting import sessions
 from spotwake.accounting.sessions import Session
 from spotwake.cluster import objects
 from spotwake.cluster.objects import Json
-from spotwake.labels import POOL_LABEL
+from spotwake.labels import POOL_LABEL, SPARE_LABEL
 from spotwake.model.connection import PoolOffer
 from spotwake.model.run import now
 from spotwake.storage.blobs import Blobs
@@ -69,8 +69,11 @@ def _extended(session: Session, pods: Sequence[Json], until: datetime) -> Sessio
     for start, end in sorted((objects.scheduled(pod), _start_of(pod) or until) for pod in pods):
         if (end := min(end, until)) > (start := max(start, reached)):
             pulling, reached = pulling + (end - start).total_seconds(), end
+    purposes = [SPARE_LABEL in pod["metadata"].get("labels", {}) for pod in came]
+    purposes += [] if session.is_warming is None else [session.is_warming]
     return session.model_copy(
         update={
+            "is_warming": all(purposes) if purposes else None,
             "until": until,
             "boot_seconds": max(boot, session.boot_seconds),
             "pull_seconds": session.pull_seconds + pulling,

@@ -18,13 +18,14 @@ from spotwake.scheduling.order import Entry, entry_of
 from spotwake.storage import controller_call
 from spotwake.storage.records import indexes, unfinished
 from spotwake.storage.records.runs import Runs
-from spotwake_controller.kubernetes import Kubernetes
+from spotwake_controller.kubernetes import PLACEHOLDERS, Kubernetes
 from spotwake_controller.observing.outages import OutageTracker
 from spotwake_controller.observing.pods import release_times, seats_by_pod
 from spotwake_controller.observing.records import RecordReader
 from spotwake_controller.policies.cannot_start import ran_out_of_resources
 from spotwake_controller.policies.silent_workers import LONGEST_IDLE
 from spotwake_controller.views.lane import Job, LaneView
+from spotwake_controller.views.nodes import NodesView
 from spotwake_controller.views.queue import QueueView
 from spotwake_controller.views.stack import LaneKey, StackView, Supply
 
@@ -45,6 +46,7 @@ class Observation:
     index: Index
     """This has the unfinished runs by queue, including those of queues that have been removed."""
     stack: StackView
+    nodes: NodesView
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ class Observer:
         at = now()
         with self._outages.observing():
             scaled_jobs, jobs = self._kubernetes.scaled_jobs(), self._kubernetes.jobs()
+            placeholders = jobs.pop(PLACEHOLDERS, [])
             every_job = [job for each in jobs.values() for job in each]
             is_busy = self._had_runs or any(job.is_open for job in every_job)
             is_busy = is_busy or any(map(is_paused, scaled_jobs.values()))
@@ -112,7 +115,9 @@ class Observer:
             leases = self._kubernetes.leases() if is_busy else {}
             is_in_trouble = any(job.has_failed or job.pods_in("Pending") for job in every_job)
             warnings = self._kubernetes.warnings() if is_in_trouble else []
-            nodes = self._kubernetes.gpu_nodes() if is_in_trouble and is_thorough else []
+            nodes = self._kubernetes.gpu_nodes() if index or is_in_trouble else []
+            is_asking = any(job.is_open and not job.has_a_node for job in placeholders)
+            declined = self._kubernetes.declined_scale_ups() if is_asking else []
         lanes, by_pod = {}, seats_by_pod(records.runs)
         for name, scaled_job in scaled_jobs.items():
             if (binding := bindings[name]) and not is_staying(scaled_job):
@@ -133,6 +138,7 @@ class Observer:
                 lane=offer.lane,
                 binding=binding,
                 needs_a_gpu=offer.gpus > 0,
+                pools=offer.pools,
                 jobs=jobs.get(name, []),
                 runs=list(here),
                 expected_messages=sum(entry.nodes for entry in here.values()),
@@ -159,7 +165,22 @@ class Observer:
                 for run in records.runs
             },
         )
-        return Observation(lanes, queues, index, stack)
+        pools = self._supply.pools
+        of_the_stack = NodesView(
+            at=at,
+            pools=pools,
+            nodes={
+                node["metadata"]["name"]: node
+                for node in nodes
+                if node["metadata"]["labels"][POOL_LABEL] in pools
+            },
+            lanes=lanes,
+            leases=leases,
+            placeholders=placeholders,
+            declined_scale_ups=declined,
+            timers=self._timers,
+        )
+        return Observation(lanes, queues, index, stack, of_the_stack)
 
     def _has_been_called(self) -> bool:
         before, self._last_call = self._last_call, controller_call.last_call(self._runs.blobs)

@@ -10,14 +10,20 @@ from spotwake_controller.policies import (
     silent_workers,
     unneeded,
 )
-from spotwake_controller.policies.actions import LaneAction, RunAction
+from spotwake_controller.policies.actions import LaneAction, NodeAction, RunAction
+from spotwake_controller.policies.nodes import placeholders, taints
 from spotwake_controller.views.lane import LaneView
+from spotwake_controller.views.nodes import NodesView
 from spotwake_controller.views.queue import QueueView
 
 
 def decide_for_lane(view: LaneView) -> list[LaneAction]:
     policies = (silent_workers, cannot_start, unneeded, lost_messages)
     return [action for policy in policies for action in policy.decide(view)]
+
+
+def decide_for_nodes(view: NodesView) -> list[NodeAction]:
+    return [*placeholders.decide(view), *taints.decide(view)]
 
 
 def decide_for_runs(view: QueueView) -> list[RunAction]:

@@ -54,6 +54,30 @@ LaneAction = RemoveJob | EndPod | ScanMessages | SetAutoPause | SendAgain
 
 
 @dataclass(frozen=True)
+class StartPlaceholder:
+    """Have the image pulled on a node of these pools, for which the autoscaler may bring one."""
+
+    job: str
+    image: str
+    pools: tuple[str, ...]
+    avoid: tuple[str, ...]
+    """The placeholder stays off these nodes."""
+    why: str
+    warms_a_spare: bool = False
+
+
+@dataclass(frozen=True)
+class LiftTaint:
+    """Remove a taint that a worker has put on its node."""
+
+    node: str
+    key: str
+
+
+NodeAction = StartPlaceholder | RemoveJob | EndPod | LiftTaint
+
+
+@dataclass(frozen=True)
 class Admit:
     """Send a held run's messages, one for each node."""
 

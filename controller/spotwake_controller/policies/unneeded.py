@@ -41,5 +41,4 @@ def _may_take_a_message(job: Job, view: LaneView) -> bool:
 
 def _removal_order(job: Job) -> tuple[bool, float]:
     """Return a sort key that puts Jobs without a node first, and the newest first among equals."""
-    has_a_node = any(pod["spec"].get("nodeName") for pod in job.pods_in("Pending"))
-    return has_a_node, -created(job.raw).timestamp()
+    return job.has_a_node, -created(job.raw).timestamp()

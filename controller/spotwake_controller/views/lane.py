@@ -13,7 +13,7 @@ from spotwake.model.timers import Timers
 
 @dataclass(frozen=True)
 class Job:
-    """This is one of KEDA's Jobs, with its pods."""
+    """This is one of KEDA's Jobs or a placeholder, with its pods."""
 
     raw: Json
     pods: list[Json]
@@ -35,6 +35,10 @@ class Job:
     @property
     def is_open(self) -> bool:
         return not self.has_failed and condition(self.raw, "Complete").get("status") != "True"
+
+    @property
+    def has_a_node(self) -> bool:
+        return any(pod["spec"].get("nodeName") for pod in self.pods_in("Pending", "Running"))
 
     def is_older_than(self, scaled_job: Json) -> bool:
         """Return whether the ScaledJob has changed since the Job was made, as in an upgrade."""
@@ -59,6 +63,7 @@ class LaneView:
     binding: Binding | None = None
     """A queue's own lanes have none."""
     needs_a_gpu: bool = True
+    pools: list[str] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
     """These are the ids of the runs that have messages in the lane, oldest first."""
@@ -75,7 +80,7 @@ class LaneView:
     warnings: list[Json] = field(default_factory=list)
     """These are the Kubernetes events of the type Warning."""
     nodes: list[Json] = field(default_factory=list)
-    """These are the nodes of the lane's pools. They are read in thorough passes, if a pod waits."""
+    """These are the nodes of the lane's pools. They are read only while a run is unfinished."""
     counts: Counts | None = None
     """This is None if the messages did not need counting, or could not be counted."""
     knows_all_seats: bool = False
@@ -87,6 +92,18 @@ class LaneView:
     @property
     def slots(self) -> int:
         return int(self.scaled_job["spec"]["maxReplicaCount"])
+
+    @property
+    def pod_spec(self) -> Json:
+        return dict(self.scaled_job["spec"]["jobTargetRef"]["template"]["spec"])
+
+    @property
+    def image(self) -> str:
+        return str(self.pod_spec["containers"][0]["image"])
+
+    @property
+    def waits_for_a_node(self) -> bool:
+        return any(job.pods_in("Pending") and not job.has_a_node for job in self.jobs)
 
     def silence(self, last_sign: datetime) -> timedelta:
         """Return the time since a sign of life, leaving out any outage, which silences everyone."""

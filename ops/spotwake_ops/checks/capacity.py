@@ -61,16 +61,17 @@ def quotas(
     arm: ResourceManager, subscription: str, needs: Json, skus: Mapping[str, Json], region: str
 ) -> Iterator[Finding]:
     """Check each quota on which the pools draw in a region."""
-    wanted = Counter[str]()
+    wanted, surge = Counter[str](), Counter[str]()
     for pool in needs["pools"]:
         if sku := skus.get(pool["vm_size"].lower()):
-            vcpus = int(_capabilities(sku)["vCPUs"]) * pool["nodes"]
+            vcpus = int(_capabilities(sku)["vCPUs"])
             names = [_SPOT_QUOTA] if pool["spot"] else [sku["family"], _REGIONAL_QUOTA]
-            wanted.update(dict.fromkeys(names, vcpus))
+            wanted.update(dict.fromkeys(names, vcpus * pool["nodes"]))
+            surge.update(dict.fromkeys(names, vcpus * pool.get("surge_nodes", 0)))
     path = f"{subscription}/providers/Microsoft.Compute/locations/{region}/usages"
     by_name = {folded(usage["name"]["value"]): usage for usage in arm.items(path, COMPUTE_API)}
     for name, vcpus in wanted.items():
-        yield _quota(name, vcpus, by_name.get(folded(name), {}), region)
+        yield _quota(name, vcpus, surge[name], by_name.get(folded(name), {}), region)
 
 
 def redundancies(arm: ResourceManager, subscription: str) -> dict[str, set[str]]:
@@ -127,14 +128,22 @@ def _size(pool: Json, sku: Json | None, region: str, encrypted: bool) -> Finding
     return Finding("ok", "size", subject, f"offered in {region}{as_spot}")
 
 
-def _quota(name: str, vcpus: int, usage: Json, region: str) -> Finding:
+def _quota(name: str, vcpus: int, surge_vcpus: int, usage: Json, region: str) -> Finding:
     used, limit = int(usage.get("currentValue", 0)), int(usage.get("limit", 0))
     evidence = f"the stack needs up to {vcpus} vCPUs; {used} of {limit} are in use in {region}"
-    if used + vcpus <= limit:
+    if used + vcpus + surge_vcpus <= limit:
         return Finding("ok", "quota", name, evidence)
+    if used + vcpus <= limit:
+        remedy = (
+            f"Ask for a limit of {used + vcpus + surge_vcpus} vCPUs, or lower the pools' "
+            "surgeNodes. A replacement that is refused for quota waits 5 to 30 minutes."
+        )
+        evidence += f", and {surge_vcpus} more would let replacements boot beside evicted nodes"
+        return Finding("note", "quota", name, evidence, remedy)
     remedy = (
         f"Ask for a limit of {used + vcpus} vCPUs ({used + vcpus - limit} more) under Quotas in "
-        "the portal, or lower maxNodes. If the stack is deployed, its own nodes count twice."
+        "the portal, or lower maxNodes or spareNodes. If the stack is deployed, its own nodes "
+        "count twice."
     )
     return Finding("problem", "quota", name, evidence, remedy)
 

@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, get_args
 
 from rich.filesize import decimal
 
 from spotwake.accounting import bill
-from spotwake.accounting.bill import Split
+from spotwake.accounting.bill import Purpose, Split
 from spotwake.client.results.report import Report, Usage, usage_of
 from spotwake.durations import duration
 from spotwake.errors import SpotwakeError
@@ -77,7 +77,8 @@ def as_text(report: Report) -> str:
         rows += [
             (name, dollars(each.cost), duration(each.seconds)) for name, each in beside.items()
         ]
-        rows.append(("total", dollars(bill.total(report.bill)), "without disks and storage"))
+        disks = "other disks" if "spares" in beside else "disks"
+        rows.append(("total", dollars(bill.total(report.bill)), f"without {disks} and storage"))
     rows += _stored(report)
     heading = "Runs: {runs}, attempts: {attempts}, evictions: {evictions}".format(**as_json(report))
     lines = [heading, columns(rows)]
@@ -103,7 +104,7 @@ def _beside(report: Report) -> dict[str, Usage]:
     """Return what the bill has beside the report's own runs."""
     found = {
         purpose: usage_of([line for line in report.bill if line.purpose == purpose])
-        for purpose in ("runs", "booting", "pulling", "idle", "base")
+        for purpose in get_args(Purpose)
     }
     every_run = found.pop("runs")
     seconds = every_run.seconds - sum(each.seconds for each in report.by_capacity.values())

@@ -2,6 +2,8 @@
 
 import pytest
 
+from spotwake.labels import BAD_GPU_TAINT
+from spotwake_sandbox.kube import timestamp
 from support.rig import outcomes
 from support.waiting import until
 
@@ -54,12 +56,11 @@ def test_more_evictions_than_a_job_may_lose_pods_need_no_controller_and_spend_no
         return {name.rpartition("/")[0] for name in names if "/checkpoint-" in name}
 
     rig.conditions(drain=False)
+    turned_away = rig.pod_logs().count("because of a notice")
     with rig.without_the_controller():
         counter = rig.counter(retries=0)
         for number in range(1, 5):
-            # Or else each new pod would land on the doomed node, until that has gone.
-            node = counter.training(number).node
-            rig.kube.merge(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+            counter.training(number)
             rig.client.evict(counter.id)
         counter.training(5)
         until(lambda: len(stored()) == 2)
@@ -70,8 +71,54 @@ def test_more_evictions_than_a_job_may_lose_pods_need_no_controller_and_spend_no
     # Kubernetes delays only a Job's later pods, and each attempt had a Job of its own.
     assert len({attempt.pod.rpartition("-")[0] for attempt in run.attempts}) == 5
     assert len(stored()) == 2
+    assert rig.pod_logs().count("because of a notice") == turned_away
     # Each eviction spends one delivery, and Service Bus allows only ten by default.
     assert rig.resources("queues")[0]["maxDeliveryCount"] >= 1000
+
+
+@pytest.mark.slow
+def test_the_replacement_comes_while_the_evicted_worker_still_saves(rig):
+    rig.empty_pools()
+    rig.conditions(drain=False)
+    counter = rig.counter(retries=0)
+    first = counter.training()
+    _, command = rig.processes_of(first)
+    command.suspend()
+    rig.client.evict(counter.id)
+    (replacement,) = until(lambda: rig.gpu_vms().keys() - {first.node})
+    assert [pod["metadata"]["name"] for pod in rig.pods("Pending", "Running")] == [first.pod]
+    command.resume()
+    assert counter.training(attempt=2).node == replacement
+    assert rig.gpu_vms().keys() <= {first.node, replacement}
+
+    # The quota of one node refuses the early request, and the run still gets its replacement.
+    rig.conditions(spot_quota=18, minute_seconds=0.5, notice_seconds=8)
+    until(lambda: rig.gpu_vms().get(first.node) != "running")
+    rig.client.evict(counter.id)
+    counter.training(attempt=3)
+    counter.finish()
+
+
+@pytest.mark.slow
+def test_a_run_leaves_a_sick_gpu_and_its_node_serves_again_after_a_restart(rig):
+    def taints():
+        return [taint["key"] for taint in rig.kube.get(node)["spec"]["taints"]]
+
+    def report(**condition):
+        rig.kube.patch(f"{node}/status", {"status": {"conditions": [condition]}})
+
+    rig.empty_pools()
+    sick = rig.finished(rig.submit("true")).attempts[0].node
+    until(lambda: not rig.pods("Running"))
+    node = f"/api/v1/nodes/{sick}"
+    report(type="XIDErrors", status="True")
+    counter = rig.counter(retries=0)
+    assert counter.training().node != sick
+    assert BAD_GPU_TAINT in taints()
+    report(type="XIDErrors", status="False")
+    report(type="Ready", status="True", lastTransitionTime=timestamp())
+    until(lambda: BAD_GPU_TAINT not in taints())
+    assert outcomes(counter.finish())[-1] == "succeeded"
 
 
 @pytest.mark.slow

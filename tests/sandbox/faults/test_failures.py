@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from spotwake.labels import BAD_GPU_TAINT
+from spotwake.labels import BAD_GPU_TAINT, EVICTION_TAINT
 from spotwake_sandbox.kube import Kube, KubeError
 from support.rig import NAMESPACE, QUEUE, outcomes
 from support.waiting import until
@@ -94,6 +94,10 @@ def test_a_workers_token_can_taint_its_own_node_and_do_nothing_else(rig):
         (elsewhere.node, allowed),
         (attempt.node, {"spec": {"taints": [ours]}}),
         (attempt.node, {"spec": {"taints": [*taints, {**ours, "effect": "NoExecute"}]}}),
+        (
+            attempt.node,
+            {"spec": {"taints": [*taints, {"key": EVICTION_TAINT, "effect": "NoExecute"}]}},
+        ),
         (attempt.node, {**allowed, "metadata": {"labels": {"added": "yes"}}}),
     ]:
         with pytest.raises(KubeError, match="A worker may"):

@@ -3,12 +3,17 @@
 import copy
 import json
 import uuid
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from spotwake.cluster.objects import binding_of, is_paused
 from spotwake.storage.blobs import open_container
 from spotwake_components.access.roles import Role
+from spotwake_components.settings import DEFAULT_IMAGE
+from spotwake_controller.acting.nodes import perform
+from spotwake_controller.policies.actions import StartPlaceholder
 from spotwake_sandbox.kube import Kube, KubeError, path_of
 from spotwake_sandbox.simulated.cluster.volumes import service_account_token
 from spotwake_sandbox.site import object_id
@@ -268,6 +273,33 @@ def test_the_api_server_bounds_what_the_controller_and_a_worker_may_create(rig):
     assert is_paused(bound(rig)[0])
     rig.client.resume()
     counter.finish()
+
+
+def test_the_api_server_bounds_the_controllers_placeholders_and_its_changes_to_nodes(rig):
+    controller = acting_as(rig, f"{NAMESPACE}-gpu", "controller")
+    view = SimpleNamespace(pools=rig.client.connection.pools)
+    wanted = StartPlaceholder("tried", DEFAULT_IMAGE, tuple(view.pools), ("node",), "")
+
+    def create(action=wanted, **of_the_pod):
+        def create_job(job):
+            job["spec"]["template"]["spec"] |= of_the_pod
+            controller.create(f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs?dryRun=All", job)
+
+        perform(action, view, SimpleNamespace(create_job=create_job))
+
+    create()
+    for said, change in [
+        ("no identity", {"serviceAccountName": "worker"}),
+        ("no volume", {"volumes": [{"name": "s", "secret": {"secretName": "run-secrets"}}]}),
+        ("stack's pools", {"nodeName": "node"}),
+        ("image must", {"action": replace(wanted, image="other:1")}),
+    ]:
+        with pytest.raises(KubeError, match=f'denied request: [^"]*{said}'):
+            create(**change)
+    for node in rig.kube.items("/api/v1/nodes"):
+        with pytest.raises(KubeError, match="The controller may"):
+            path = f"/api/v1/nodes/{node['metadata']['name']}?dryRun=All"
+            controller.merge(path, {"spec": {"taints": None, "unschedulable": True}})
 
 
 def test_a_bound_lane_is_no_drift_and_destroy_leaves_nothing_of_it(rig):

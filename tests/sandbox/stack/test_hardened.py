@@ -70,6 +70,21 @@ def test_a_second_up_is_empty(rig):
     rig.up("--expect-no-changes")
 
 
+def test_a_spare_is_parked_with_the_image_and_starts_at_the_early_warning(rig):
+    def parked():
+        return [node for node, state in rig.gpu_vms().items() if state == "deallocated"]
+
+    rig.conditions(minute_seconds=1)
+    counter = rig.counter()
+    counter.training()
+    (spare,) = until(parked)
+    (listed,) = rig.kube.get(f"/api/v1/nodes/{spare}")["status"]["images"][-1]["names"]
+    assert listed == "mirror.azurecr.io/trainer:1"
+    rig.conditions(minute_seconds=60, early_warning="raised")
+    until(lambda: rig.gpu_vms()[spare] == "running")
+    assert len(counter.finish().attempts) == 1
+
+
 def test_an_operators_drill_passes_on_notices_from_the_relay_alone(rig):
     rig.conditions(drain=False)
     result = rig.spotwake("drill", "--seconds", 12, "--json", user="op", code=None)

@@ -224,7 +224,7 @@ def test_zones_and_an_on_demand_lane_add_pools_but_no_parallelism():
     stack = declare(pools=pools, queues={"q": {"pools": "gpupool", "onDemandPools": "steady"}})
     by_name = {pool.inputs["agentPoolName"]: pool for pool in stack.all("AgentPool")}
     zone = by_name["gpupoolz3"].inputs
-    assert (zone["availabilityZones"], zone["maxCount"]) == (["3"], 3)
+    assert (zone["availabilityZones"], zone["maxCount"]) == (["3"], 4)
     specs = {job.name: job.inputs["spec"] for job in stack.all("ScaledJob")}
     assert {name: spec["maxReplicaCount"] for name, spec in specs.items()} == {"q": 2, "q-od": 1}
     main, second = (specs[name]["jobTargetRef"]["template"]["spec"] for name in ("q", "q-od"))

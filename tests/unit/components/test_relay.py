@@ -1,39 +1,32 @@
 """The notice relay, in front of a made-up metadata service on loopback."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 import requests
 
 from spotwake_components.pools import relay_program
+from support.metadata import metadata_service
 
 EVENTS = {"DocumentIncarnation": 1, "Events": [{"EventType": "Preempt"}]}
+WARNED = {"Events": [{"EventType": "SpotRebalanceRecommendation"}]}
 
 
 @pytest.fixture
-def relay():
-    asked = []
-
-    class Metadata(BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            self.send_response_only(200)
-            self.end_headers()
-            compute = {"name": "vm_10", "subscriptionId": "private"}
-            self.wfile.write(json.dumps(EVENTS if "events" in self.path else compute).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Metadata) as service, requests.Session() as session:
-        threading.Thread(target=service.serve_forever, args=[0.01]).start()
-        relay = relay_program.Relay(f"http://127.0.0.1:{service.server_port}", "node")
+def relay(request):
+    served = getattr(request, "param", {"2020-07-01": EVENTS})
+    with metadata_service(served) as service, requests.Session() as session:
+        relay = relay_program.Relay(service.url, "node")
         with relay_program.serve(relay, "127.0.0.1", 0) as server:
             session.trust_env, url = False, f"http://127.0.0.1:{server.server_port}"
-            relay.asked = asked
+            relay.asked = service.asked
             relay.send = lambda path, method="GET": session.request(method, url + path)
             yield relay
             server.shutdown()
-        service.shutdown()
+
+
+@pytest.mark.parametrize("relay", [{"2024-07-09": WARNED, "2020-07-01": EVENTS}], indirect=True)
+def test_it_passes_the_early_warning_on_where_that_is_served(relay):
+    relay.poll()
+    assert relay.send("/node/metadata/scheduledevents").json() == WARNED
 
 
 def test_it_gives_the_events_and_of_the_vm_only_its_name(relay):

@@ -19,8 +19,12 @@ def test_a_pool_without_gpus_scales_from_zero_and_gets_no_driver_plugin_or_defau
     stack = as_committed("mixed")
     pool = stack.one("AgentPool", "cpu").inputs
     assert (pool["minCount"], pool["count"], pool.get("gpuProfile")) == (0, 0, None)
-    plugins = [each.inputs["spec"]["template"]["spec"] for each in stack.all("DaemonSet")]
-    assert sorted(map(pools_of, plugins)) == [["a100"], ["t4"]]
+    pods = {
+        e.inputs["metadata"]["name"]: e.inputs["spec"]["template"]["spec"]
+        for e in stack.all("DaemonSet")
+    }
+    assert pools_of(pods.pop("notice-relay")) == ["a100", "cpu", "t4"]
+    assert sorted(map(pools_of, pods.values())) == [["a100"], ["t4"]]
     assert pools_of(stack.worker_pod()) == ["t4", "a100"]
 
 

@@ -119,6 +119,15 @@ def test_a_spread_pool_needs_quota_for_a_spare_and_for_what_each_zone_can_park(m
     assert (found["nodes"], found["zones"]) == (nodes, ["1", "2", "3"])
 
 
+@pytest.mark.parametrize(("limit", "level"), [(53, "problem"), (54, "note"), (90, "ok")])
+def test_spares_need_their_quota_and_replacements_only_gain_by_theirs(limit, level):
+    needs = needs_of("dev", pools={"gpupool": {"vmSize": SIZE, "maxNodes": 2, "spareNodes": 1}})
+    usages = [{"name": {"value": "lowPriorityCores"}, "currentValue": 0, "limit": limit}]
+    skus = {SIZE.lower(): {"capabilities": [{"name": "vCPUs", "value": "18"}]}}
+    (finding,) = capacity.quotas(SimpleNamespace(items=lambda *_: usages), "", needs, skus, "here")
+    assert finding.level == level
+
+
 def test_azures_hints_are_shown_for_the_pools_zones_and_a_refusal_is_only_a_note():
     def outlook(scores):
         def post(path, *_):

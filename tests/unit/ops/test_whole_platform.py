@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry
 from spotwake import Request, Run, SpotwakeError
 from spotwake.accounting import month, sessions
 from spotwake.accounting.sessions import Session
-from spotwake.labels import POOL_LABEL
+from spotwake.labels import POOL_LABEL, SPARE_LABEL
 from spotwake.model.connection import StackLimits
 from spotwake.model.run import Machine, now
 from spotwake.storage.blobs import ServiceClock
@@ -117,11 +117,12 @@ class Cluster:
         metadata = {"name": name, "labels": {POOL_LABEL: pool}}
         self.nodes.append({"metadata": metadata, "status": {"conditions": [status]}})
 
-    def place(self, node, created, scheduled, started=None):
+    def place(self, node, created, scheduled, started=None, labels=()):
         condition = {"type": "PodScheduled", "lastTransitionTime": scheduled.isoformat()}
         state = {"running": {"startedAt": started.isoformat()}} if started else {}
         status = {"conditions": [condition], "containerStatuses": [{"state": state}]}
-        pod = {"metadata": {"creationTimestamp": created.isoformat()}, "spec": {"nodeName": node}}
+        metadata = {"creationTimestamp": created.isoformat(), "labels": dict(labels)}
+        pod = {"metadata": metadata, "spec": {"nodeName": node}}
         self.pods.append(
             {**pod, "status": {**status, "phase": "Running" if started else "Pending"}}
         )
@@ -161,6 +162,22 @@ def test_a_nodes_boot_and_pull_are_recorded_once_across_restarts_of_the_controll
     cluster.add("node", at(20))  # it was only out of reach
     record(21)
     assert [each.boot_seconds for each in sessions.open_ones(blobs).values()] == [0]
+
+
+def test_a_spare_is_billed_for_its_warming_and_its_disk_unless_a_worker_came_meanwhile(billed):
+    cluster = Cluster()
+    for name in ("spare", "taken"):
+        cluster.add(name, at(4))
+        cluster.place(name, at(0), at(4), started=at(7), labels={SPARE_LABEL: "t4"})
+    cluster.place("taken", at(5), at(5))
+    for minute in (8, 12):
+        cluster.renewed = dict.fromkeys(("spare", "taken"), at(minute))
+        NodeSessions(cluster, billed.runs.blobs, STACK.pools).record()
+        cluster.pods = cluster.pods[:2]  # KEDA deletes old Jobs
+    stack = STACK.model_copy(update={"spare_disks_per_hour": 60})
+    spent = month.Month(billed.runs, stack).add_up()
+    assert spent.by_purpose["warming"] == pytest.approx(12)
+    assert spent.by_purpose["spares"] == pytest.approx((spent.at - at(4)).total_seconds() / 60)
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from spotwake_trainer.worker.libraries import providing
 from spotwake_trainer.worker.node.eviction_notices import Notices
 from spotwake_trainer.worker.node.gpu_probe import MigIsOnError, NoDriverError, NoGpuError, find_gpu
 from spotwake_trainer.worker.node.kubernetes import EventHandler, Kubernetes
+from spotwake_trainer.worker.node.node_watch import NodeWatch
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +46,17 @@ def _start() -> int:
         logger.setLevel(logging.INFO)
         logger.addHandler(events)
     # Listen first, since Scheduled Events can take two minutes to answer its first request.
-    notices = Notices(grace_seconds=float(os.environ[pod_environment.GRACE_SECONDS]))
+    notices = Notices(grace_seconds := float(os.environ[pod_environment.GRACE_SECONDS]))
     notices.listen(os.environ.get(pod_environment.METADATA_URL))
+    watch = NodeWatch(kubernetes, notices, grace_seconds)
+    watch.start()
+    code = _work(kubernetes, notices)
+    # The next Job may come as soon as this one has ended, and must find the taint.
+    watch.taint_for_an_eviction()
+    return code
+
+
+def _work(kubernetes: Kubernetes, notices: Notices) -> int:
     gpu = ThreadPoolExecutor(1).submit(find_gpu)
 
     notices.wait_for_the_first_answer()

@@ -62,7 +62,7 @@ class Runner:
         self._claim, self._lock_lost, self._config, self._disk = claim, lock_lost, config, disk
         self._stop = stop = StopSignal(notices, self._causes_to_stop)
         self._folders = folders = disk.new_folders()
-        self._status = status = StatusReporter(claim, folders, config)
+        self._status = status = StatusReporter(claim, folders, config, lambda: notices.is_warned)
         self._peers = Peers(claim, stop, status, folders.log)
         self._storing = Storing(claim, folders, stop, status)
         self._supervisor = Supervisor(config, folders, stop, status, self._storing)

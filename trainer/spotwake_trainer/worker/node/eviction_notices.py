@@ -5,12 +5,15 @@ import logging
 import math
 import threading
 import time
+import urllib.error
 import urllib.request
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cache
+from http import HTTPStatus
 from typing import Any
 
+from spotwake.labels import WARNING_SECONDS
 from spotwake_trainer.worker.process import sigterm
 
 log = logging.getLogger(__name__)
@@ -20,6 +23,9 @@ FROM_THE_COMMAND = "SIGTERM from the command"
 
 # A Freeze only pauses the VM for a few seconds.
 _FATAL_EVENTS = ("Preempt", "Terminate", "Redeploy", "Reboot")
+_EARLY_WARNING = "SpotRebalanceRecommendation"
+# Only the first version has the early warning, and Azure does not serve it everywhere.
+_NEWEST_VERSION, _GENERAL_VERSION = "2024-07-09", "2020-07-01"
 # Maintenance is announced up to 15 minutes ahead, and that time is better spent training.
 _ACT_WITHIN_SECONDS = 120
 # The first request switches the service on, which can take two minutes.
@@ -47,6 +53,17 @@ class Notices:
         self._grace_seconds = grace_seconds
         self._received: dict[str, Notice] = {}
         self._polled = threading.Event()
+        self._version = _NEWEST_VERSION
+        self._warnings: dict[str | None, float] = {}
+
+    @property
+    def is_preempted(self) -> bool:
+        return "Preempt event" in self._received
+
+    @property
+    def is_warned(self) -> bool:
+        """Return whether Azure has lately said that this VM is likely to be evicted."""
+        return any(time.monotonic() - at < WARNING_SECONDS for at in list(self._warnings.values()))
 
     @property
     def notice(self) -> Notice | None:
@@ -80,8 +97,9 @@ class Notices:
             try:
                 # Events name the VM, whose name is not the node's.
                 vm_name = vm_name or _get(f"{url}/metadata/instance/compute", "2021-02-01")["name"]
-                events = _get(f"{url}/metadata/scheduledevents", "2020-07-01", timeout)["Events"]
-                for event in events:
+                for event in self._events(url, timeout):
+                    if event["EventType"] == _EARLY_WARNING and _names(event, vm_name):
+                        self._warnings.setdefault(event.get("EventId"), time.monotonic())
                     seconds_left = seconds_until(event, vm_name)
                     if seconds_left is not None:
                         # The event is never acknowledged, since Azure would then start it early.
@@ -94,16 +112,29 @@ class Notices:
             self._polled.set()
             time.sleep(1)
 
+    def _events(self, url: str, timeout: float) -> Any:
+        try:
+            return _get(f"{url}/metadata/scheduledevents", self._version, timeout)["Events"]
+        except urllib.error.HTTPError as error:
+            # An unknown version gets 400 or 404. No other lasting error may hide a notice either.
+            if self._version == _GENERAL_VERSION or error.code == HTTPStatus.TOO_MANY_REQUESTS:
+                raise
+        self._version = _GENERAL_VERSION
+        return self._events(url, timeout)
+
 
 def seconds_until(event: dict[str, Any], vm_name: str) -> float | None:
     """Return how long until the event ends this VM, or None if it is no reason to stop yet."""
-    named = vm_name.casefold() in (name.casefold() for name in event["Resources"])
-    if not named or event["EventType"] not in _FATAL_EVENTS:
+    if event["EventType"] not in _FATAL_EVENTS or not _names(event, vm_name):
         return None
     if not event.get("NotBefore"):
         return 0
     seconds = parsedate_to_datetime(event["NotBefore"]).timestamp() - time.time()
     return seconds if seconds <= _ACT_WITHIN_SECONDS else None
+
+
+def _names(event: dict[str, Any], vm_name: str) -> bool:
+    return vm_name.casefold() in (name.casefold() for name in event.get("Resources") or [])
 
 
 def _get(url: str, api_version: str, timeout: float = _TIMEOUT_SECONDS) -> Any:

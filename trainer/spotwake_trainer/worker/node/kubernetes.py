@@ -46,17 +46,31 @@ class Kubernetes:
 
     def keep_workers_off_this_node(self, fault: str) -> bool:
         """Taint this node as having a bad GPU, and return whether that succeeded."""
-        path = f"/nodes/{os.environ[pod_environment.NODE]}"
         value = re.sub(r"[^A-Za-z0-9]+", "-", fault)[:63].strip("-")
+        return self.taint_own_node({"key": BAD_GPU_TAINT, "value": value, "effect": "NoSchedule"})
+
+    @property
+    def _node_path(self) -> str:
+        return f"/nodes/{os.environ[pod_environment.NODE]}"
+
+    def own_node(self) -> Any:
+        return self._call("GET", self._node_path)
+
+    def taint_own_node(self, taint: dict[str, str]) -> bool:
+        """Add a taint in place of any other with its key, and return whether the node has it."""
         for _ in range(3):
-            node = self._call("GET", path)
+            node = self.own_node()
             if node:
-                taints = [t for t in node["spec"].get("taints", []) if t["key"] != BAD_GPU_TAINT]
-                taint = {"key": BAD_GPU_TAINT, "value": value, "effect": "NoSchedule"}
+                taints = node["spec"].get("taints", [])
+                if any(taint.items() <= each.items() for each in taints):
+                    return True
+                others = [each for each in taints if each["key"] != taint["key"]]
+                # The controller goes by this time when it lifts the taint.
+                dated = {**taint, "timeAdded": _timestamp()}
                 # With the version, the patch fails rather than undo another change to the taints.
                 version = {"resourceVersion": node["metadata"]["resourceVersion"]}
-                patch = {"metadata": version, "spec": {"taints": [*taints, taint]}}
-                if self._call("PATCH", path, patch):
+                patch = {"metadata": version, "spec": {"taints": [*others, dated]}}
+                if self._call("PATCH", self._node_path, patch):
                     return True
         return False
 
@@ -70,7 +84,7 @@ class Kubernetes:
             "type": "Warning" if warning else "Normal",
             "reason": reason,
             "message": message[:1000],
-            "lastTimestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "lastTimestamp": _timestamp(),
         }
         self._call("POST", f"/namespaces/{self._namespace}/events", event)
 
@@ -92,6 +106,10 @@ class Kubernetes:
         except (OSError, HTTPException, ValueError) as error:
             log.info("The Kubernetes request %s %s failed: %s", method, path, error)
             return None
+
+
+def _timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 def cause_of_death(pod: dict[str, Any]) -> str | None:

@@ -1,5 +1,7 @@
 """This module estimates what a save costs, and what going without one would cost."""
 
+from dataclasses import replace
+
 from spotwake.durations import duration
 from spotwake.model.run import Attempt, Run
 from spotwake_trainer.protocol import Progress, SaveHints
@@ -43,6 +45,11 @@ def _lost_steps_despite_a_notice(attempt: Attempt, following: Attempt) -> bool:
     resumed_at = following.first_step
     is_behind = resumed_at is not None and resumed_at + 1 < (attempt.last_step or 0)
     return attempt.outcome == "evicted" and is_behind
+
+
+def after_a_warning(usual: SaveHints) -> SaveHints:
+    """Return hints by which the helper saves now and often, since an eviction is likely."""
+    return replace(usual, mean_life_seconds=_LEAST_LIFE_SECONDS)
 
 
 def cost_of_an_eviction(upload: Upload, progress: Progress | None, interval: float) -> str | None:

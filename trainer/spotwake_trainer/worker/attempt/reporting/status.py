@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -38,8 +39,15 @@ _SHOWN_WARNINGS = 8
 class StatusReporter:
     """The reporter collects what the attempt's threads have to tell, and `send` stores it."""
 
-    def __init__(self, claim: Claim, folders: Folders, config: WorkerConfig) -> None:
+    def __init__(
+        self,
+        claim: Claim,
+        folders: Folders,
+        config: WorkerConfig,
+        is_warned: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._claim, self._folders, self._config = claim, folders, config
+        self._is_warned = is_warned
         self.restored: Snapshot | None = None
         self.exit_code: int | None = None
         self.read_the_checkpoint = self.ignored_the_checkpoint = False
@@ -109,6 +117,8 @@ class StatusReporter:
         fits = not self._temporary.get("save-too-slow")
         per_gb = self._config.connection.dollars_per_gb_written
         hints = save_costs.hints(run, self._upload, self._config.dollars_per_hour, fits, per_gb)
+        if self._is_warned():
+            hints = save_costs.after_a_warning(hints)
         # On a full disk the helper keeps the hints that it has.
         with suppress(OSError):
             write_note(self._folders.save_hints, hints)

@@ -1,0 +1,1 @@
+"""These policies get a node ready before a worker needs it."""

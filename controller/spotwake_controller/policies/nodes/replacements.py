@@ -1,0 +1,75 @@
+"""This policy asks for a node as soon as a worker has heard that its own will be evicted.
+
+The next worker's pod asks too, but only after the last save and a delay of the autoscaler's.
+"""
+
+from collections.abc import Iterator
+
+from spotwake.cluster import objects
+from spotwake.cluster.objects import Json
+from spotwake.labels import EVICTION_TAINT
+from spotwake_controller.policies.actions import StartPlaceholder
+from spotwake_controller.policies.nodes.names import job_name
+from spotwake_controller.views.lane import LaneView
+from spotwake_controller.views.nodes import NodesView
+
+
+def wanted(view: NodesView) -> Iterator[StartPlaceholder]:
+    lanes = {name: e for name, e in view.lanes.items() if not objects.is_paused(e.scaled_job)}
+    evicted = _tainted(view, "NoSchedule")
+    lacks = {name: _lack_of_nodes(lane, evicted) for name, lane in lanes.items()}
+    for node in evicted:
+        short = [
+            name for name in lanes if lacks[name] > 0 and view.pool_of(node) in lanes[name].pools
+        ]
+        # A drain deletes the worker's pod, and then nothing says which lane the node has served.
+        if name := max(short, key=lambda name: _has_had(lanes[name], node), default=None):
+            lacks[name] -= 1
+            yield _placeholder(node, lanes[name], lanes[name].pools, "is being evicted", view)
+    # A warning may come to nothing, and so is worth only a node that the pool has already.
+    unused = {pool: len(view.unused(pool)) for pool in view.pools}
+    for node in _tainted(view, "PreferNoSchedule"):
+        pool = view.pool_of(node)
+        there = (e for e in lanes.values() if any(s.node == node for s in e.seats.values()))
+        if unused[pool] and (lane := next(there, None)):
+            unused[pool] -= 1
+            yield _placeholder(node, lane, [pool], "may be evicted soon", view)
+
+
+def _tainted(view: NodesView, effect: str) -> list[str]:
+    """Return the nodes whose eviction taint has this effect, the newest taint first."""
+    taints = {name: objects.taint(node, EVICTION_TAINT) for name, node in view.nodes.items()}
+    found = (name for name, taint in taints.items() if taint.get("effect") == effect)
+    return sorted(found, key=lambda name: taints[name].get("timeAdded", ""), reverse=True)
+
+
+def _lack_of_nodes(lane: LaneView, evicted: list[str]) -> int:
+    """Return how many of the workers that a lane needs have no node that will stay."""
+    pods = (pod for job in lane.jobs for pod in job.pods_in("Pending", "Running"))
+    placed = sum(pod["spec"].get("nodeName") not in (None, *evicted) for pod in pods)
+    return min(lane.expected_messages, lane.slots) - placed
+
+
+def _has_had(lane: LaneView, node: str) -> bool:
+    return any(pod["spec"].get("nodeName") == node for job in lane.jobs for pod in job.pods)
+
+
+def _placeholder(
+    node: str, lane: LaneView, pools: list[str], fate: str, view: NodesView
+) -> StartPlaceholder:
+    up = (each for each in view.nodes if view.pool_of(each) in pools and view.is_up(each))
+    avoid = sorted(each for each in up if not _has_room(each, lane, view))
+    taint = objects.taint(view.nodes[node], EVICTION_TAINT)
+    job = job_name("replacement", node, taint["effect"], taint.get("timeAdded"))
+    return StartPlaceholder(job, lane.image, tuple(pools), tuple(avoid), f"{node} {fate}")
+
+
+def _has_room(node: str, lane: LaneView, view: NodesView) -> bool:
+    """Return whether one more of the lane's workers could go to a node that is up."""
+    taken = _gpus(lane.pod_spec) + sum(_gpus(pod["spec"]) for pod in view.workers.get(node, []))
+    return view.is_sound(node) and taken <= max(1, view.pools[view.pool_of(node)].gpus)
+
+
+def _gpus(pod_spec: Json) -> int:
+    """Return a worker's GPUs. One without any has a node to itself, and so counts as one."""
+    return int(pod_spec["containers"][0]["resources"]["limits"].get("nvidia.com/gpu", 1))

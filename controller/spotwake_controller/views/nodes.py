@@ -1,0 +1,59 @@
+"""A nodes view is what the controller sees of the stack's nodes in one pass."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from spotwake.cluster import objects
+from spotwake.cluster.objects import Json
+from spotwake.labels import BAD_GPU_TAINT, EVICTION_TAINT, POOL_LABEL
+from spotwake.model.connection import PoolOffer
+from spotwake.model.timers import Timers
+from spotwake_controller.views.lane import Job, LaneView
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodesView:
+    """A nodes view describes the pools' nodes, and the Jobs that have or want them."""
+
+    at: datetime
+    pools: Mapping[str, PoolOffer]
+    nodes: dict[str, Json]
+    """The nodes are keyed by their names. They are read only while a run is unfinished."""
+    lanes: dict[str, LaneView]
+    leases: dict[str, datetime] = field(default_factory=dict)
+    placeholders: list[Job] = field(default_factory=list)
+    declined_scale_ups: list[Json] = field(default_factory=list)
+    """These are the autoscaler's events. They are read only while a placeholder waits."""
+    timers: Timers = field(default_factory=Timers)
+
+    @cached_property
+    def workers(self) -> dict[str, list[Json]]:
+        """Return the workers' pods that take room, by their node."""
+        found: dict[str, list[Json]] = {}
+        for job in (job for lane in self.lanes.values() for job in lane.jobs):
+            for pod in job.pods_in("Pending", "Running"):
+                found.setdefault(pod["spec"].get("nodeName", ""), []).append(pod)
+        return found
+
+    def pool_of(self, node: str) -> str:
+        return str(self.nodes[node]["metadata"]["labels"][POOL_LABEL])
+
+    def is_up(self, node: str) -> bool:
+        return objects.is_ready(self.nodes[node])
+
+    def is_sound(self, node: str) -> bool:
+        """Return whether nothing speaks against giving the node a worker, once it is up."""
+        found = self.nodes[node]
+        is_tainted = any(objects.taint(found, key) for key in (BAD_GPU_TAINT, EVICTION_TAINT))
+        return not (is_tainted or found["spec"].get("unschedulable"))
+
+    def unused(self, pool: str) -> list[str]:
+        """Return a pool's sound nodes without workers, in the order in which they would get one.
+
+        The scheduler takes a node that is up, and the autoscaler starts the oldest parked one.
+        """
+        own = (node for node in self.nodes if self.pool_of(node) == pool)
+        free = (node for node in own if self.is_sound(node) and node not in self.workers)
+        return sorted(free, key=lambda node: (not self.is_up(node), node))
