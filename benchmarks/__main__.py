@@ -19,7 +19,7 @@ from benchmarks.groups.holds import holds
 from benchmarks.measuring import Figures
 from benchmarks.saving import footprint, goodput, stall, transfer
 from benchmarks.scale import backlog, commands, dashboard
-from benchmarks.starting import group_recovery, new_lane, recovery, restart, start
+from benchmarks.starting import group_recovery, new_lane, recovery, replacement, restart, start
 from support import ROOT
 from support.rig import running_rig
 
@@ -39,6 +39,8 @@ TARGETS = {
     "worker_cpu_share": 0.02,
     "waste_vs_best_recipe": 1.0,
     "slowest_replacement_seconds": 30,
+    "recovery_vs_cold": 0.2,
+    "recovery_without_a_spare_vs_cold": 0.8,
     "group_recovery_vs_single": 1.5,
     "new_lane_extra_seconds_most": 10,
     "preview_vs_floor": 1.5,
@@ -59,6 +61,7 @@ ON_THE_SANDBOX = {
     "new-lane": new_lane.new_lane,
     "goodput": goodput.waste,
     "recovery": recovery.silent_losses,
+    "replacement": replacement.after_a_notice,
     "group-recovery": group_recovery.recovery,
     "group-uploads": group_recovery.uploads,
     "preview": commands.preview,
