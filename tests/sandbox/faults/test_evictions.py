@@ -79,7 +79,7 @@ def test_more_evictions_than_a_job_may_lose_pods_need_no_controller_and_spend_no
 @pytest.mark.slow
 def test_the_replacement_comes_while_the_evicted_worker_still_saves(rig):
     rig.empty_pools()
-    rig.conditions(drain=False)
+    rig.conditions(drain=False, notice_seconds=30)
     counter = rig.counter(retries=0)
     first = counter.training()
     _, command = rig.processes_of(first)
