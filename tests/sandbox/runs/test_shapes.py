@@ -136,7 +136,8 @@ def test_a_chain_prepares_on_cpus_trains_on_an_a100_and_evaluates_on_a_t4(rig):
     for run, hourly in zip(runs, (PRICES["cpu"], PRICES["a100"], PRICES["t4"] / 4), strict=True):
         expected = run.attempts[0].seconds / 3600 * hourly
         assert rig.json("report", run.id)["cost"] == pytest.approx(expected, rel=0.05)
-    plugins = rig.kube.items(f"/api/v1/namespaces/{NAMESPACE}-gpu/pods")
+    pods = rig.kube.items(f"/api/v1/namespaces/{NAMESPACE}-gpu/pods")
+    plugins = [pod for pod in pods if "device-plugin" in pod["metadata"]["name"]]
     assert runs[0].attempts[0].node not in [pod["spec"].get("nodeName") for pod in plugins]
 
 
