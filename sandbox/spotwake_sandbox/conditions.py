@@ -16,14 +16,19 @@ class Conditions(BaseModel, extra="forbid", validate_assignment=True):
     """An image takes this long to pull."""
     minute_seconds: float = Field(default=2, ge=0)
     """A minute of the autoscaler's lasts this long."""
+    scan_seconds: float = Field(default=0, ge=0)
+    """The autoscaler looks this often. The real one's is 10, and its other waits scale with this.
+    """
     notice_seconds: float = Field(default=10, ge=0)
     """An eviction's notice lasts this long."""
     node_removal_seconds: float = Field(default=1, ge=0)
-    """Kubernetes keeps a dead node's object for this long."""
+    """A dead node's object stays, and counts against its pool, for this long."""
     token_seconds: int = Field(default=3600, ge=1)
     """A token is valid for this long."""
     preempt_event: bool = True
     """A notice comes as a Preempt event."""
+    early_warning: Literal["unserved", "served", "raised"] = "unserved"
+    """Azure's earlier warning is `unserved`, `served`, or `raised` for every VM."""
     drain: bool = True
     """A notice comes as SIGTERM."""
     spot_shortage: bool = False

@@ -24,8 +24,8 @@ FindingName = Literal[
     "plugin-advertises-nothing",
     # NVIDIA's DRA driver offers the GPUs, and workers ask for `nvidia.com/gpu`.
     "gpus-only-as-dra",
-    # CUDA cannot use the card. Run the command given, which deletes the VM. Until then it fills a
-    # place in the pool, and is billed now and then while runs wait.
+    # CUDA cannot use the card, or AKS reports it as sick. The node is parked, and tried again when
+    # it next starts. If the fault stays, run the command that is given, which deletes the VM.
     "mig-without-instances",
     "gpu-unusable",
     # KEDA starts no Job.
@@ -36,8 +36,7 @@ FindingName = Literal[
     "closed-network",
     # The cluster is stopped or private, or admits only other addresses.
     "cluster-unreachable",
-    # With `isolatePods`, the node's relay does not run, so its workers get only SIGTERM as a
-    # notice.
+    # The node's relay does not run, so its workers get only SIGTERM as a notice.
     "no-notice-relay",
     # KEDA or a worker cannot sign in, or lacks a role. `pulumi up` restores both.
     "wrong-federation",
