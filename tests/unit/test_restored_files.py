@@ -55,6 +55,13 @@ def test_a_script_that_finds_a_file_by_its_name_sees_the_whole_folder(out):
     assert sorted(os.listdir(out)) == ["log", "samples"] and len(os.listdir(out.parent)) == 2
 
 
+def test_a_trackers_store_is_shown_with_the_trainings_folders_in_it(out, process):
+    process.reveal_all_in(str(out.parent / "0"))
+    assert not out.exists()
+    process.reveal_all_in(str(out.parent))
+    assert sorted(os.listdir(out)) == ["log", "samples"] and len(os.listdir(out.parent)) == 2
+
+
 def test_the_folder_can_be_removed(out):
     shutil.rmtree(out)
     assert not os.path.lexists(out)

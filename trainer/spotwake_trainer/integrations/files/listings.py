@@ -71,6 +71,12 @@ def reveal(folders: Iterable[str | Path]) -> None:
         vars(os).update(_USUAL)
 
 
+def reveal_all_in(root: str) -> None:
+    """Show the trainings' folders in a tracker's store, whose runs go on in each attempt."""
+    top = _absolute(root)
+    reveal([each for each in list(_trainings_folders) if Path(each).is_relative_to(top)])
+
+
 @atexit.register
 def _warn_if_never_shown() -> None:
     if missed := min(filter(_is_hidden, _left_out & _awaited), default=None):

@@ -1,23 +1,26 @@
 """This module has MLflow continue the run that an earlier attempt started.
 
 `mlflow.start_run` and the frameworks' loggers all go through `MlflowClient`, so only that class is
-changed.
+changed, and the one that opens the store for it.
 """
 
 import functools
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from mlflow.exceptions import MlflowException
-from mlflow.tracking.client import MlflowClient
+from mlflow.tracking.client import MlflowClient, TrackingServiceClient
 from mlflow.utils.async_logging.run_operations import RunOperations
 
 from spotwake_trainer.integrations.trackers import closing, known_runs
 
 _TRACKER = "mlflow"
 _LOCAL_SCHEMES = ("", "file", "sqlite")
+# This module needs PyTorch, and has been imported if it hides anything.
+_LISTINGS = "spotwake_trainer.integrations.files.listings"
 _earlier_params: dict[str, dict[str, str]] = {}
 _histories: dict[str, dict[str, set[tuple[int, float]]]] = {}
 """This has the steps and values of each run that had ended, by the names that have been read."""
@@ -28,6 +31,8 @@ def integrate() -> None:
     for wrapper in (_create_run, _log_param, _log_batch, _log_metric, _set_terminated):
         name = wrapper.__name__.removeprefix("_")
         setattr(MlflowClient, name, _around(getattr(MlflowClient, name), wrapper))
+    opener: Any = TrackingServiceClient
+    opener.__init__ = _around(opener.__init__, _open_the_store)
 
 
 def _around(method: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,6 +41,16 @@ def _around(method: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable
         return wrapper(functools.partial(method, client), client, *arguments, **named)
 
     return wrapped
+
+
+def _open_the_store(
+    open_: Callable[..., None], _: Any, tracking_uri: Any, *rest: Any, **named: Any
+) -> None:
+    """Show all of a file store, even if a training keeps its checkpoints in there."""
+    parts = urlsplit(str(tracking_uri))
+    if parts.scheme in ("", "file") and (listings := sys.modules.get(_LISTINGS)):
+        listings.reveal_all_in(unquote(parts.path))
+    open_(tracking_uri, *rest, **named)
 
 
 def _create_run(
