@@ -48,6 +48,14 @@ def test_it_ends_bit_for_bit_as_without_spotwake_and_repeats_no_step(script, var
     assert training.steps == steps
 
 
+def test_the_logged_losses_and_the_totals_cover_all_attempts(script):
+    training = script("trainer", **given({"logging_steps": 5, "max_steps": 12}, TOTALS=1))
+    expected, _ = training.left_alone()
+    training.stopped(7, **AUTO)
+    assert training.finish(**AUTO) == expected
+    assert training.finish(**AUTO) == expected, "also if the finished training is only loaded"
+
+
 def test_a_lost_node_costs_only_the_step_since_the_last_save(script):
     training = script("trainer", **given(EACH_EPOCH))
     expected, steps = training.left_alone()

@@ -119,6 +119,9 @@ finally:
     result["evaluations"] = [
         (row["step"], row["eval_loss"]) for row in history if "eval_loss" in row
     ]
+    if option("TOTALS"):
+        names = ("loss", "train_loss", "total_flos")
+        result["totals"] = [(name, row[name]) for row in history for name in names if name in row]
     result["test"] = trainer.evaluate()["eval_loss"]
     if trainer.is_world_process_zero():
         torch.save(result, "result.pt")

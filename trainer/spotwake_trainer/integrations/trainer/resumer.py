@@ -104,11 +104,12 @@ class Resumer(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         training = self._training
+        self._state.find_the_running_loss()
         self._state.watch_with(training)
         if saved := self._pending:
             self._restore(saved)
-            if saved.has_finished and "_tr_loss" in saved.own["totals"]:
-                self._trainer._tr_loss.zero_()  # it has been added to the total already
+            if saved.has_finished and self._state.running_loss is not None:
+                self._state.running_loss.zero_()  # it has been added to the total already
             if self._keeps_its_place:
                 training.script.put_back_the_epochs_start(saved)
             else:
@@ -130,6 +131,7 @@ class Resumer(TrainerCallback):
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._state.data = self._batches = None
+        self._state.find_the_running_loss()
         # No step was left, and the script's callbacks have begun once more.
         if saved := self._pending:
             self._restore(saved)
@@ -169,6 +171,7 @@ class Resumer(TrainerCallback):
     def _get_batches(self, iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         trainer, state = self._trainer, self._state
         loader = trainer.callback_handler.train_dataloader
+        state.find_the_running_loss()
         if state.data is None or self._batches is None:
             state.data, self._batches = self._begin_the_pass(loader, iterator)
         data, batches, length = state.data, self._batches, length_of(loader)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import inspect
 from copy import deepcopy
 from typing import Any
 
@@ -19,8 +20,7 @@ from spotwake_trainer.resumable.restoring import load_what_fits
 from spotwake_trainer.resumable.saving.saver import State
 
 _RUNNING_TOTALS = (
-    *("_tr_loss", "_total_loss_scalar", "_initial_global_step", "current_flos"),
-    "_globalstep_last_logged",
+    *("_total_loss_scalar", "_initial_global_step", "current_flos", "_globalstep_last_logged"),
 )
 # Every float is a setting too. Other whole numbers and flags may follow the node's hardware.
 _SETTINGS = (
@@ -69,6 +69,20 @@ class TrainersState:
         self.data: DataPass | None = None
         self.fetching_changes_state: bool | None = None
         """This is true if the data set or the collator has state, and None until that is known."""
+        self._loops_loss: Any = None
+
+    @property
+    def running_loss(self) -> Any:
+        """Return the tensor that sums the losses since the last log, or None if none was found."""
+        return getattr(self._trainer, "_tr_loss", self._loops_loss)
+
+    def find_the_running_loss(self) -> None:
+        """Look for it in the calling loop, where Transformers 4 makes it anew in each step."""
+        frame = None if hasattr(self._trainer, "_tr_loss") else inspect.currentframe()
+        while frame := frame and frame.f_back:
+            if "tr_loss" in frame.f_code.co_varnames:
+                self._loops_loss = frame.f_locals.get("tr_loss")
+                return
 
     def watch_with(self, training: Training) -> None:
         trainer, callbacks = self._trainer, self._callbacks()
@@ -98,8 +112,8 @@ class TrainersState:
         }
 
     def own(self) -> State:
-        totals = vars(self._trainer)
-        names = _RUNNING_TOTALS if "_tr_loss" in totals else ()
+        totals = vars(self._trainer) | {"_tr_loss": self.running_loss}
+        names = () if self.running_loss is None else ("_tr_loss", *_RUNNING_TOTALS)
         return {
             "place": self.data and self.data.place(),
             "layout": self.layout(self._trainer.callback_handler.train_dataloader),
@@ -124,7 +138,10 @@ class TrainersState:
         vars(trainer.state).update(deepcopy(progress) | of_this_rank)
         trainer._globalstep_last_logged = trainer.state.global_step
         if with_totals:
-            vars(trainer).update(unpacked(saved.own["totals"]))
+            totals = dict(unpacked(saved.own["totals"]))
+            if (loss := totals.pop("_tr_loss", None)) is not None and self.running_loss is not None:
+                self.running_loss.copy_(loss)
+            vars(trainer).update(totals)
         else:
             trainer._initial_global_step = trainer.state.global_step
         if saved.is_rebuilt:
