@@ -66,9 +66,8 @@ def verdict_on(outcome: Outcome, resuming: Verdict, advice: Advice) -> Verdict:
     if outcome.differing:
         files = sorted({each.file for each in outcome.differing})
         evidence += ["In the evicted run:", *listed(outcome.differing)]
-        has_other_results = any(each.kind in ("tensor", "score") for each in outcome.differing)
         remedy = "If that does not matter, leave it out with --ignore."
-        if has_other_results:
+        if outcome.has_other_results:
             remedy = advice.to_resume_exactly if has_gone_on else "Mend its resuming first."
         detail = f"The eviction changed {some_of(files)}. {remedy}"
         return Verdict("Different", detail, evidence=evidence)
@@ -95,4 +94,4 @@ def _what_was_compared(outcome: Outcome) -> str:
     values = sum(each.count for each in outcome.equal if each.kind != "tensor")
     files = sorted({each.file for each in outcome.equal})
     both = f"{so_many(tensors, 'tensor')} and {so_many(values, 'other value')}"
-    return f"{both}, in {some_of(files)}"
+    return f"{both if tensors else so_many(values, 'value')}, in {some_of(files)}"

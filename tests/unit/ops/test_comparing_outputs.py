@@ -124,6 +124,32 @@ def test_a_damaged_file_is_compared_by_its_bytes(compared):
     assert compared({"m.pt": saved(torch.ones(9))}, {"m.pt": halved}).startswith("Different")
 
 
+@pytest.mark.parametrize("folder", ["{day}/10-00-0{run}", "logs/version_{run}"])
+@pytest.mark.parametrize(("score", "finding"), [(1.0, "Same"), (2.0, "Different")])
+def test_a_key_may_be_a_path_that_is_new_at_each_start(compared, folder, score, finding):
+    def checkpoint(run, score):
+        path = folder.format(day=datetime.now().astimezone().date(), run=run)
+        return {"last.ckpt": saved({"best_k_models": {f"/{path}/a.ckpt": torch.tensor(score)}})}
+
+    assert compared(checkpoint(0, 1.0), checkpoint(1, score), checkpoint(2, 1.0)).startswith(
+        finding
+    )
+
+
+def as_keras_saves(weights):
+    settings = {"loss": "mse", "loss_weights": None, "learning_rate": 0.001}
+    return {"config.json": json.dumps(settings), "model.weights.h5": f"\0{weights}"}
+
+
+def test_settings_that_are_named_like_scores_do_not_vouch_for_unread_weights(compared):
+    assert compared(*map(as_keras_saves, "abc")).startswith("Cannot tell")
+
+
+def test_unread_weights_that_differ_are_not_waved_through(compared):
+    said = compared(*map(as_keras_saves, "ab"))
+    assert (said.startswith("Different"), "--ignore" in said) == (True, False)
+
+
 def rows(form, *steps):
     return "".join(form.format(step=step, loss=step / 8) + "\n" for step in steps)
 

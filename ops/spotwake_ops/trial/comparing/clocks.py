@@ -9,6 +9,8 @@ MASK = "TIME"
 
 _DATE_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%Y_%m_%d", "%Y.%m.%d", "%m/%d/%Y", "%b%d")
 _RECENT_SECONDS = 2 * 86400
+# Lightning numbers a new folder at each start, and stores its path in its checkpoints.
+_VERSION_FOLDER = re.compile(r"/version_\d+\b")
 _TIME_NAME = re.compile(
     r"(^|_)(times?|timestamp|elapsed|duration|runtime|took|seconds|secs?|ms|minutes|hours|eta|dt|"
     r"wall|clock|throughput|speed|mfu|date|ts|[a-z]+ed_at|(done|[a-z]+ed)_in|per_s(ec(ond)?)?)"
@@ -19,6 +21,11 @@ _TIME_NAME = re.compile(
 def without_clock_times(text: str) -> str:
     """Replace the times of day, and the dates of the last few days. Other dates are data."""
     return _clock_times().sub(MASK, text)
+
+
+def steady(text: str) -> str:
+    """Return a text without what tells one start of the script from another."""
+    return _VERSION_FOLDER.sub("", without_clock_times(text))
 
 
 def is_a_recent_moment(value: object) -> bool:

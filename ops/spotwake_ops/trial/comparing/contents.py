@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from spotwake_ops.trial.comparing import pickles, tensors
+from spotwake_ops.trial.comparing import clocks, pickles, tensors
 from spotwake_ops.trial.comparing.tensors import Tensor
 
 # Beyond these limits, a file is compared by its bytes.
@@ -182,6 +182,8 @@ def _leaves(place: str, value: Any, parents: set[int]) -> Iterator[tuple[str, An
             name = key if isinstance(key, str | int | float) else f"key {number}"
             if name is not key:
                 yield from _leaves(f"{place}.keys[]", key, inside)
+            elif isinstance(key, str) and "/" in key:  # a path, whose folder may be new each time
+                name = clocks.steady(key)
             yield from _leaves(f"{place}.{name}", each, inside)
     elif isinstance(value, list | tuple | set | frozenset):
         inside = parents | {id(value)}

@@ -30,8 +30,6 @@ _NUMBER = re.compile(
     r"(\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,}\b|-?\d+(?:\.\d+)?(?:e[+-]?\d+)?|-?\b(?:nan|inf)\b)"
 )
 _TIME_UNIT = re.compile(r" ?(m?s|secs?|seconds?|min|minutes?|h|hours?|\w* ?/ ?s(ec)?)\b")
-# Lightning numbers a new folder at each start, and stores its path in its checkpoints.
-_VERSION_FOLDER = re.compile(r"/version_\d+\b")
 _MOST_NEW_LINES = 20
 _CONTEXT_CHARACTERS = 25
 _MISSING = object()
@@ -108,8 +106,7 @@ def _instead_of(expected: str, found: str) -> str:
 def _are_alike(a: Any, b: Any) -> bool:
     """Return whether two unequal values are both NaN, or differ only in when they were written."""
     if isinstance(a, str) and isinstance(b, str):
-        a, b = (_VERSION_FOLDER.sub("", clocks.without_clock_times(each)) for each in (a, b))
-        return bool(a == b)
+        return clocks.steady(a) == clocks.steady(b)
     return (a != a and b != b) or (clocks.is_a_recent_moment(a) and clocks.is_a_recent_moment(b))
 
 
@@ -127,11 +124,17 @@ def _kind_of(words: str, values: Sequence[Any], *, is_an_array: bool = False) ->
         return "id"
     if is_an_array and len(values) > 1 and any(isinstance(each, float) for each in values):
         return "tensor"
-    if _SCORE.search(words):
+    if _SCORE.search(words) and not _is_a_setting(values):
         return "score"
     if any(map(_has_many_digits, values)):
         return "series" if len(values) > 1 else "number"
     return "bytes" if any(isinstance(each, Digest) for each in values) else "text"
+
+
+def _is_a_setting(values: Sequence[Any]) -> bool:
+    """Return whether these only choose or turn off something, as in `loss: mse`."""
+    is_a_name = len(values) == 1 and isinstance(_as_a_number(str(values[0])), str)
+    return all(each is None for each in values) or (is_a_name and str(values[0]).isidentifier())
 
 
 def _has_many_digits(value: object) -> bool:

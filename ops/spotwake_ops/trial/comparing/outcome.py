@@ -34,6 +34,14 @@ class Outcome:
             harmless |= {"number", "bytes"}
         return [each for each in self.noise if each.kind not in harmless]
 
+    @property
+    def has_other_results(self) -> bool:
+        """Return whether the eviction changed what may be a result of the training."""
+        results = {"tensor", "score"}
+        if not any(each.kind == "tensor" for each in self.equal):
+            results.add("bytes")  # the weights are in a format that is not read, such as HDF5
+        return any(each.kind in results for each in self.differing)
+
 
 def needs_a_control(findings: Sequence[Finding]) -> bool:
     """Return whether only a second undisturbed run can tell the differences from noise."""
