@@ -134,6 +134,12 @@ def test_a_success_without_outputs_names_what_was_left_behind(world, outputs, sa
     assert (run.state, said in str(run.warnings)) == ("succeeded", True)
 
 
+def test_a_backup_that_the_script_deletes_at_its_end_is_no_missing_output(world):
+    command = "mkdir backup; echo 1 > backup/last; sleep 1; rm -r backup; echo 2 > model"
+    run = world.start(command, outputs=["backup", "model"]).ended()
+    assert (run.state, list(run.warnings)) == ("succeeded", [])
+
+
 BEST_MODEL = """
 import os, time, torch
 from spotwake_trainer.resumable import Resumable

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from spotwake.model.formats.manifest import WORK
 from spotwake_trainer.worker.saves.contents import Sample, sample_of
 from spotwake_trainer.worker.saves.listing import Entry, Listing, Tree
 from spotwake_trainer.worker.saves.open_files import OpenFile, open_files
@@ -58,6 +59,8 @@ class ChangeTracker:
         self.peers_bytes = 0
         """This is the size of the largest file that another node has saved."""
         self.databases: set[str] = set()
+        self.deleted_outputs: set[str] = set()
+        """The command has deleted these paths in `outputs`, as some tools do with their backups."""
         self._finished: Listing = {}
         self._before_growing: deque[tuple[float, str, Entry]] = deque(maxlen=_REMEMBERED_ROWS)
         self._samples: dict[str, Sample | None] = {}
@@ -89,6 +92,8 @@ class ChangeTracker:
         if self.entries == before and not self.half_written:
             return []
         self.count += self.entries != before
+        had = (path for path in self._tree.kept if WORK + path in before)
+        self.deleted_outputs.update(path for path in had if WORK + path not in self.entries)
         for name in self._finished.keys() - self.entries.keys():
             del self._finished[name]
             self._samples.pop(name, None)

@@ -75,7 +75,10 @@ class SaveWarnings:
         if self._claim.node or any(part.size for part in others):
             return
         work, warn = self._tree.work, self._status.warn
-        if absent := [path for path in self._tree.kept if not os.path.lexists(work / path)]:
+        # A path that the last look still found has been deleted since.
+        changes = self._saves.changes
+        used = changes.deleted_outputs | {p for p in self._tree.kept if WORK + p in changes.entries}
+        if absent := [p for p in self._tree.kept if not (p in used or os.path.lexists(work / p))]:
             warn("outputs-missing", f"The command wrote nothing at {some_of(absent)} (`outputs`)")
         if any(entry.kind != "folder" for entry in stored.values()):
             return
