@@ -28,6 +28,8 @@ _KEYS_OF_OTHER_TOOLS = {
     **dict.fromkeys(("image_id", "docker_image"), "Write it as in `image: python:3.12`."),
 }
 _KEYS_OF_A_GRID = ("gpus", "image")
+# `command` is not among these, since a line for the shell can begin with a bracket.
+_KEYS_OF_LISTS = ("outputs", "requirements", "secrets", "after", "gpus", "resume_args")
 
 
 def read_request(
@@ -124,7 +126,12 @@ def _apply(document: dict[str, Any], change: str) -> None:
     if not has_value:
         raise SpotwakeError(f"--set {change}: write it as KEY=VALUE, such as env.EPOCHS=3.")
     field, _, entry = key.partition(".")
-    if not entry:
+    if field in _KEYS_OF_LISTS and not entry and value.lstrip().startswith("["):
+        try:
+            document[field] = request_syntax.parse(value)
+        except ValueError as error:
+            raise SpotwakeError(f"--set {change}: the list cannot be read: {error}") from None
+    elif not entry:
         document[field] = value
     elif isinstance(entries := document.get(field) or {}, dict):
         document[field] = {**entries, entry: value}

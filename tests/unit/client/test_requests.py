@@ -80,6 +80,17 @@ def test_a_faulty_file_is_refused_with_the_cause(text, said):
     assert len(str(refusal.value)) < 1000
 
 
+def test_set_takes_a_list_as_the_file_would():
+    def changed(*changes):
+        return read_request(io.BytesIO(b"command: a"), "run.yaml", changes=changes)
+
+    request = changed("outputs=[out, log.csv]", "requirements=[peft]", "command=[ -e a ]")
+    assert (request.outputs, request.requirements) == (["out", "log.csv"], ["peft"])
+    assert request.command == "[ -e a ]"
+    with pytest.raises(SpotwakeError, match="the list cannot be read"):
+        changed("outputs=[out")
+
+
 def test_set_overrides_a_field_or_one_entry_and_its_value_stays_text():
     request = read(CLEAN, "retries=5", "env.EPOCHS=[1, 2]: $(x)", "name=a=b")
     assert (request.retries, request.name) == (5, "a=b")
