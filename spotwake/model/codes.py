@@ -44,6 +44,7 @@ EndingCode = Literal[
     # `/dev/shm` count as memory.
     "resource-limit",
     # A resume would have gone on differently, or `resume: auto` cannot resume the training.
+    # The reason names the remedy.
     "resume-differs",
     # The run reached its `stall_timeout`, `max_runtime` or `max_cost`. `spotwake retry` goes on,
     # with as much again.

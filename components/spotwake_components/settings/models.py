@@ -75,8 +75,8 @@ class PoolSettings(SettingsGroup):
     zones: Annotated[list[field_types.Zone], OneOrMany] = []
     """Availability zones. Replaces the pool."""
     spread_zones: Annotated[list[field_types.Zone], OneOrMany] = []
-    """In place of `zones`: creates a pool in each of these zones, each with `maxNodes` nodes and
-    one more. Replaces the pool.
+    """In place of `zones`: creates a pool in each of these zones, which may grow to at least
+    `maxNodes` and one more, for a replacement. Replaces the pool.
     """
     labels: dict[field_types.LabelKey, field_types.LabelValue] = {"workload": "gpu"}
     """Node labels."""
@@ -258,7 +258,7 @@ class Settings(SettingsGroup):
     budget: BudgetSettings | None = None
     """A monthly budget over all that carries this stack's tag, GPU nodes included."""
     dead_letter_emails: Annotated[list[field_types.Email], OneOrMany] = []
-    """The addresses that are emailed of a dead letter, a dead controller or a held queue."""
+    """Who is emailed of an undeliverable message, a controller that is down, or a paused queue."""
     tags: dict[field_types.TagKey, field_types.TagValue] = Field(default={}, max_length=30)
     """Tags for every Azure resource that takes tags, beside `spotwake-stack`."""
     resource_group: field_types.Name | None = None
