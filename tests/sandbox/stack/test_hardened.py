@@ -83,7 +83,6 @@ def test_a_spare_is_parked_with_the_image_and_starts_at_the_early_warning(rig):
     rig.conditions(minute_seconds=60, early_warning="raised")
     until(lambda: rig.gpu_vms()[spare] == "running")
     assert len(counter.finish().attempts) == 1
-    rig.empty_pools()
 
 
 def test_an_operators_drill_passes_on_notices_from_the_relay_alone(rig):
