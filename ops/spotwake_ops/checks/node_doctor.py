@@ -34,7 +34,7 @@ def examine_node(
 
     if fault := objects.gpu_fault(node):
         is_mig = any(taint.get("value") == MIG_FAULT for taint in node["spec"]["taints"])
-        kind = "mig-without-instances" if is_mig else "gpu-unusable"
+        kind: FindingName = "mig-without-instances" if is_mig else "gpu-unusable"
         return problem(kind, f"a worker found that {fault}, and tainted the node", replace)
     if not objects.is_ready(node):
         return _unready(name, cluster.power[name], replace)
