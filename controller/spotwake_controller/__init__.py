@@ -1,1 +1,1 @@
-"""The controller stays awake while no worker runs, and bounds what a GPU node can cost."""
+"""The controller always runs. It schedules runs, and stops paying for GPU nodes that do no work."""

@@ -94,7 +94,7 @@ class Kubernetes:
             self._client().delete(Pod, name, grace_period=_FROZEN_GRACE_SECONDS)
 
     def create_scaled_job(self, scaled_job: Json) -> bool:
-        """Return False if there is a ScaledJob of that name already."""
+        """Create a ScaledJob. Return False if there is one of that name already."""
         try:
             self._client().create(ScaledJob.from_dict(scaled_job))
         except lightkube.ApiError as error:
@@ -104,7 +104,7 @@ class Kubernetes:
         return True
 
     def change_scaled_job(self, seen: Json, patch: Json) -> None:
-        """Change a ScaledJob. With the uid, this fails if it has been deleted and made anew."""
+        """Patch a ScaledJob. This fails if it has been deleted and made anew since `seen`."""
         metadata = {**patch.get("metadata", {}), "uid": seen["metadata"]["uid"]}
         body = {**patch, "metadata": metadata}
         with _unless_gone():

@@ -1,4 +1,4 @@
-"""This module starts the controller, with the standard library alone until it has the others."""
+"""This module installs the controller's libraries, and only then imports and starts it."""
 
 import faulthandler
 import logging
@@ -24,7 +24,7 @@ def main() -> NoReturn:
     logging.getLogger("azure").setLevel(logging.CRITICAL)
     # Its warnings quote addresses, and the webhook's is a secret.
     logging.getLogger("urllib3").setLevel(logging.CRITICAL)
-    # Process 1 would ignore the signal. There is nothing to put away.
+    # Process 1 would ignore the signal. The controller has nothing to clean up.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     self_install.use_bundled_libraries()
     if not self_install.provide("spotwake_controller/requirements.txt"):

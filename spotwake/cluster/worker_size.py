@@ -48,7 +48,7 @@ def set_size(spec: Json, size: SizeOffer, pools: Sequence[str], taints: Iterable
 
 
 def set_variables(spec: Json, variables: Mapping[str, object]) -> None:
-    """Set variables of a pod's container. Those from the pod stay first, for others to refer to."""
+    """Set a pod's environment. `valueFrom` variables stay first, so others can refer to them."""
     container = spec["containers"][0]
     values = {each["name"]: each["value"] for each in container["env"] if "value" in each}
     values |= variables

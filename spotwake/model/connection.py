@@ -89,12 +89,12 @@ class QueueOffer(Offer, frozen=True):
     """Some of those who can store a run may not submit to this queue."""
 
     def key_of(self, size: str) -> str | None:
-        """Return a size's key, if the queue gives it. A count has its own if several models do."""
+        """Return a size's key in `sizes`, or None. A count such as `2` can match the key `T4:2`."""
         ending = (key for key in self.sizes if key.endswith(f":{size}"))
         return size if size in self.sizes else next(ending, None)
 
     def size(self, size: str | None) -> SizeOffer | None:
-        """Return a size, or with None that of the queue's own lanes. A size may have gone."""
+        """Return a size's offer, or None if the queue lacks it. No `size` means the default."""
         return self.sizes.get(self.key_of(size or OWN_SIZE) or "")
 
 
@@ -184,7 +184,7 @@ class Connection(BaseModel, frozen=True):
         return self.model_dump(include={"format", "settings", *services}, exclude_none=True)
 
     def group_of(self, pool: str) -> str:
-        """Return the stack's name for one of AKS's pools, which may have gone."""
+        """Return the stack's name for an AKS pool, or `pool` itself if the stack has none."""
         return (pool in self.pools and self.pools[pool].group) or pool
 
     @property

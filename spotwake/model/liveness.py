@@ -1,7 +1,7 @@
 """This module alone decides whether a worker is alive.
 
 A seated worker writes a heartbeat at least every 6 s, outside the run's record. Whoever reads the
-record lays the heartbeats over it, so that the seats and the progress in it are up to date.
+record merges the heartbeats into it, so that its seats and its progress are up to date.
 Heartbeats grant nothing: only the record says which workers may write.
 """
 
@@ -17,12 +17,12 @@ from spotwake.model.run import Metrics, Run, Seat, Turn, Wait
 from spotwake.model.timers import Timers
 
 SILENT = timedelta(seconds=Timers().silent_seconds)
-"""A worker that has written no heartbeat for this long is no longer counted on.
+"""A worker that has written no heartbeat for this long no longer counts as live.
 
-It is given up this soon only on a second sign, or by a worker that has watched it all the while.
+It is marked as lost this soon only with other evidence, or by a peer that has watched throughout.
 """
 DEAD = timedelta(minutes=1)
-"""A worker that has written no heartbeat for this long is given up with no other sign."""
+"""A worker that has written no heartbeat for this long counts as dead, with no other evidence."""
 
 MOST_METRICS = 100
 """The record has this many of the command's own metrics. System metrics do not count."""
@@ -86,7 +86,7 @@ def is_dead(heartbeat: datetime, at: datetime) -> bool:
 
 
 def live_seats(run: Run, lane: Lane, at: datetime) -> list[Seat]:
-    """Return the seats in this lane whose workers can be counted on for an attempt."""
+    """Return the seats in this lane whose workers are neither silent nor marked as lost."""
     here = (seat for seat in run.seats if seat.lane == lane and not seat.is_given_up)
     return [seat for seat in here if not is_silent(seat.heartbeat, at)]
 

@@ -113,7 +113,7 @@ def metrics_batch(losses: list[Document], attempt: int, first_step: int) -> Docu
 
 
 def _without_a_false_failure(run: Document) -> Document:
-    """Undo what a worker of format 1, left over from an upgrade, does to a newer record."""
+    """Undo the failure that a leftover worker of format 1 writes into a record it cannot read."""
     has_its_words = str(run.get("reason")).startswith(_FAILED_BY_AN_OLD_WORKER)
     if run.get("state") != "failed" or not has_its_words or run.get("code") == "unreadable":
         return run

@@ -201,7 +201,7 @@ def _seconds_from_submission(text: str) -> float:
 
 
 def _without_controls(text: str) -> str:
-    """Drop what would colour, reorder or break up the text of a list or a chat."""
+    """Remove colour codes and control characters, and turn tabs and line breaks into spaces."""
     text = re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", re.sub(r"[\t-\r\u2028\u2029]+", " ", text))
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]", "", text)
 

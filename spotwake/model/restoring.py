@@ -26,7 +26,7 @@ def found_nothing_to_load(run: Run, attempt: Attempt) -> bool:
 
 
 def is_suspect(run: Run, checkpoint: Snapshot) -> bool:
-    """Return whether the last commands that failed all got nowhere from this checkpoint."""
+    """Return whether the last two failed commands both crashed soon after restoring this one."""
     failed = [attempt for attempt in run.attempts if attempt.outcome == "failed"]
     last = [each for each in failed if "training" in each.activities][-_FAILURES_OF_A_SUSPECT:]
     from_it = [each for each in last if each.restored and each.restored.prefix == checkpoint.prefix]

@@ -31,7 +31,7 @@ def now() -> datetime:
 
 
 class SaveHabits(BaseModel, frozen=True):
-    """These habits are what a worker has seen of a script's saves, for the next one to go by."""
+    """These are the sizes and timings of a script's saves, by which later workers detect a save."""
 
     save_bytes: int = 0
     """This is the size of the largest file that the script writes, or 0 if it only appends."""
@@ -70,7 +70,7 @@ class Snapshot(BaseModel):
     parts: dict[int, "Snapshot"] = {}
     """A run's snapshot has a part for each node, and the prefix and manifest of the newest part."""
     helper_save: int | None = None
-    """The helper dates all nodes' parts of one save to this moment, in nanoseconds."""
+    """This time, in nanoseconds, is the same in all nodes' parts of one save by the helper."""
 
     @property
     def attempt(self) -> int:
@@ -119,7 +119,7 @@ class Seat(Holder):
     ticket: int = 0
     address: str = ""
     is_given_up: bool = False
-    """The run has gone on without this worker, which has not reported since."""
+    """The worker has been marked as lost, and has not reported since."""
     gathering_since: datetime | None = None
     """This is when the first of the workers that wait together came, even if it has since gone."""
     counted: datetime = Field(default_factory=now)
@@ -166,13 +166,13 @@ class Offer(BaseModel):
     size: int = 0
     """This is the size of the largest file that the command wrote for the part."""
     has_trained_on: bool = False
-    """The command has shown life well after it wrote the part, so no other node holds it up."""
+    """The command printed or wrote well after this part, so it does not wait for another node."""
     is_spent: bool = False
     """The offer did not fit the other nodes' offers, so a later one may take its place."""
 
 
 class PastSave(BaseModel):
-    """A past save records which nodes wrote when a save last had files of these sizes."""
+    """A past save records which nodes wrote in one save, and each one's largest file size."""
 
     sizes: dict[int, int] = {}
     writers: list[int]
@@ -189,14 +189,14 @@ class Turn(BaseModel):
     signs_of_life: int = 0
     offer: Offer | None = None
     earlier_offer: Offer | None = None
-    """This offers the helper's previous save, which may be all that an evicted node can store."""
+    """This is the offer of the helper's previous save, which may be an evicted node's last."""
     quiet_until: datetime | None = None
-    """Until then, the node's command wrote nothing beyond its offer, or else its last part."""
+    """Until then, the command wrote nothing newer than its offer, or without one its last part."""
     has_moved_on: bool = False
-    """The node's command has written files beyond its offer, or else its last part."""
+    """The command has written files newer than its offer, or without one than its last part."""
     command_ended: Literal["in order", "otherwise"] | None = None
     verdict: Ending | None = None
-    """The node gives this as soon as it knows why it stops, so that the others stop too."""
+    """This says why the node stops. It is set as soon as that is known, so the others stop too."""
     is_done: bool = False
 
 
@@ -341,7 +341,7 @@ class Run(BaseModel):
     kept: list[Snapshot] = []
     """These checkpoints stay stored when newer ones have pushed them out of `checkpoints`."""
     probe: str | None = None
-    """This is the helper's probe of its last save on a notice, which did not wait for it."""
+    """This is the helper's measurement of the step after its last save, for checking the resume."""
     former_prefixes: list[str] = []
     """A migrated run has snapshots under these prefixes too, which node 0 prunes."""
     coded_warnings: list[RunWarning] = []
@@ -367,9 +367,9 @@ class Run(BaseModel):
     waits: list[Wait] = []
     past_saves: list[PastSave] = []
     given_back: int = 0
-    """Only some of the run's nodes could be had this many times in a row."""
+    """The run has given its nodes back this many times in a row, since not all of them came."""
     held_seconds: dict[Lane, float] = {}
-    """A group that has lost all of its waiting nodes had held them for this long by then."""
+    """A partial group had used this much of `hold_nodes` in each lane when a worker last left."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

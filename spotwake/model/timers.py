@@ -43,6 +43,6 @@ class Timers(BaseModel, frozen=True, extra="forbid"):
     """These are the timers of one stack. The defaults are the ones for Azure."""
 
     silent_seconds: PositiveFloat = 20
-    """A worker that has written no heartbeat for this long is given up by those who watch it."""
+    """A worker that has written no heartbeat for this long is marked as lost by its peers."""
     worker: WorkerTimers = WorkerTimers()
     controller: ControllerTimers = ControllerTimers()

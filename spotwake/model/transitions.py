@@ -75,7 +75,7 @@ def settle_a_wait(run: Run, other: str, state: State | None, at: datetime) -> No
         return
     if state == "succeeded":
         run.awaits.remove(other)
-        tickets.close(run, "main", at)  # it has no message yet
+        tickets.close(run, "main", at)  # the controller has yet to send its message
     else:
         fate = "was cancelled" if state == "cancelled" else "has failed"
         why = f"which {fate}. Retry that run, and then this one"
@@ -87,7 +87,7 @@ def settle_a_wait(run: Run, other: str, state: State | None, at: datetime) -> No
 def fail_for_lost_message(
     run: Run, message_round: int, message: int | None, reason: str, at: datetime
 ) -> None:
-    """Fail a run that needs a message which has left its queue. With None, all of them have."""
+    """Fail a run that needs the lost message of this number. None means that all are lost."""
     is_needed = message is None or not _has_enough_without(run, message)
     is_current = not run.finished and message_round >= run.round
     if is_needed and is_current and _close_a_dead_attempt(run, at):
@@ -237,7 +237,7 @@ def _close_a_dead_attempt(run: Run, at: datetime) -> bool:
 
 
 def _has_enough_without(run: Run, message: int) -> bool:
-    """Return whether the message is a spare, or the last attempt's own messages still count."""
+    """Return whether the message is a spare, or the last attempt used others that still count."""
     if message in run.spare_messages:
         return True
     if not run.this_round:

@@ -20,7 +20,7 @@ class AutoPause(BaseModel, frozen=True):
     since: AwareDatetime
     seconds: float
     workers: int = 0
-    """This many workers had good nodes, if a bad node is the cause. The pause ends as one goes."""
+    """This many workers had good nodes, if a bad node is the cause. The pause ends if one ends."""
     blames_the_image: bool = False
     lifted: bool = False
 
@@ -42,7 +42,7 @@ class Start(BaseModel, frozen=True):
 
 
 def starts_key(queue: str, size: str | None) -> str:
-    """Return the name under which starts are kept. One size's say little of another's."""
+    """Return the key under which the start times of a queue and size are stored."""
     return f"{queue}/{size}" if size else queue
 
 

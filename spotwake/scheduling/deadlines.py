@@ -68,7 +68,7 @@ def choose(budget: TimeBudget) -> Capacity:
     margin = budget.until_the_deadline - left - budget.unsaved
     if budget.lane == "main" and saves_rarely and margin < 0:
         return "spot"
-    # Each choice is left at a wider margin than it was made at, or nodes would boot for nothing.
+    # Going back to Spot takes a wider margin than leaving it, or nodes would boot for nothing.
     if before == "on-demand" and margin <= 3 * changeover:
         return "on-demand"
     if budget.lane == "main":

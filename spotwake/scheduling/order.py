@@ -38,7 +38,7 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
     """
     nodes: int = 1
     resting: dict[Lane, AwareDatetime] = {}
-    """A gang that has given its nodes back asks these lanes for none until the given times."""
+    """After giving its nodes back, a gang backs off in these lanes until the given times."""
     awaits: list[str] = []
     """These are the first few of the runs that this one must still wait for."""
     deadline_facts: DeadlineFacts | None = Field(default=None, alias="prospect")
@@ -78,7 +78,7 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
     def may_ask(self, lane: Lane, slots: float, at: datetime) -> bool:
         """Return whether the run may be sent messages in a lane of this size.
 
-        Only a gang may not, if it is larger than the lane or is resting.
+        Only a gang may not: if it is larger than `slots`, or backs off after giving nodes back.
         """
         return not self.is_gang or (self.nodes <= slots and at >= self.resting.get(lane, at))
 
@@ -112,9 +112,9 @@ def entry_of(run: Run) -> Entry:
 def in_order(
     entries: Mapping[str, Entry], last_starts: Mapping[str, datetime], slots: float = math.inf
 ) -> Iterator[str]:
-    """Yield the runs that could start and have not, by priority, then by turns, then by age.
+    """Yield the runs that could start and have not, by priority, then by owner, then by age.
 
-    It is the turn of the owner who has the fewest nodes under way, and of those, of the one whose
+    The next owner is the one who has the fewest nodes under way, and of those, the one whose
     last start is the longest ago. But nobody starts twice ahead of a large run that waits.
     """
     under_way = Counter[str]()
@@ -123,7 +123,7 @@ def in_order(
         under_way[entry.owner] += entry.nodes * entry.has_begun
         if entry.has_begun and "main" not in entry.lanes:
             slots += entry.nodes  # it counts against its owner's share, and takes no slot
-        if entry.is_gang and entry.sent:  # it has had its turn, however long it gathers
+        if entry.is_gang and entry.sent:  # its admission counts as its owner's last start
             turns[entry.owner] = max(turns[entry.owner], entry.sent.timestamp())
     waiting = sorted(
         (entry.since, run_id)
@@ -157,7 +157,7 @@ def in_order(
 
 
 def eligible(entries: Mapping[str, Entry], slots: float, at: datetime) -> dict[str, Entry]:
-    """Return the entries without the gangs that rest or are too large, so those block nobody."""
+    """Return the entries without the held gangs that exceed `slots` or are in a back-off."""
     return {run: e for run, e in entries.items() if e.lanes or e.may_ask("main", slots, at)}
 
 
@@ -167,7 +167,10 @@ def ahead_of(
     last_starts: Mapping[str, datetime],
     slots: float = math.inf,
 ) -> list[Entry]:
-    """Return the runs that have a node before this one. `entries` are oldest first."""
+    """Return the entries of the runs that have begun or will start before this one.
+
+    `entries` must be oldest first.
+    """
     entries = {**entries, run.id: entry_of(run)}
     competing = eligible(entries, slots, now())
     entries = {other: e for other, e in entries.items() if other in competing or other == run.id}

@@ -273,7 +273,7 @@ class Blobs:
             self._call("delete", name, lambda: self._container.delete_blob(name))
 
     def delete_if_unchanged(self, blob: Blob) -> bool:
-        """Return False if it has been written, touched or deleted since it was listed."""
+        """Delete a blob. Return False if it has been changed or deleted since it was listed."""
         name, condition = blob.name, _unchanged_since(blob.etag)
         try:
             self._call("delete", name, lambda: self._container.delete_blob(name, **condition))

@@ -1,4 +1,4 @@
-"""A client calls an idle controller by writing one blob, which costs less to poll than a list."""
+"""A client wakes an idle controller by writing one blob, which is cheaper to poll than a list."""
 
 from contextlib import suppress
 
@@ -9,7 +9,7 @@ from spotwake.storage.blobs import Blobs, MissingBlobError
 
 
 def call(blobs: Blobs) -> None:
-    """Say that runs are held. If that fails, the controller still finds them within a minute."""
+    """Tell the controller of held runs. If that fails, it still finds them within a minute."""
     with suppress(AzureError):
         blobs.write(paths.CONTROLLER_CALL, b"")
 

@@ -22,13 +22,13 @@ def read_report(blobs: Blobs) -> ControllerReport | None:
 
 
 def last_report(blobs: Blobs) -> ControllerReport | None:
-    """Return the report however old it is, unless a later release wrote it."""
+    """Return the report however old it is, or None if it is missing or cannot be parsed."""
     with suppress(SpotwakeError):
         return read_report(blobs)
     return None
 
 
 def current_report(blobs: Blobs) -> ControllerReport | None:
-    """Return the report of a controller that is running."""
+    """Return the report, or None if it is too old to come from a running controller."""
     report = last_report(blobs)
     return report if report and blobs.clock.now() - report.at < STALE_AFTER else None

@@ -179,14 +179,14 @@ class _Credentials:
         self._token, self._renewing = AccessToken("", 0), threading.Lock()
 
     def renew(self) -> None:
-        """Renew the token if it is due, in the caller's thread, where a failure keeps its class."""
+        """Renew the token if it is due. Doing so outside obstore keeps an error's own type."""
         if self._credential and not isinstance(self._credential, str):
             with self._renewing:
                 if self._token.expires_on - time.time() < _RENEWAL_SECONDS:
                     self._token = self._credential.get_token(_SCOPE)
 
     def current(self) -> Any:
-        """Answer obstore, which asks again from five minutes before a token expires."""
+        """Return the token to obstore, which asks again from five minutes before it expires."""
         if isinstance(self._credential, str):
             return {"sas_token": self._credential, "expires_at": None}
         token, expires_on = self._token
@@ -219,7 +219,7 @@ def _wait_for_obstores_threads() -> None:
 
 
 def _client_options(url: str) -> Any:
-    """Return obstore's settings for the proxy and the authorities that the SDK would use."""
+    """Return obstore's options, with the proxy and the CA certificates that the SDK would use."""
     with requests.Session() as session:
         settings = session.merge_environment_settings(url, {}, None, None, None)
     bundle = Path(certifi.where() if settings["verify"] is True else str(settings["verify"]))

@@ -1,4 +1,4 @@
-"""A container that is a folder on this machine, for `spotwake run`."""
+"""This module keeps blobs in a local folder in place of Blob Storage, for `spotwake run`."""
 
 import fcntl
 import json

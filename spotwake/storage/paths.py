@@ -100,7 +100,7 @@ def has_a_folder_for_each_run(top_folder: str) -> bool:
 
 
 def kind_of_snapshot(name: str) -> str | None:
-    """Tell the blobs of checkpoints from those of outputs, and both from all others."""
+    """Return whether a blob belongs to "checkpoints" or to "outputs", or None for neither."""
     if re.match(r"outputs/|(data|parts-\d+)/[^/]+/\d+/outputs", name):
         return "outputs"
     return "checkpoints" if re.match(r"(data|parts-\d+|copies)/", name) else None

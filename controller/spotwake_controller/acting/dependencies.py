@@ -67,7 +67,10 @@ class Dependencies:
         return _Waiting(entry, run.round, self._equal_sets.setdefault(awaits, awaits))
 
     def _first_failure(self, ended: list[str]) -> dict[str, State | None]:
-        """Read these runs until one has not succeeded. That is not remembered, for `retry`."""
+        """Return the first of these runs that is failed, cancelled or gone, with its state.
+
+        A failure is not cached, since that run can be retried.
+        """
         start, count = 0, 1  # if a whole sweep has failed, each waiting run reads only one of it
         while some := ended[start : start + count]:
             states = dict(zip(some, many_at_once(self._state_of, some), strict=True))

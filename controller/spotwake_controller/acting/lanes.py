@@ -117,7 +117,7 @@ class LaneActor:
                         self._kubernetes.end_pod(seat.pod)
 
     def _has_changed_since_sending(self, name: str, view: LaneView) -> bool:
-        """Return whether to send again. A count can be wrong, so each change gets one send."""
+        """Return whether a run has changed since the last resend, as counts can be wrong."""
         sent = self._sent_again.get(name)
         return not sent or bool(view.newest_change and view.newest_change > sent)
 

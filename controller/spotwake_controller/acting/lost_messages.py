@@ -125,7 +125,7 @@ def _handle_one_run(
 
 
 def _needs_replacing(run: Run, lane: Lane, letter: DeadLetter) -> bool:
-    """Return whether the lane may be a message short. A live attempt in it is left to end first."""
+    """Return whether the run still needs this dead letter, and has no live attempt in the lane."""
     last = run.attempts[-1] if run.state == "running" else None
     is_training = last and last.lane == lane and not liveness.is_dead(last.heartbeat, now())
     counts = not tickets.is_void(run, lane, letter.message) and tickets.is_open(run, lane)

@@ -96,10 +96,10 @@ def decode(message: ServiceBusReceivedMessage) -> RunMessage:
 
 
 def _run_of(message: ServiceBusReceivedMessage, runs: Runs) -> tuple[Run | None, RunMessage] | None:
-    """Return the message's run, which is None if it is gone for good, and what the message says.
+    """Return the pair of the message's run, or None if that is deleted, and the decoded message.
 
-    Return None for what is left to a worker: a bare request, or the message of a run that has no
-    record yet or is of a later release.
+    Return None in place of the pair if a worker must judge the message: it is a bare request, or
+    its run has no record yet or is of a later release.
     """
     with suppress(SpotwakeError):
         pointer = decode(message)

@@ -99,6 +99,6 @@ def _affinity(wanted: StartPlaceholder) -> Json:
         elsewhere = {"key": _HOSTNAME, "operator": "NotIn", "values": list(wanted.avoid)}
         (term,) = affinity["nodeAffinity"][required]["nodeSelectorTerms"]
         term["matchExpressions"].append(elsewhere)
-    # Two placeholders stand for two nodes.
+    # Each placeholder must bring a node of its own.
     others = {"labelSelector": {"matchLabels": {NAME_LABEL: PLACEHOLDER}}, "topologyKey": _HOSTNAME}
     return {**affinity, "podAntiAffinity": {required: [others]}}

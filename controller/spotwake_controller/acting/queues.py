@@ -27,7 +27,7 @@ _TIME_LIMIT = timedelta(seconds=2)
 class QueueActor:
     """A queue actor admits, withdraws and moves runs.
 
-    A run whose record it cannot read is set aside, or that run would block all those behind it.
+    It skips a run whose record it cannot read, or that run would block all those behind it.
     """
 
     def __init__(

@@ -43,7 +43,7 @@ def perform(
     dependencies: Dependencies,
     bind: Bind | None = None,
 ) -> None:
-    """Perform one action. The runs in a queue's own lanes need no `bind`."""
+    """Perform one action. `bind` gives a run its spare lane, and is None for a queue's own."""
     if isinstance(action, CheckDependencies):
         dependencies.check(action.run, view)
         return
@@ -77,7 +77,7 @@ def open_lane(run: Run, lane: Lane, runs: Runs, send: Send, bind: Bind | None = 
         return
     message = tickets.next_message(run, lane)
     message.binding = bind(lane) if bind else None
-    if not tickets.is_void(run, lane, message):  # as it is without the lane that the run needs
+    if not tickets.is_void(run, lane, message):  # it is void if no spare lane was left
         send_to_all_nodes(run, lane, message, send)
         runs.update(run.id, lambda run: tickets.note_a_message(run, lane, message, now()))
 

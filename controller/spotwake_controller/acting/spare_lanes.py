@@ -1,7 +1,7 @@
-"""This module binds spare lanes, keeps them in step with their queues, and frees them.
+"""This module binds spare lanes, updates their ScaledJobs from their queues', and frees them.
 
 Kubernetes lets only one ScaledJob have a spare's name, so two controllers never bind it at once.
-One may still free a lane that the other has just sent to. That run is then called back.
+One may still free a lane that the other has just sent to. That run then gets new messages.
 """
 
 import logging
@@ -43,13 +43,13 @@ class SpareLaneActor:
         self.bindings = {key: lane.binding for key, lane in view.lanes.items() if lane.binding}
 
     def bind(self, key: LaneKey) -> Binding | None:
-        """Return the lane that serves this shape, which is bound now if a spare is left."""
+        """Return the key's lane, binding a spare if it has none. Return None if that fails."""
         if binding := self.bindings.get(key) or self._bind_a_spare(key):
             self.bindings[key] = self._used[key] = binding
         return binding
 
     def tend(self, lane: LaneView, wanted: Collection[LaneKey]) -> None:
-        """Free a bound lane that nothing needs, or else give it any change to its queue."""
+        """Free a bound lane that nothing needs, or else update its ScaledJob from its queue's."""
         binding = lane.binding
         assert binding
         key = LaneKey.of(binding)

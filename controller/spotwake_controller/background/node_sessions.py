@@ -18,7 +18,7 @@ _LONGEST_BOOT_SECONDS = 15 * 60
 
 
 class NodeSessions:
-    """`NodeSessions` extends the session of each node that is ready, and ends all others."""
+    """`NodeSessions` stores each node's span of uptime, and ends it once the node is not ready."""
 
     def __init__(
         self, kubernetes: Kubernetes, blobs: Blobs, pools: Mapping[str, PoolOffer]
@@ -60,7 +60,7 @@ class NodeSessions:
 
 
 def _extended(session: Session, pods: Sequence[Json], until: datetime) -> Session:
-    """Return the session with what the node's pods show of the time since it was last extended."""
+    """Return the session extended to `until`, with the boot and pull times that its pods show."""
     # A node that was only out of reach for a while has pods from before it became ready again.
     came = [pod for pod in pods if objects.scheduled(pod) >= session.ready]
     waits = [(session.ready - objects.created(pod)).total_seconds() for pod in came]

@@ -20,7 +20,7 @@ class PeriodicTask:
 
     action: str
     work: Callable[[], list[str]]
-    """This does the work, and returns a description of whatever hinders it."""
+    """This does the work, and returns the faults to show in the controller's report."""
     pause_seconds: float
     faults: list[str] = field(default_factory=list)
     """These are the faults of the task's latest execution."""

@@ -1,4 +1,4 @@
-"""This task tends the two queues whose counts of messages Azure Monitor raises alerts on.
+"""This task fills and empties the two queues on whose message counts Azure Monitor alerts.
 
 A dead controller can send nothing. So a live one keeps scheduling messages for a little later, and
 removes each as it falls due. Once it stops, they fall due and stay.

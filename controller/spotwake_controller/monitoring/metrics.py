@@ -46,7 +46,7 @@ class Metrics(Collector):
 
 
 def serve(metrics: Metrics, address: str) -> None:
-    """Serve the metrics, and the client's own of the process, from a thread."""
+    """Serve these metrics, and the Prometheus client's process metrics, from a thread."""
     REGISTRY.register(metrics)
     start_http_server(METRICS_PORT, address)
 

@@ -28,7 +28,7 @@ _MOST_IDS, _MOST_RUNS, _MOST_METRICS, _REASON_CHARACTERS = 4000, 50, 20, 1000
 def compose(
     ledger: Ledger, runs: Runs, listing: Listing, late: Sequence[RunEvent], at: datetime
 ) -> list[RunEvent]:
-    """Add messages to the outbox, and record their events as told. Return those that must wait."""
+    """Put unreported events into the ledger's outbox. Return those left for a later batch."""
     untold = [event for event in listing.endings if event.key not in ledger.ended]
     untold += [event for event in late if ledger.late.get(event.run.id) != event.key]
     unfinished = Counter(filter(None, listing.unfinished.values()))

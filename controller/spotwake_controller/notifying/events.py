@@ -1,4 +1,4 @@
-"""This module finds what has happened to runs. It asks the records, since a pass can miss a run."""
+"""This module finds the runs that have ended or will be late, from their records."""
 
 import hashlib
 import re
@@ -59,7 +59,7 @@ def list_records(runs: Runs, since: datetime) -> Listing:
 
 
 def seconds_late(facts: DeadlineFacts, at: datetime) -> float:
-    """Return the negated slack that `status` shows. With no known length, only the date counts."""
+    """Return how late the run will end, or if its length is unknown, how overdue it is now."""
     budget = facts.budget([], at)
     return -(budget.until_the_deadline if budget.slack is None else budget.slack)
 

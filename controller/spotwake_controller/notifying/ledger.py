@@ -24,19 +24,19 @@ class OutboxItem(BaseModel):
 
     message: Message
     rejected_since: AwareDatetime | None = None
-    """The receiver has objected to this message's body since then, so other messages go first."""
+    """The receiver has rejected this message's body since then, so other messages go first."""
 
 
 class Ledger(BaseModel, validate_by_name=True, serialize_by_alias=True):
-    """The ledger's size follows the runs that ended in the last day, and not all that ever did."""
+    """The ledger holds the unsent messages, and which events of the last day have been reported."""
 
     format: int = 1
     since: AwareDatetime = Field(default_factory=lambda: now() - _STARTING)
-    """A run that ended earlier has been told, or is from before there was a webhook."""
+    """A run that ended earlier has been reported, or is from before there was a webhook."""
     ended: set[str] = set()
     """These are the keys of the later endings that have been put into a message."""
     late: dict[str, str] = {}
-    """This maps an unfinished run to the key of its last `late` event that was told."""
+    """This maps an unfinished run to the key of its last `late` event that was reported."""
     batched_until: dict[str, AwareDatetime] = Field(default={}, alias="gathering")
     """For each kind of event and each sweep, further events are batched until this time."""
     outbox: list[OutboxItem] = []

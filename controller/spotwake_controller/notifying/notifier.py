@@ -1,4 +1,4 @@
-"""This module decides when to look for events. The passes give hints, and do none of the work."""
+"""This module polls for the webhook's events, and does so sooner if a pass has seen one."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -41,7 +41,7 @@ class Notifier:
     def note_pass(
         self, unfinished: Collection[str], deadline_facts: Mapping[str, DeadlineFacts]
     ) -> None:
-        """Take in what a reconcile pass has seen. This makes no request."""
+        """Record the unfinished and late runs, so that `poll` looks sooner after a change."""
         at, current = now(), set(unfinished)
         self._late_since = {
             run: self._late_since.get(run, at)

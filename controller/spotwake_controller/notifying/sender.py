@@ -19,7 +19,7 @@ _REJECTED_FOR_GOOD = timedelta(days=7)
 
 
 class Sender:
-    """The sender keeps its back-off in memory, so a corrected address is tried at once."""
+    """The sender posts the outbox's messages. A restart, as for a new URL, resets its back-off."""
 
     def __init__(self, blobs: Blobs, receiver: Receiver) -> None:
         self._blobs, self._receiver = blobs, receiver

@@ -32,7 +32,7 @@ def text_of(message: Message, stack: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Drop what would drive a terminal or reorder a line, or cannot be encoded. Lines stay."""
+    """Remove escape sequences, control characters and lone surrogates, and keep line breaks."""
     return _CONTROLS.sub("", re.sub(r"\r\n?|[\x0b\x0c\x85\u2028\u2029]", "\n", text))
 
 

@@ -55,10 +55,10 @@ class _Records:
 
     runs: list[Run]
     is_complete: bool
-    """No pod that these records leave without a run can have one in another record."""
+    """These records hold every seat, so a pod that has none in them has no run."""
     released: dict[str, datetime] = field(default_factory=dict)
     listed_since: datetime | None = None
-    """All records were listed, so any attempt that has ended since then is in `released`."""
+    """If all records were listed, `released` covers the attempts that ended since this time."""
 
 
 class Observer:
@@ -103,7 +103,7 @@ class Observer:
             is_busy = is_busy or any(map(is_paused, scaled_jobs.values()))
             bindings = {name: binding_of(each) for name, each in scaled_jobs.items()}
             is_busy = is_busy or any(bindings.values())
-            # Between two thorough passes, an idle stack only asks whether a client has called.
+            # Between two thorough passes, an idle stack only checks the blob that clients write.
             is_due = is_busy or is_thorough or self._has_been_called()
             index = unfinished.by_queue(self._runs.blobs) if is_due else {}
             if is_thorough:
@@ -214,9 +214,10 @@ class Observer:
     def _records(
         self, index: Index, jobs: list[Job], outdated: set[str], is_thorough: bool
     ) -> _Records:
-        """Read the runs that may have workers, going by the index unless a pod's fate is at stake.
+        """Read the records of the runs that the index says may have workers.
 
-        The index can lag, so all records are listed before a pod is taken to have no run.
+        The index can lag, so all records are listed before a pod is removed or blamed for having
+        no run. `outdated` names the pods of Jobs that are older than their ScaledJob.
         """
         entries = {run: entry for runs in index.values() for run, entry in runs.items()}
         active = [run for run, e in entries.items() if e.may_have_workers]
@@ -262,7 +263,7 @@ class Observer:
 
 
 def _oldest_with_messages(index: Index) -> Iterator[str]:
-    """Yield the runs that take each queue's slots, since a damaged one would never give its up."""
+    """Yield each queue's oldest runs with messages, since a damaged one would keep its slot."""
     for entries in index.values():
         yield from islice((run for run, entry in entries.items() if entry.lanes), _CHECKED_RUNS)
 

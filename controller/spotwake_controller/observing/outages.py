@@ -1,4 +1,4 @@
-"""An outage of Blob Storage or of the API server silences all workers, and must end no attempt."""
+"""This module detects outages of storage or the API server, when all workers only seem silent."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,12 +19,12 @@ class OutageTracker:
 
     @contextmanager
     def observing(self) -> Iterator[None]:
-        """Wrap a pass's reads. If they fail or end late, silence is counted anew after them."""
+        """Wrap a pass's reads, and reset `watching_since` after a failed pass or a long gap."""
         previous, self._last_pass_ended = self._last_pass_ended, None
         yield
         if not previous or now() - previous > _LONGEST_GAP:
             self.watching_since = now()
 
     def note_end_of_pass(self) -> None:
-        """Begin the gap to the next pass now, so that time spent on actions is no outage."""
+        """Record that a pass has ended, so that its time spent on actions counts as no outage."""
         self._last_pass_ended = now()

@@ -22,7 +22,7 @@ _ABANDONED = timedelta(minutes=5)
 
 
 class RecordReader:
-    """A record reader remembers which runs it could not read, so that they take no run's place."""
+    """A record reader remembers which runs it could not read, so that scheduling skips them."""
 
     def __init__(self, runs: Runs) -> None:
         self._runs = runs

@@ -13,7 +13,7 @@ _LONGEST_START_SECONDS = 30 * 60
 
 
 class StartTimes:
-    """This keeps the latest starts of each queue and size that had to boot a node.
+    """This keeps, for each queue and size, the latest start times of pods whose node had to boot.
 
     A start on a node that was already running says nothing of the next one, and is left out.
     """

@@ -40,7 +40,7 @@ class ScanMessages:
 
 @dataclass(frozen=True)
 class SetAutoPause:
-    """Pause the lane, or resume it if the pause is lifted. With None, forget the last pause."""
+    """Pause the lane, or resume it if `pause.lifted`. With None, remove the stored pause."""
 
     pause: AutoPause | None
 

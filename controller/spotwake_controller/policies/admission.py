@@ -57,7 +57,7 @@ def _runs_to_admit(view: QueueView) -> tuple[list[str], bool]:
         # controller. Beside a gang it is not, since a replacement worker could take its message.
         if has_a_gang and nodes > room - without_a_node:
             break
-        # This gang would be a second partial one. The rule also keeps out one that just made way.
+        # This gang would be a second partial one. That also keeps out one that was just withdrawn.
         if is_gang and is_spot_short:
             break
         wanted.append(run)
@@ -100,7 +100,7 @@ def _gang_to_make_way(view: QueueView) -> list[str]:
 
 
 def _overdue_gangs(view: QueueView) -> dict[str, int]:
-    """Return the live seats of each gang that has gathered for over a changeover, oldest first."""
+    """Count the live seats of each gang that has waited longer than a slow start, oldest first."""
     due = view.at - timedelta(seconds=changeover_seconds(view.starts))
     overdue = sorted(
         (entry.sent, run)

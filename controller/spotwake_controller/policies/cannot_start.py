@@ -66,7 +66,7 @@ def decide(view: LaneView) -> Iterator[LaneAction]:
 
 
 def _has_served(pause: AutoPause, view: LaneView) -> bool:
-    """Return whether the pause's time is up, or a worker has left a good node for the next run."""
+    """Return whether the pause has expired, or a worker has ended and so freed a working node."""
     return view.at >= pause.until or len(view.seats) < pause.workers
 
 

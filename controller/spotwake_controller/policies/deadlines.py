@@ -30,7 +30,7 @@ def decide(view: QueueView) -> Iterator[RunAction]:
         entry = view.entries[run]
         if budget.left is None and not (entry.lanes or entry.has_begun or entry.resting):
             continue  # its place in the order has kept it waiting, and not a shortage
-        # Going early for the others' sake is of use only while there is a node to go to.
+        # Moving on demand early, to make room for other runs, helps only while a slot is free.
         if free > 0 or "on-demand" in entry.lanes:
             budget = replace(budget, contention=contention.get(run, 0))
         capacity = choose(budget) if entry.nodes <= slots else "spot"

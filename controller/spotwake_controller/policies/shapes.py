@@ -13,4 +13,4 @@ def decide(view: QueueView) -> Iterator[RunAction]:
         elif run in view.overdue:
             yield TryTheNextSize(run)
         elif entry.has_begun and not (entry.lanes or entry.is_gang):
-            yield Admit(run)  # its lane was freed under it
+            yield Admit(run)  # its spare lane has been freed, so it needs a new message

@@ -17,7 +17,7 @@ _LONGEST_TO_ADVERTISE = timedelta(minutes=10)
 
 
 def cause(view: LaneView, since: datetime | None) -> str | None:
-    """Say why nodes are paid for in vain, going by the pods that were made since the last pause."""
+    """Return why the lane's nodes give no GPU, if so, judging by the pods made after `since`."""
     if not view.needs_a_gpu:
         return None
     made = (pod for job in view.jobs for pod in job.pods)

@@ -106,13 +106,13 @@ class LaneView:
         return any(job.pods_in("Pending") and not job.has_a_node for job in self.jobs)
 
     def silence(self, last_sign: datetime) -> timedelta:
-        """Return the time since a sign of life, leaving out any outage, which silences everyone."""
+        """Return the time since a sign of life, or since the last outage if that is later."""
         return self.at - max(last_sign, self.watching_since)
 
     def is_silent(self, last_sign: datetime) -> bool:
-        """Return whether the silence is long enough to give a worker up, given a second sign."""
+        """Return whether the silence exceeds `silent_seconds`, which alone does not prove death."""
         return self.silence(last_sign) > timedelta(seconds=self.timers.silent_seconds)
 
     def is_dead(self, last_sign: datetime) -> bool:
-        """Return whether the silence has reached the longer limit, at which anyone gives up."""
+        """Return whether the silence has reached `liveness.DEAD`, the longer of the two limits."""
         return self.silence(last_sign) >= liveness.DEAD

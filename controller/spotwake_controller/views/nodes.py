@@ -30,7 +30,7 @@ class NodesView:
 
     @cached_property
     def workers(self) -> dict[str, list[Json]]:
-        """Return the workers' pods that take room, by their node."""
+        """Return the workers' pending and running pods, by their node."""
         found: dict[str, list[Json]] = {}
         for job in (job for lane in self.lanes.values() for job in lane.jobs):
             for pod in job.pods_in("Pending", "Running"):
@@ -44,7 +44,7 @@ class NodesView:
         return objects.is_ready(self.nodes[node])
 
     def is_sound(self, node: str) -> bool:
-        """Return whether nothing speaks against giving the node a worker, once it is up."""
+        """Return whether the node is neither cordoned, nor tainted for a bad GPU or an eviction."""
         found = self.nodes[node]
         is_tainted = any(objects.taint(found, key) for key in (BAD_GPU_TAINT, EVICTION_TAINT))
         return not (is_tainted or found["spec"].get("unschedulable"))

@@ -45,7 +45,7 @@ class QueueView:
     """These runs may have no message for now, since the GPUs or the lanes go to other shapes."""
     rivals: dict[str, Rival] = field(default_factory=dict)
     image_fault: str | None = None
-    """No worker can start in the shape's own image, for this reason, and no unfinished run has."""
+    """This says why workers cannot start in the shape's image, if no unfinished run has used it."""
     overdue: Collection[str] = ()
     """These runs have waited too long for a node of this shape, and another of theirs has room."""
 

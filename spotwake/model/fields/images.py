@@ -49,7 +49,7 @@ def checked(text: str) -> str:
 
 
 def place(text: str) -> str:
-    """Spell out a registry, a folder in one, or a repository, as an entry of `allowedImages`."""
+    """Return an entry of `allowedImages` in full: a registry, a folder in one, or a repository."""
     text = text.strip().removesuffix("*")
     registry, rest = _split(text if "/" in text or "." not in text else f"{text}/")
     if not re.fullmatch(rf"({_PART}/)*({_PART})?", rest) or not text:

@@ -35,7 +35,7 @@ _TRAINS_NOTHING = re.compile(
 
 
 def command_with(command: str | list[str], arguments: str | list[str] | None) -> str | list[str]:
-    """Return the command with these arguments, or for None, with nothing where they would go."""
+    """Return the command with the arguments put in. None only removes $SPOTWAKE_RESUME_ARGS."""
     if isinstance(command, str):
         return _text_with(command, arguments)
     if place := place_of_the_script(command):

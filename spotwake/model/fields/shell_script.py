@@ -6,7 +6,7 @@ _SHELLS = re.compile(r"(.*/)?(ba|da|a|z)?sh")
 
 
 def place_of_the_script(words: list[str]) -> int | None:
-    """Return which word is the script of `bash -c`. In `bash a.sh -c b`, the `-c` is not bash's."""
+    """Return the index of the script of `bash -c`, or None, as for `bash a.sh -c b`."""
     in_the_options = False
     for place, word in enumerate(words[:-1]):
         if in_the_options and re.fullmatch("-[a-z]*c[a-z]*", word):

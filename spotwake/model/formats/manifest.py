@@ -91,7 +91,7 @@ class Manifest(BaseModel):
         return [*(self.folders or []), *self.files, *(self.links or [])]
 
     def contents(self) -> dict[str, list[tuple[str, int, int]]]:
-        """Say where each file's bytes lie, by piece. Files for which that is the same are equal."""
+        """Map each file to its spans as (piece's hash, offset, length). Equal spans, equal file."""
         found: list[list[tuple[str, int, int]]] = [[] for _ in self.files]
         for piece in self.pieces:
             offset = 0
@@ -101,7 +101,7 @@ class Manifest(BaseModel):
         return {file.name: spans for file, spans in zip(self.files, found, strict=True)}
 
     def part(self, *, work: bool) -> "Manifest":
-        """Return the request's `outputs`, under their names in the working folder, or the rest."""
+        """Return the request's `outputs` without their prefix if `work`, or else all the rest."""
         indexes = [n for n, file in enumerate(self.files) if file.path.startswith(WORK) == work]
         part = self._with_files(indexes)
         part.folders = [each for each in self.folders or [] if each.path.startswith(WORK) == work]
@@ -137,7 +137,7 @@ class Manifest(BaseModel):
 
 
 def overlay(manifests: Sequence[Manifest]) -> Manifest:
-    """Return one manifest in which each of these lies over those before it."""
+    """Merge the manifests into one. Where names collide, the later manifest's entry wins."""
     merged = Manifest(files=[], pieces=[], folders=[], links=[])
     for manifest in manifests:
         shift, names = len(merged.files), {entry.path for entry in manifest.entries}

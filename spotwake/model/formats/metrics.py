@@ -32,7 +32,7 @@ class Batch(BaseModel):
 
 
 class Naming(BaseModel):
-    """`Naming` holds what later attempts need in order to continue the same curves."""
+    """`Naming` holds what later attempts need to give their metrics the same names and steps."""
 
     format: int = 1
     offsets: dict[str, int] = {}

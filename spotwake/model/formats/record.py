@@ -42,5 +42,5 @@ def decode(data: bytes, run_id: str) -> Run:
 
 
 def tombstone(run_id: str) -> bytes:
-    """Return what stands for a record, and then for its request, while the run is being deleted."""
+    """Return the marker that replaces a run's record, and then its request, during a deletion."""
     return json.dumps({"format": versions.FORMAT, "id": run_id, "deleted": True}).encode()

@@ -12,7 +12,7 @@ from spotwake.validation import describe, shortened
 FORMAT = 3
 """Records, messages, the connection and the controller's report have this format.
 
-It is raised whenever an earlier release would misread one of them, and `migrations` reads the rest.
+It is raised whenever an earlier release would misread one of them. `migrations` reads older ones.
 """
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -1,4 +1,4 @@
-"""Each member of an attempt gives its own verdict, and the last to be done closes the attempt."""
+"""Each member of an attempt records how it ended, and the last to be done closes the attempt."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ def turns_of(run: Run) -> list[Turn]:
 
 
 def node_of(run: Run, worker: str) -> int | None:
-    """Return the worker's node in the open attempt, unless it has none or is done with it."""
+    """Return the worker's node number in the open attempt, unless it has none or is done."""
     own = liveness.turn_of(run, worker)
     return next((node for node, turn in enumerate(turns_of(run)) if turn is own), None)
 
@@ -30,7 +30,10 @@ def attributed(attempt: Attempt, node: int, reason: str | None) -> str | None:
 
 
 def lose(run: Run, worker: str, at: datetime) -> None:
-    """Go on without a member that has not said that it is done."""
+    """Mark an unfinished member as lost, and end the attempt if all other members are done.
+
+    A member that has reported its own eviction keeps that verdict.
+    """
     if (node := node_of(run, worker)) is None:
         return
     for seat in run.seats:

@@ -20,7 +20,7 @@ _LONGEST_ON_DEMAND_REST = timedelta(minutes=5)
 
 
 def rest_seconds(hold: float, given_back: int) -> float:
-    """Return how long a run asks for no node, after giving a partial group back this often."""
+    """Return a gang's back-off: `hold` seconds, doubled each further time it gave nodes back."""
     return float(min(hold * 2 ** (given_back - 1), _LONGEST_REST_SECONDS))
 
 
@@ -29,7 +29,7 @@ def seat_of(run: Run, worker: str) -> Seat | None:
 
 
 def held_until(run: Run, lane: Lane, at: datetime) -> datetime | None:
-    """Return when the nodes that wait in this lane are given back, unless the rest have come."""
+    """Return when a partial group in this lane gives its nodes back, or None if none is waiting."""
     live, last = liveness.live_seats(run, lane, at), run.attempts[-1] if run.attempts else None
     own = last if last and last.lane == lane else None
     if not (live and run.request) or len(live) == run.nodes or (own and not own.ended):
@@ -54,7 +54,7 @@ def take(run: Run, seat: Seat, deaths: Mapping[str, str], at: datetime) -> None:
     live = liveness.live_seats(run, seat.lane, at)
     if earlier := _seat_to_take_over(run, seat, at):
         leave(run, earlier.worker, at)
-    # The time without any node is not paid for, and so does not count towards the hold.
+    # The time without any node is not paid for, and so does not count towards `hold_nodes`.
     held = [_held_by(run, each) for each in run.seats if each.lane == seat.lane]
     resumed = at - timedelta(seconds=max([run.held_seconds.get(seat.lane, 0), *held]))
     since = min((each.gathering_since or at for each in live), default=resumed)
@@ -69,7 +69,7 @@ def take(run: Run, seat: Seat, deaths: Mapping[str, str], at: datetime) -> None:
 
 
 def wait(run: Run, worker: str, at: datetime) -> None:
-    """Act for a worker that is in no attempt: begin the next one, or give up on it, when due.
+    """Record a waiting worker's heartbeat, and begin an attempt or give the nodes back when due.
 
     `at` is the time of the worker's newest heartbeat, so that waiting alone changes no record.
     """
@@ -112,7 +112,7 @@ def call_back(run: Run, binding: Binding, at: datetime) -> None:
 
 
 def _held_by(run: Run, seat: Seat) -> float:
-    """Return for how long a partial group had been held when this worker was last heard of."""
+    """Return for how long the worker's partial group had waited at its last heartbeat."""
     last, since = run.attempts[-1] if run.attempts else None, seat.gathering_since or seat.started
     if last and last.lane == seat.lane:
         since = max(since, last.ended or seat.heartbeat)

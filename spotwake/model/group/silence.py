@@ -7,7 +7,7 @@ from spotwake.model.run import Run
 
 
 class SilenceDetector:
-    """A detector goes by what its own worker has seen, so no clock or outage can mislead it."""
+    """A detector times unchanged heartbeats by its own worker's clock, and restarts after a gap."""
 
     def __init__(self, silent_seconds: float) -> None:
         self._silent = timedelta(seconds=silent_seconds)
@@ -15,7 +15,7 @@ class SilenceDetector:
         self._first_seen: dict[tuple[str, datetime | None], datetime] = {}
 
     def give_up_on_the_silent(self, run: Run, at: datetime) -> None:
-        """Take in a run with heartbeats that have just been read, and drop its silent members."""
+        """Mark as lost each member whose heartbeat, just read, has not changed for too long."""
         # After a gap, it is this worker that was frozen, or storage that was out of reach for all.
         has_watched = self._looked_at and at - self._looked_at < self._silent / 2
         known = self._first_seen if has_watched else {}

@@ -45,7 +45,8 @@ def dependencies_of(
 ) -> Dependencies:
     """Return what the project depends on, in the versions of the lock file beside it, if any.
 
-    What only a provided package needs is not pinned, since that package may be of another version.
+    `is_provided` names the image's own packages. What only those need is not pinned, since the
+    image may have other versions of them.
     """
     document, lock = _read(file), file.with_name(LOCK)
     project = document.get("project", {})
@@ -77,7 +78,7 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _declared(project: Table, extras: Collection[str], seen: set[str]) -> Iterator[str]:
-    """Yield the lines of these extras, of which "" is the project itself. One can name another."""
+    """Yield the requirements of these extras and of those they name. "" is the project itself."""
     groups = {normalized(k): v for k, v in project.get("optional-dependencies", {}).items()}
     groups[""] = project.get("dependencies", [])
     for extra in map(normalized, extras):

@@ -21,7 +21,7 @@ def standby_lane(run: Run) -> Lane | None:
 
 
 def close_if_unwanted(run: Run, lane: Lane, at: datetime) -> None:
-    """Send standby workers away if the run is well where it trains, in its other lane."""
+    """Close the standby lane if the run does not want it, and its attempt is alive in the other."""
     if not _is_wanted(run, lane) and not liveness.is_silent(run.attempts[-1].heartbeat, at):
         tickets.close(run, lane, at)
 

@@ -1,12 +1,12 @@
-"""Tickets call a run's messages back, which Service Bus itself cannot do.
+"""Tickets void a run's messages, since Service Bus cannot take a message back.
 
 Each lane of a run is open, and then has a message, or closed. A message carries a ticket number.
 Closing a lane raises its number, which makes its messages void: whoever receives one drops it.
-A lane is opened by sending a message first, and noting that afterwards, so no crash loses a run.
+A lane is opened by sending a message first, and recording that afterwards, so no crash loses a run.
 A run has a message for each of its nodes, all with one ticket.
 
 The ticket of a run with a shape of its own also names the spare lane that its messages are in. If
-two controllers have sent it to different ones, the first that is noted voids the other.
+two controllers have sent it to different ones, the first that is recorded voids the other.
 """
 
 from datetime import datetime
@@ -51,7 +51,7 @@ def binding_of(run: Run, lane: Lane) -> Binding | None:
 
 
 def begin_a_round(run: Run, at: datetime) -> None:
-    """Void all messages of earlier rounds. `retry` has sent what a client sends for a new run."""
+    """Void all messages of earlier rounds, and open the lane that `retry` has sent to, if any."""
     for lane in OTHER:
         is_open = _is_sent_by_the_client(run, lane)
         run.tickets[lane] = Ticket(round=run.round, number=0, is_open=is_open, at=at)
@@ -67,7 +67,7 @@ def message_of(run: Run, seat: Seat) -> RunMessage:
 
 
 def resting_until(run: Run, lane: Lane) -> datetime | None:
-    """Return when a run that has given its nodes back may ask this lane again."""
+    """Return when the back-off ends that a gang has in this lane after giving its nodes back."""
     ticket = _this_rounds(run, lane)
     return ticket.not_before if ticket else None
 
@@ -88,7 +88,7 @@ def note_replacements(run: Run, lane: Lane, message: RunMessage, at: datetime) -
 
 
 def unseat_those_of_other_bindings(run: Run, lane: Lane, binding: Binding | None) -> None:
-    """Keep a group from gathering in two spare lanes, as it could before its lane is opened."""
+    """Remove the lane's seats of any other binding, so that no group waits in two spare lanes."""
     run.seats = [seat for seat in run.seats if seat.lane != lane or seat.binding == binding]
 
 
@@ -101,7 +101,7 @@ def close(run: Run, lane: Lane, at: datetime) -> None:
 
 
 def void(run: Run, lane: Lane, at: datetime, not_before: datetime | None = None) -> None:
-    """Close the lane whatever follows, and unseat the workers that hold its messages."""
+    """Close the lane in any case, and unseat its workers. `not_before` delays its reopening."""
     number = next_message(run, lane).ticket + 1
     run.tickets[lane] = Ticket(
         round=run.round, number=number, is_open=False, at=at, not_before=not_before

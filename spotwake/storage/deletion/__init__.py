@@ -9,7 +9,7 @@ blob on the condition that its ETag is unchanged.
 a deletion either finds that request or fails its condition. Age never makes a blob garbage: it only
 spares for a day what no run has named, which may be an upload in progress.
 
-A deletion's memory follows the number of uploaded pieces, and not of files. That matters because
+A deletion's memory grows with the number of uploaded pieces, and not of files. That matters because
 retention runs in the controller, which has 512 MiB.
 """
 

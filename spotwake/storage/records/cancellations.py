@@ -1,6 +1,6 @@
 """One blob lists the runs that were cancelled in one write, until their records are written.
 
-Whoever reads one of those records goes by this blob too, so they count as cancelled at once.
+Whoever reads one of those records applies this blob too, so they count as cancelled at once.
 A copy stands in for the blob if that is damaged, since the runs would otherwise train after all.
 """
 
@@ -36,7 +36,7 @@ class Cancellations(BaseModel):
             transitions.cancel(run, found.at)
 
     def shown_in(self, summary: Summary) -> Summary:
-        """Apply any cancellation to a summary. That has no round, so its date rules a retry out."""
+        """Return a queued run's summary as cancelled, unless it changed after the cancellation."""
         found = self.runs.get(summary.id)
         if found and summary.state == "queued" and summary.changed <= found.at:
             return summary.model_copy(update={"state": "cancelled", "changed": found.at})

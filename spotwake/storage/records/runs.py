@@ -91,9 +91,9 @@ class Runs:
             return self.open(self._read(paths.accepted(run_id), run_id)[0])
 
     def read(self, run_id: str, *, known: Heartbeats | None = None) -> Run:
-        """Return the run, with its workers' heartbeats laid over its record.
+        """Return the run, with its workers' heartbeats and any pending cancellation applied.
 
-        A worker gives the heartbeats that it has `known` of, which spares a listing.
+        If `known` is given, those heartbeats are used, and the stored ones are not listed.
         """
         run = self._read(paths.record(run_id), run_id)[0]
         self._apply_heartbeats(run, known)

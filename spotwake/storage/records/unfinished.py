@@ -23,14 +23,14 @@ _ENTRY = "entry"
 
 
 def as_metadata(run: Run) -> dict[str, str]:
-    """Return the run's entry. The record carries it too, so a listing shows any lag."""
+    """Return the run's index entry as metadata. The record has it too, so listings show any lag."""
     if run.finished:
         return {}
     return {_ENTRY: quote(entry_of(run).model_dump_json(exclude_defaults=True), safe='":,{}[]')}
 
 
 def add(blobs: Blobs, run: Run) -> None:
-    """Enter a new run, unless a worker has been quicker and has entered it with its pod."""
+    """Add a new run to the index, unless a worker has already written its entry."""
     if run.request:
         name = paths.unfinished_entry(run.request.queue, run.id, run.submitted)
         with suppress(AzureError):

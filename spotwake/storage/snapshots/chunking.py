@@ -15,7 +15,7 @@ _ZIP_HEADER = struct.Struct("<4s22xHH")
 
 
 def cut(files: Mapping[int, tuple[Opener, int]], most: int) -> list[list[Span]]:
-    """Return pieces of at `most` so many bytes that cover each file exactly once."""
+    """Return pieces of up to `most` bytes that cover each file exactly once."""
     pieces: list[list[Span]] = []
     small: list[Span] = []
     for index, (opener, size) in files.items():
@@ -36,7 +36,7 @@ def cut(files: Mapping[int, tuple[Opener, int]], most: int) -> list[list[Span]]:
 
 
 def blocks(index: int, start: int, end: int, most: int) -> Iterator[Span]:
-    """Cut a part of the file with this index into spans of at `most` so many bytes."""
+    """Cut a part of the file with this index into spans of up to `most` bytes."""
     return ((index, at, min(most, end - at)) for at in range(start, end, most))
 
 

@@ -27,7 +27,7 @@ def copy_the_checkpoint(
     edit: Edit = lambda _, same: same,
 ) -> Snapshot:
     """Copy the source's checkpoint for a run of this many nodes. `edit` changes each manifest."""
-    # A token, so that a second `submit` with the same id cannot write over a copy that is in use.
+    # The token keeps a second `submit` with the same id from writing over a copy that is in use.
     copier = _Copier(blobs, paths.copy(for_run, secrets.token_hex(8)), edit)
     for _ in range(_TRIES):
         checkpoint = choose(source)

@@ -42,7 +42,7 @@ class Files:
         self._sources = [sources[name] for name in self._names]
 
     def cut(self, most: int) -> list[list[Span]]:
-        """Return the spans of each piece, which has at `most` so many bytes.
+        """Return the spans of each piece. A piece has up to `most` bytes.
 
         The request's `outputs` get pieces of their own, since they are also fetched alone.
         """

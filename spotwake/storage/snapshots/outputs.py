@@ -42,7 +42,7 @@ def by_attempt(run: Run) -> dict[int, Snapshot]:
 
 
 def merged(blobs: Blobs, run: Run, own: dict[int, Snapshot]) -> Merged:
-    """Lay these attempts' outputs over one another, and add the request's `outputs`."""
+    """Merge these attempts' outputs, with later files winning, and add the request's `outputs`."""
     return _side_by_side([of_one_node(blobs, run, own, node) for node in range(run.nodes)])
 
 
@@ -89,7 +89,7 @@ def of_a_checkpoint(blobs: Blobs, checkpoint: Snapshot) -> Merged:
 
 
 def as_an_input(blobs: Blobs, run: Run, *, checkpoint: bool) -> Manifest:
-    """Return what another run gets of this one, or refuse if that would be no file."""
+    """Return a run's checkpoint or outputs for a run:// input. Raise if it has none."""
     if checkpoint:
         return of_a_checkpoint(blobs, run.require_a_checkpoint()).manifest
     if not (manifest := merged(blobs, run, by_attempt(run)).manifest).files:

@@ -73,7 +73,7 @@ def place(manifest: Manifest, staged: Mapping[int, Path], folder: Path, aside: P
 
 
 class _Placer:
-    """A placer makes entries in a folder, and notes how to undo each."""
+    """A placer makes files, folders and links, and registers in `undo` how to take each back."""
 
     def __init__(self, root: Path, aside: Path, undo: ExitStack) -> None:
         self._root = root

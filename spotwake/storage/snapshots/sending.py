@@ -18,7 +18,7 @@ Store = Callable[[list[Span], memoryview, str], Piece]
 
 
 def send(blobs: Blobs, files: Files, cuts: Iterable[list[Span]], store: Store) -> list[Piece]:
-    """Store the piece that each cut covers. The cuts may come slowly.
+    """Read, hash and store each list of spans in `cuts` as one piece. `cuts` may yield slowly.
 
     A piece is read once, into a buffer. So the hash is that of the very bytes that are sent,
     whatever happens to the file meanwhile. Only as many are read at once as there are cores to hash

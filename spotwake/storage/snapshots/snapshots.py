@@ -1,4 +1,4 @@
-"""Copies of a folder in Blob Storage, checked against a manifest of sizes and hashes.
+"""This module stores and restores snapshots, checked against a manifest of sizes and hashes.
 
 Each piece is a request of its own. Given blobs that retry, a transfer repeats only what failed.
 """
@@ -45,7 +45,7 @@ def upload_pieces(
 ) -> Manifest:
     """Store the files' pieces under the prefix, but for reusable ones. Return the manifest."""
     files = Files(sources)
-    # The smallest go last, so that no connection is left with a long way to go.
+    # The smallest go last, so that the connections finish at about the same time.
     cuts = sorted(files.cut(PIECE_BYTES), key=lambda spans: -sum(size for _, _, size in spans))
     known = files.known_hashes(hashes or {})
     pieces = sending.send_new(blobs, prefix, files, cuts, reusable, known)
@@ -64,9 +64,9 @@ def store_manifest(blobs: Blobs, prefix: str, manifest: Manifest) -> Snapshot:
 
 
 def read_manifest(blobs: Blobs, snapshot: Snapshot, node: int = 0) -> Manifest:
-    """Return a snapshot's manifest, with the parts of all nodes laid over one another.
+    """Return a snapshot's manifest, with the parts of all nodes merged.
 
-    Where several parts have a file of the same name, this node's counts, or else the lowest node's.
+    Where several parts have a file of the same name, that of `node` wins, or else the lowest's.
     """
     if snapshot.parts:
         return as_seen_by(node, read_parts(blobs, snapshot))
@@ -81,7 +81,7 @@ def read_parts(blobs: Blobs, whole: Snapshot) -> dict[int, Manifest]:
 
 
 def as_seen_by(node: int, parts: Mapping[int, Manifest]) -> Manifest:
-    """Lay the nodes' parts over one another, as `read_manifest` describes."""
+    """Merge the nodes' parts. Where names collide, `node` wins, or else the lowest node."""
     return overlay([parts[each] for each in sorted(parts, key=lambda each: (each == node, -each))])
 
 

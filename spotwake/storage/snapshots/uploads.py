@@ -15,7 +15,7 @@ from spotwake.storage.snapshots.progress import Progress, counter
 
 
 def upload(blobs: Blobs, files: Mapping[str, Path], progress: Progress | None = None) -> str:
-    """Store the files, and return what stands for them in a request."""
+    """Store the files, and return the `spotwake:HASH` that replaces their path in a request."""
     statuses = {name: path.stat() for name, path in files.items()}
     sources = {
         name: Source(files[name], status.st_size, bool(status.st_mode & 0o100))

@@ -1,4 +1,4 @@
-"""A placeholder's name follows from what called for it, so that no occasion gets two."""
+"""A placeholder's name is a hash of its cause, so that one cause never starts two Jobs."""
 
 import hashlib
 

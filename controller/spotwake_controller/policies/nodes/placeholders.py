@@ -1,4 +1,4 @@
-"""This policy starts the placeholders that are wanted, and ends those that would cost in vain."""
+"""This policy starts the wanted placeholders, and ends those that are unneeded or stuck."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -22,7 +22,7 @@ def decide(view: NodesView) -> Iterator[NodeAction]:
             if job.pods_in("Pending"):
                 yield RemoveJob(job.name, "its node is no longer wanted")
             continue
-        # Without its pod the Job fails, and then stays to hold off another try.
+        # Without its pod the Job fails, and the failed Job then prevents another try.
         for pod in job.pods_in("Pending"):
             if _cannot_pull(pod, view):
                 yield EndPod(pod["metadata"]["name"], "its image cannot be pulled")

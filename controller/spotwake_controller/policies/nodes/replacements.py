@@ -26,7 +26,7 @@ def wanted(view: NodesView) -> Iterator[StartPlaceholder]:
         if name := max(short, key=lambda name: _has_had(lanes[name], node), default=None):
             lacks[name] -= 1
             yield _placeholder(node, lanes[name], lanes[name].pools, "is being evicted", view)
-    # A warning may come to nothing, and so is worth only a node that the pool has already.
+    # An early warning may bring no eviction, so it only starts a node that the pool has already.
     unused = {pool: len(view.unused(pool)) for pool in view.pools}
     for node in _tainted(view, "PreferNoSchedule"):
         pool = view.pool_of(node)

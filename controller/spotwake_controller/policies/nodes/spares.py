@@ -1,4 +1,4 @@
-"""This policy keeps each pool's spare nodes filled with the images of the queues that train there.
+"""This policy has the images of a pool's queues pulled on that pool's spare nodes.
 
 It only has a node started and the image pulled. The autoscaler then parks that node, like any other
 that is idle.
@@ -18,7 +18,7 @@ from spotwake_controller.views.nodes import NodesView
 
 
 def wanted(view: NodesView) -> Iterator[StartPlaceholder]:
-    """Yield the next step for each pool. No step begins while a run there waits for a node."""
+    """Yield each pool's next placeholder, unless it has one or a run there waits for a node."""
     for pool in (name for name, offer in view.pools.items() if offer.spare_nodes):
         own = [job for job in view.placeholders if pool_of(job) == pool]
         is_needed = any(pool in e.pools and e.waits_for_a_node for e in view.lanes.values())
@@ -57,7 +57,7 @@ def _images(pool: str, view: NodesView) -> set[str]:
 
 
 def _next_step(pool: str, image: str, view: NodesView) -> StartPlaceholder | None:
-    """Return a placeholder that brings the pool closer to its spares, if it lacks any.
+    """Return a placeholder that pulls the image on one more spare node, if the pool needs that.
 
     Nobody can choose which parked node the autoscaler starts. So it may start one that has the
     image, which the next step then avoids.

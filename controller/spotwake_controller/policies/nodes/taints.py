@@ -1,4 +1,4 @@
-"""This policy lifts the taints of workers once they no longer describe their node."""
+"""This policy removes a worker's taint once its node has restarted, or was never evicted."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -22,7 +22,7 @@ def decide(view: NodesView) -> Iterator[LiftTaint]:
             if "timeAdded" not in (taint := objects.taint(node, key)):
                 continue
             added = datetime.fromisoformat(taint["timeAdded"])
-            # Azure places a parked VM anew when it starts, and the next worker proves the GPU.
+            # Azure places a parked VM anew when it starts, and the next worker tests the GPU.
             has_restarted = objects.ready_since(node) > added
             longest = _OUTLIVED.get(taint["effect"]) if key == EVICTION_TAINT else None
             if has_restarted or (longest and view.leases.get(name, added) - added > longest):

@@ -11,7 +11,7 @@ class LaneClaims:
     def __init__(self, view: StackView) -> None:
         self._bound = {key for key in view.lanes if key.shape}
         self._free = len(view.free_spares)
-        # A shape goes by the key of its main lane.
+        # A shape is identified by the key of its main lane.
         self._runs = Counter[LaneKey]()
         for key, lane in view.lanes.items():
             if key.shape:
@@ -21,10 +21,10 @@ class LaneClaims:
         self.claimed: set[LaneKey] = set()
 
     def claim(self, key: LaneKey) -> bool:
-        """Return whether a run can have this lane.
+        """Claim this lane for a run, and return whether the run gets it.
 
-        If no spare is left, the shape with the fewest runs takes no later run. Otherwise the shapes
-        that have lanes could keep them for ever.
+        If no spare is left, the shape with the fewest runs is refused from then on, so that its
+        lane empties. Otherwise the shapes that have lanes could keep them for ever.
         """
         if (shape := key._replace(lane="main")) in self._draining:
             return False

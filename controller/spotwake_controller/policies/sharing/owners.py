@@ -24,7 +24,7 @@ def held_back(view: StackView) -> tuple[set[str], set[str]]:
         for run, entry in queue.entries.items()
         if not entry.awaits
     ]
-    # A run that has messages can begin at any moment, so it counts until they are called back.
+    # A run that has messages can begin at any moment, so it counts until they are voided.
     wanted, given, over, aside = Counter[str](), Counter[str](), set(), set()
     for _, entry, gpus, _ in runs:
         wanted[entry.owner] += gpus * entry.has_begun
@@ -46,7 +46,7 @@ def held_back(view: StackView) -> tuple[set[str], set[str]]:
 
 
 def _cannot_start(view: StackView, name: str, entry: Entry) -> bool:
-    """Return whether the run's queue is paused, or it is a gang that rests or has outgrown it."""
+    """Return whether the run's queue is paused, or it is a gang in a back-off or too large."""
     own, queue = view.lanes.get(LaneKey(name, "main", None)), view.supply.queues[name]
     sizes = filter(None, map(queue.size, entry.sizes))
     room = max((size.workers or 0 for size in sizes), default=0 if entry.sizes else queue.workers)

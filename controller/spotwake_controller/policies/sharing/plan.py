@@ -1,7 +1,7 @@
-"""This policy decides which shape each run gets, and which runs must leave the room to others.
+"""This policy decides which shape each run gets, and which runs must wait for GPUs or a lane.
 
 It goes through the runs of all queues in the order in which they should start. A run that does not
-fit keeps its pools from all later runs, so that small runs cannot starve a large one. It leaves
+fit reserves its pools against later runs, so that small runs cannot starve a large one. It leaves
 alone the queues whose pools no run with a shape of its own asks for.
 """
 
@@ -30,7 +30,7 @@ class Plan:
     shapes: dict[str, Shape] = field(default_factory=dict)
     barred: set[str] = field(default_factory=set)
     uncounted: set[str] = field(default_factory=set)
-    """These runs are not within their owners' limit, and so may not begin in any lane."""
+    """These runs do not count towards their owners' limit, and so may not begin in any lane."""
     over_the_limit: set[str] = field(default_factory=set)
     overdue: set[str] = field(default_factory=set)
     lanes: set[LaneKey] = field(default_factory=set)
@@ -56,7 +56,7 @@ def plan(view: StackView) -> Plan:
 
 
 class _Planner:
-    """A planner gives out the room and the lanes to one run after another."""
+    """A planner gives out the free GPUs and the lanes to one run after another."""
 
     def __init__(self, view: StackView, plan: Plan) -> None:
         self._view, self._plan = view, plan
@@ -166,12 +166,12 @@ class _Planner:
         return True
 
     def _fits(self, choice: _Choice, entry: Entry) -> bool:
-        # A pod can land on any of its lane's pools, and so would take what is kept in one of them.
+        # A pod can land on any of its lane's pools, and so could take the GPUs of a reserved one.
         kept = {pool: gpus for pool, gpus in choice.needs.items() if pool in self._plan.kept_for}
         return not self._room.holds(kept) and self._room.holds(choice.needs) >= entry.nodes
 
     def _keep_unless_it_fits(self, run: str, choice: _Choice, workers: int) -> None:
-        """Keep the run's pools from later runs, if that will ever make room for it."""
+        """Reserve the run's pools if it does not fit now, but would once they are empty."""
         if self._room.holds(choice.needs) < workers <= self._empty.holds(choice.needs):
             for pool in choice.needs:
                 self._plan.kept_for.setdefault(pool, run)
@@ -185,7 +185,7 @@ class _Planner:
             self._plan.shapes[run] = choice.key.shape
 
     def _claim_the_lanes(self, run: str, choice: _Choice) -> bool:
-        """Return whether the run has its main lane. One with a deadline also claims its second."""
+        """Claim the main lane, and with a deadline the other too. Return whether it got main."""
         self._choose(run, choice)
         if not (main := choice.key).shape:
             return True

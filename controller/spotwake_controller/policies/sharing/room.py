@@ -9,7 +9,7 @@ Needs = Mapping[str, int]
 
 
 class Room:
-    """The room is what is left of the pools at their largest. A node without GPUs holds one run.
+    """A room counts the GPUs that are free at the pools' largest size. A CPU node counts as one.
 
     Pools go by their names in the stack, so that the zones of a spread pool count as one.
     """
@@ -28,7 +28,7 @@ class Room:
         }
 
     def occupy(self, size: SizeOffer, pool: str, node: str) -> None:
-        """Count a worker that has its node. All such workers are counted before any `take`."""
+        """Subtract the GPUs of a worker that has its node. Call this for all before any `take`."""
         ((group, gpus),) = self.needs_of(size, [pool]).items()
         if node not in (known := self._nodes[group]):
             known.append(node)
@@ -42,7 +42,7 @@ class Room:
         )
 
     def take(self, needs: Needs, workers: int) -> None:
-        """Count workers that have no node yet, on the fullest nodes that can hold them."""
+        """Subtract the GPUs of workers without a node, from the fullest nodes that hold them."""
         for group, gpus in needs.items():
             free = self._free[group]
             for place in sorted(range(len(free)), key=free.__getitem__):
