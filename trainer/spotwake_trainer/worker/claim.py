@@ -27,7 +27,7 @@ def _no_change(run: Run) -> None:
 class Claim:
     """A claim is an attempt's only way to write the record. Several threads may use it.
 
-    It ends when its node is done, or when another worker has given the node up for dead. No node
+    It ends when its node is done, or when another worker has marked the node as lost. No node
     leads: whichever write completes a checkpoint or the attempt also commits it.
     """
 
@@ -50,7 +50,7 @@ class Claim:
 
     @property
     def is_alone(self) -> bool:
-        """Return whether no other worker is seated, to be watched or to watch this one."""
+        """Return whether no other worker has a seat in the run."""
         return all(seat.worker == self._worker for seat in self.run.seats)
 
     def own_turn(self, run: Run) -> Turn:
@@ -61,7 +61,10 @@ class Claim:
         return [each.parts[self.node] for each in snapshots if self.node in each.parts]
 
     def beat(self, heartbeat: Heartbeat, change: Change = _no_change) -> Run:
-        """Store the heartbeat and read the run. The record is written only if something is new."""
+        """Store the heartbeat, apply `change` and the reports, and return the run.
+
+        This also marks silent peers as lost. The record is written only if it has changed.
+        """
 
         def fenced(run: Run) -> None:
             self._require_membership(run)
@@ -75,7 +78,7 @@ class Claim:
         return self._update(fenced)
 
     def look(self) -> Run:
-        """Read the record, for what the other nodes have written."""
+        """Read and return the record. Raise ReplacedError if this node is no longer a member."""
         while True:
             seen = self.run
             # Outside the lock, so that a read that hangs cannot hold up the heartbeat.
@@ -129,10 +132,10 @@ class Claim:
         change: Change = _no_change,
         must_leave: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Be done with the attempt. The last node to be done closes it.
+        """Record this node's verdict and mark it as done. The last node also ends the attempt.
 
-        A node with peers stays seated for the next attempt, unless it `must_leave`. Without peers
-        nobody waits for it, so the next attempt gets a fresh pod.
+        `change` is applied in the same write. A node with peers keeps its seat for the next
+        attempt, unless it `must_leave`. One without leaves, so the next attempt gets a fresh pod.
         """
 
         def give_the_verdict(run: Run) -> None:
@@ -146,7 +149,7 @@ class Claim:
                 seats.leave(run, self._worker, now())
 
         # If the newest attempt is still this one, this node is done with it already: an earlier
-        # call got through and only its reply was lost, or another worker has given the node up.
+        # call succeeded and only its reply was lost, or another worker has marked it as lost.
         with suppress(ReplacedError):
             self.write(give_the_verdict, be_done)
         if self.run.attempts[-1].number != self.number:

@@ -44,12 +44,12 @@ class WorkerConfig:
 
     @property
     def cores(self) -> int:
-        """The pod's share of its node's."""
+        """Return the pod's share of its node's CPU cores."""
         return max(1, int((os.cpu_count() or 1) * (self.machine.share if self.machine else 1)))
 
     @property
     def dollars_per_hour(self) -> float:
-        """Return what the pod's share of its node costs. The worker asks no price list."""
+        """Return the pod's share of its pool's stated price, or else a low estimate."""
         machine = self.machine
         stated = machine and self.connection.pools[machine.pool].price_per_hour
         low = _LOW_GPU_PRICE * self.offer.gpus or _LOW_CPU_NODE_PRICE

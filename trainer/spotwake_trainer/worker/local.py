@@ -51,7 +51,7 @@ _GATHER_SECONDS = 120
 
 
 class LocalRunner(Runner):
-    """The local runner shows its log as it grows, and gives itself Azure's notice."""
+    """The local runner prints its log as it grows, and simulates Azure's eviction notice."""
 
     def __init__(self, claim: Claim, evict_after: float) -> None:
         self._notices, self._evict_after = Notices(_NOTICE_SECONDS), evict_after
@@ -82,7 +82,7 @@ class LocalRunner(Runner):
         self._notices.give("Preempt event", _NOTICE_SECONDS)
 
     def _evict_where_it_is(self) -> None:
-        """Pause the command until it has SIGTERM, since a small training would be far ahead."""
+        """Evict, pausing the command until SIGTERM is sent so that it trains no further steps."""
         _signal(paused := descendants(), signal.SIGSTOP)
         time.sleep(_STEP_SECONDS)
         self._evict()
@@ -99,11 +99,11 @@ class LocalRunner(Runner):
         try:
             sys.stdout.buffer.write(log.read())
             sys.stdout.buffer.flush()
-        except OSError:  # as behind `head`
+        except OSError:  # as when the output is piped to `head`
             self._stop.give(Stop("cancel", "its output was closed", "cancelled"))
 
     def _new_keeper(self) -> None:
-        """Store no packages, since the container goes with the trial."""
+        """Store no packages, since the local container is temporary."""
 
     @cached_property
     def _secrets(self) -> dict[str, str]:
@@ -135,7 +135,7 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
 
 
 def _join(runs: Runs, run_id: str, seat: Seat) -> Run:
-    """Take the seats in the order of the messages, and return once the attempt has begun."""
+    """Take a seat after the lower-numbered nodes, and return the run once the attempt begins."""
     _wait_until(lambda: len(runs.read(run_id).seats) == seat.message - 1, _GATHER_SECONDS)
     runs.update(run_id, lambda run: seats.take(run, seat, {}, now()))
 

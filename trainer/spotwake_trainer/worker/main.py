@@ -75,7 +75,7 @@ def _work(kubernetes: Kubernetes, notices: Notices) -> int:
         device = gpu.result()
     except NoGpuError as fault:
         if os.environ[pod_environment.ALLOW_CPU] != "true":
-            # One run's image must not have a sound node taken away from all the others.
+            # A run's own image may be the cause, so the node is not tainted for other runs.
             if isinstance(fault, NoDriverError) and _has_a_runs_own_image():
                 log.error("No usable GPU: %s.", fault, extra={"event": "CudaNotLoaded"})
                 return 1

@@ -1,1 +1,1 @@
-"""These modules see one node through one attempt, from its claim to its recorded end."""
+"""These modules run one node's share of an attempt, from its claim to its recorded end."""

@@ -26,7 +26,7 @@ class Task:
         self.failed = False
 
     def run(self) -> bool:
-        """Do the work once. Return False if there is no use in doing it again."""
+        """Do the work once. Return False after a lasting error, or if the claim has ended."""
         try:
             self._work()
             self._in_an_outage = False

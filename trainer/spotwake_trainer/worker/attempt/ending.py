@@ -1,4 +1,4 @@
-"""`decide` says how an attempt ended on this node, from what was seen of it."""
+"""`decide` derives an attempt's ending on this node from its exit code, faults and stops."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Exit:
 
     code: int
     failure: str = ""
-    """This is said ahead of the exit code, such as "the command failed:"."""
+    """This text precedes the exit code in the reason, such as "the command failed:"."""
     log_tail: str = ""
     asked_to_stop: bool = False
     killed: bool = False
@@ -36,14 +36,14 @@ class Exit:
 
     @property
     def is_orderly(self) -> bool:
-        """Return whether the process chose this code, rather than crashing or dying of a signal."""
+        """Return whether the exit code shows a deliberate exit, and not a crash or a signal."""
         return self.code not in (1, _BROKEN_PIPE) and self.code <= 128 and not self.orphan_crashed
 
     @property
     def is_a_wrappers(self) -> bool:
-        """Return whether the code says nothing of the program that saves.
+        """Return whether the exit code is a wrapper's, which hides how the training ended.
 
-        A script that starts it dies of SIGTERM, and torchrun exits 1 however its ranks have ended.
+        A wrapper script dies of SIGTERM, and torchrun exits 1 however its ranks have ended.
         """
         is_torchruns = self.code == 1 and "SignalException" in self.log_tail
         return is_torchruns or (self.code == _TERMINATED and not self.orphan_crashed)

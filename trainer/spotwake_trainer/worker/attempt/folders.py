@@ -4,10 +4,10 @@ from pathlib import Path
 
 
 class Folders:
-    """An attempt's paths share a mount with /tmp, so that files can be renamed between them."""
+    """These are an attempt's paths. They share a mount with /tmp, so renames between them work."""
 
     def __init__(self, scratch: Path) -> None:
-        # The same in every attempt, since frameworks store absolute paths in their checkpoints.
+        # The root is the same in every attempt, since frameworks put absolute paths in checkpoints.
         # It is hidden, so that a command's `rm -rf /tmp/*` spares it.
         self.root = root = scratch / ".spotwake"
         root.mkdir(exist_ok=True)

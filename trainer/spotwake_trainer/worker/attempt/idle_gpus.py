@@ -70,7 +70,7 @@ class IdleGpus:
         )
 
     def _seconds_of_the_peers(self, run: Run) -> list[float | None]:
-        """Return what the other nodes report, except those whose commands have ended."""
+        """Return the GPU idle seconds that each peer reports, except peers that are done."""
         return [
             liveness.usage_of(run, node).get(liveness.GPU_IDLE_SECONDS)
             for node, turn in enumerate(members.turns_of(run))

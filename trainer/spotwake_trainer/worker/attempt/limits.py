@@ -15,7 +15,7 @@ _DAY = 24 * 3600
 
 
 def over_budget(run: Run, at: datetime) -> Stop | None:
-    """Return a stop if the run has had the time or the money that its request allows."""
+    """Return a stop if the run has reached `max_runtime` or `max_cost`, or long stored nothing."""
     assert run.request
     used = [
         (each, each.seconds if each.ended else (at - each.started).total_seconds())
@@ -43,7 +43,7 @@ def over_budget(run: Run, at: datetime) -> Stop | None:
 
 
 def _longest_without_storing(run: Run) -> float:
-    """Return how long printing alone counts as progress. An endless retry prints too."""
+    """Return how long a run may store nothing, or 0 for no limit. Printing does not reset it."""
     timeout = run.request.stall_timeout if run.request else 0
     return timeout and max(_DAY, _TIMEOUTS_WITHOUT_STORING * timeout)
 
@@ -57,7 +57,7 @@ def _seconds_without_storing(run: Run, at: datetime) -> float:
 
 
 class Watchdog:
-    """The watchdog notices a stall. While the helper counts steps, output is no progress."""
+    """The watchdog detects a stall, by the helper's steps if any, or else by output and writes."""
 
     def __init__(self, timeout: float, started: float) -> None:
         self._timeout = timeout

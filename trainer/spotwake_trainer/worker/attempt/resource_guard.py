@@ -26,7 +26,7 @@ def spare_memory(config: WorkerConfig) -> int:
 
 
 class DiskGuard:
-    """The guard adds up the pod's files: seldom if they are many, but at once if the disk fills."""
+    """The guard sums the pod's file sizes: seldom if files are many, at once if the disk fills."""
 
     def __init__(self, config: WorkerConfig) -> None:
         self._folder = config.scratch

@@ -1,4 +1,4 @@
-"""This module watches what the command does with its checkpoint, and keeps what it destroys."""
+"""This module keeps a restored checkpoint if the command ignores it or empties its logs."""
 
 import time
 from pathlib import Path
@@ -22,7 +22,7 @@ from spotwake_trainer.worker.saves.restored_files import (
 
 
 class Resuming:
-    """This tells one node's command where its save is, and notices if it begins anew instead."""
+    """This finds the save for one node's command, and detects if the command restarts instead."""
 
     def __init__(self, claim: Claim, status: StatusReporter, saves: SaveWatcher) -> None:
         self._claim, self._status, self._saves, self._tree = claim, status, saves, saves.tree
@@ -33,7 +33,7 @@ class Resuming:
 
     @property
     def began(self) -> float:
-        """Return when the command would have begun, had it got this far without a break."""
+        """Return the command's start time, less the training seconds of the save it resumed."""
         before = None if self._status.ignored_the_checkpoint else self._status.restored
         return self._started - (before.trained_seconds if before else 0)
 
@@ -59,7 +59,7 @@ class Resuming:
         self._status.read_the_checkpoint = self._reads.look()
 
     def check(self, capture: Capture, retry: Retry) -> None:
-        """Make the checks that must come before a capture is uploaded, which reads its files."""
+        """Check for an ignored save and emptied logs, before an upload changes access times."""
         self._check_that_it_resumed(capture, retry)
         self._check_the_logs(capture, retry)
         self._reads.stop_watching({n for n, file in capture.files.items() if not file.is_a_copy})
@@ -84,7 +84,7 @@ class Resuming:
             self._keep(status.restored if is_ignored else None, "ignored", retry)
 
     def _check_the_logs(self, capture: Capture, retry: Retry) -> None:
-        """Keep the last checkpoint that has the rows of a table which the command began anew."""
+        """If the command has emptied a log, keep the last checkpoint that has its old rows."""
         if not (emptied := self._tables.emptied_in(capture)):
             return
         newest = self._claim.run.checkpoints[-1]
@@ -100,7 +100,7 @@ class Resuming:
         self._tables.forget(emptied)
 
     def _keep(self, checkpoint: Snapshot | None, because: KeptBecause, retry: Retry) -> None:
-        """Write the attempt's events, which a commit goes by, and keep the checkpoint if given."""
+        """Write the attempt's events to the record, and exempt any `checkpoint` from pruning."""
 
         def keep(run: Run) -> None:
             self._status.add_events(run)

@@ -47,7 +47,7 @@ _LONGEST_BACK_OFF_SECONDS = 120
 
 
 class Runner:
-    """A runner sees one claim through to its end.
+    """A runner runs one attempt on one node, until its claim ends.
 
     Heartbeats, the log, saves, metrics and the guards each have a thread. One that fails gives the
     stop signal, unless it is only for metrics or stored packages. An outage is retried instead.
@@ -73,9 +73,9 @@ class Runner:
         self._keeper = self._new_keeper()
 
     def run(self) -> None:
-        """Return once this node's verdict on the attempt is in the record.
+        """Run the attempt, and return once this node's verdict is in the record.
 
-        Raises ReplacedError if the run has gone on without it, and AzureError after a long outage.
+        Raises ReplacedError if the node is no longer a member, and AzureError after a long outage.
         """
         is_over = False
         try:
@@ -85,12 +85,12 @@ class Runner:
             is_over = ending.outcome == "succeeded" or self._claim.run.finished
         finally:
             self._storing.close()
-            # Only once the result is safe, and only if no next attempt would be held up.
+            # Wait for the package upload only after the verdict, and only if no attempt follows.
             if self._keeper:
                 self._keeper.finish(wait=is_over)
 
     def _train_and_report(self) -> tuple[Ending, Change]:
-        """Return how the attempt has ended here, and what its last write adds to the record."""
+        """Run the attempt. Return its ending here, and the change to make in its last write."""
         claim, status, attempt = self._claim, self._status, self._claim.run.attempts[-1]
         heartbeat = background.Task("heartbeat", status.send, self._stop)
         warn = partial(status.warn, "log-incomplete")
@@ -156,7 +156,7 @@ class Runner:
             self._disk.note_the_inputs(self._folders)
 
     def _back_off(self) -> None:
-        """After a failure, give whatever caused it time to pass. The time doubles with each."""
+        """Sleep if the previous attempt failed. The delay doubles with each failure."""
         earlier = self._claim.run.this_round[:-1]
         failures = [each for each in earlier if each.outcome == "failed"]
         if failures and failures[-1] is earlier[-1]:
@@ -203,7 +203,7 @@ class Runner:
 
     def _run_and_publish(self, stage: Stage, metrics: MetricsKeeper) -> tuple[Exit, Ending]:
         storing = self._storing
-        # Apart from publishing, so that saves are still noticed while an upload is held up.
+        # Watching has its own thread, so that saves are still noticed during a slow upload.
         watching = background.Task("watching", storing.watch, self._stop)
         publishing = background.Task("publishing", storing.publish, self._stop)
         usage = UsageMonitor(
@@ -230,7 +230,7 @@ class Runner:
             raise ReplacedError
         if ending.outcome == "succeeded":
             storing.store_a_success()
-            # A run whose last state is not stored has not succeeded, so this may end it otherwise.
+            # If this upload fails, the attempt does not count as a success.
             storing.store_the_final_checkpoint()
         else:
             self._if_possible(
@@ -241,7 +241,7 @@ class Runner:
             )
 
     def _if_possible(self, code: WarningCode, what: str, store: Callable[[], None]) -> None:
-        """Store something whose loss is a warning, and does not change how the attempt ended."""
+        """Call `store`, and turn its failure into a warning that leaves the ending unchanged."""
         try:
             store()
         except Exception as error:
@@ -286,7 +286,7 @@ class Runner:
 
 
 def _fault_in(error: Exception) -> Fault | None:
-    """Put an error into words for the record. Raise it again if the record cannot be written."""
+    """Return the error as a fault, or None for a stop. Re-raise an outage or ReplacedError."""
     if isinstance(error, ReplacedError) or is_transient(error):
         raise error
     if isinstance(error, StoppedError):

@@ -23,7 +23,7 @@ from spotwake_trainer.worker.process.command import CannotRunError
 
 NOT_FETCHED = "the code or an input could not be fetched:"
 SHORTEST_FETCH_WATCH_SECONDS = 60
-"""A fetch can begin by installing a library, and by listing a large bucket."""
+"""A fetch's speed is judged over at least this long, since it may first install and list."""
 
 _PYTHON = [sys.executable, "-P", "-m"]
 _FETCH = "spotwake_trainer.worker.inputs.fetch_inputs"
@@ -46,7 +46,7 @@ class Stage:
     command: list[str]
     environment: dict[str, str]
     failure: str
-    """This is said ahead of the exit code, if the stage fails."""
+    """This text precedes the exit code in the reason, if the stage fails."""
     final_codes: tuple[int, ...] = (os.EX_DATAERR,)
     """After these exit codes, another attempt would fail in the same way."""
     shell_text: str | None = None
@@ -58,7 +58,7 @@ class Stage:
     def with_variables(
         self, workers: Mapping[str, str], secrets: Mapping[str, str], work: Path
     ) -> Self:
-        """Return the stage with the worker's variables added, and those that it names filled in."""
+        """Return the stage with the worker's variables added, and `$NAME` references expanded."""
         outer = {**os.environ, "PWD": str(work), **workers, **secrets}
         own = variables.expanded_values(self.environment, outer)
         if self.activity != "training":
@@ -84,7 +84,7 @@ class StageError(Exception):
 def training(request: Request, folders: Folders, resumes: bool = False) -> Stage:
     """Return the stage of the user's command, with its `resume_args` if it `resumes`.
 
-    The folders must have any overlay by now.
+    If there is to be an overlay, it must exist by now.
     """
     environment = dict(request.env)
     if folders.venv.exists():

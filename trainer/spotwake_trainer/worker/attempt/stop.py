@@ -30,8 +30,8 @@ Cause = Literal[
 WRAP_UP_SECONDS = 4
 """This much of a notice is kept back to record the attempt's end and release the message."""
 
-# How long the command gets to save. It is short where another worker may start any moment, or
-# where the command is unlikely to answer, and nothing where a save would be useless or too much.
+# The command gets this long to save. It is short if another worker may start any moment or the
+# command is unlikely to answer, and 0 if a save would be useless or exceed the pod's limits.
 _GRACE_SECONDS: dict[Cause, float] = {
     "cancel": 120,
     "notice": 120,
@@ -70,13 +70,13 @@ _SIGNALLED = Stop(
 
 
 class StoppedError(Exception):
-    """A transfer was broken off because of the stop signal."""
+    """Some work was aborted because of the stop signal."""
 
 
 class StopSignal:
     """The signal holds the causes for stopping. Any thread may add one, and none is taken back.
 
-    `poll` yields the causes that nobody gives, because they can be read off at any time.
+    `poll` is called on each read of `stops`, and yields further causes from the current state.
     """
 
     def __init__(self, notices: Notices, poll: Callable[[], Iterable[Stop]]) -> None:

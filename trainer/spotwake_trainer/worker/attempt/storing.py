@@ -62,7 +62,7 @@ class Storing:
         self._resuming = Resuming(claim, status, self.saves)
         self.command_ended = False
         self.printed_after = 0.0
-        """The command has printed something since then."""
+        """The command's latest output came after this Unix time."""
         self.before_a_save: Callable[[], None] = lambda: None
 
     def restore(self) -> None:
@@ -70,7 +70,7 @@ class Storing:
         self._restored = restore(claim, self._tree, retry, self._status.warn)
         if self._restored:
             self._status.restored = self._restored.checkpoint
-            # A commit goes by this, and may come before the next heartbeat.
+            # A commit needs the restored checkpoint in the record, and may precede a heartbeat.
             if self._status.restored != claim.run.checkpoints[-1]:
                 retry("note the checkpoint", self._status.send)
 
@@ -93,7 +93,7 @@ class Storing:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """Take the helper's declarations of its saves while the block lasts."""
+        """Listen for the helper's messages about its saves while the block lasts."""
 
         def answer(event: str, taken: float) -> None:
             with self._warning_of_file_errors():
@@ -111,13 +111,13 @@ class Storing:
             yield
 
     def close(self) -> None:
-        """Let go of the restored and the saved weights, which would fill a node that stays."""
+        """Close the restored files and free the save's shared memory, for the next attempt."""
         self._resuming.close()
         self._tree.in_memory.clear()
 
     @contextmanager
     def interrupting(self) -> Iterator[None]:
-        """Note which files are half-written at the moment when the block signals the command."""
+        """Pause the command while the block signals it, and record its half-written files."""
         with self.saves.interrupting():
             self._outputs.note_an_interruption(self.saves.changes.held_open)
             yield
@@ -196,7 +196,7 @@ class Storing:
         self._offers.command_ended = "in order" if was_asked and not result.killed else "otherwise"
 
     def store_the_last_outputs(self, ending: Ending) -> None:
-        # After an eviction, the checkpoint has the state of the `outputs` that counts.
+        # After an eviction, the `outputs` paths are stored only as part of the checkpoint.
         self._outputs.store_at_the_end(
             Retry(check=self._stop.raise_if_out_of_time),
             succeeded=False,
@@ -228,9 +228,9 @@ class Storing:
         return bool(has_own_files and is_recent and is_the_last)
 
     def _raise_if_superseded(self, save: Instant) -> None:
-        """Break an upload off if the command's last save is waiting, and will fit in the time."""
+        """Raise StoppedError if time is up, or if a newer, last save waits and fits in the time."""
         self._stop.raise_if_out_of_time()
-        # A node that stays has time for both saves, and an evicted peer may have for only this.
+        # A node that stays has time for both saves, but an evicted peer may store only this one.
         if self._claim.has_peers and not self._stop.has("notice"):
             return
         fits = 0 < 1.5 * self._publisher.last_upload.seconds < self._stop.seconds_to_store
@@ -240,7 +240,7 @@ class Storing:
 
     @contextmanager
     def _warning_of_file_errors(self) -> Iterator[None]:
-        """Turn a file's error into a warning. Training is worth more than one save."""
+        """Turn an OSError into a warning, so that one failed save does not stop the training."""
         try:
             yield
         except OSError as error:

@@ -162,7 +162,7 @@ class Supervisor:
             if command.has_ended(0.05):
                 if not command.has_survivors():
                     return True
-                # They may never end, and an upload must follow, so they get half of a notice.
+                # Leftover processes may never end, so half of a notice is kept for the upload.
                 if time.monotonic() - asked > self._stop.seconds_to_store:
                     break
                 time.sleep(0.05)

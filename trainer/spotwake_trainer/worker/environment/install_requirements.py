@@ -21,14 +21,14 @@ PINS = "pins.txt"
 WARNINGS = "warnings.txt"
 """This file of the overlay has the warning for each run that is given these packages."""
 REPORT = "report.json"
-"""In this file of the overlay, pip lists the archives that it has chosen, if it got so far."""
+"""In this file of the overlay, pip lists the archives that it has chosen, once it has resolved."""
 NEWS_SECONDS = 30
 """During a long install, pip's latest line is printed this often."""
 
 _NETWORK_TROUBLE = re.compile(
     r"(?i)retrying|connection|timed out|name resolution|HTTP error (429|5\d\d)|too many \d+ error"
 )
-# What pip says of an installation that goes well. Its warnings and the versions are kept.
+# These routine lines are hidden if pip succeeds. Its warnings and the versions are shown.
 _CHATTER = re.compile(
     r"\s++(?!WARNING|DEPRECATION|ERROR)|$|"
     r"(Collecting|Downloading|Using cached|Requirement already|Looking in|Processing|Obtaining"
@@ -37,7 +37,7 @@ _CHATTER = re.compile(
 
 
 def main(folder: Path, file: Path, mode: Mode = "install") -> int:
-    """Return 0, EX_TEMPFAIL if another try might work, or else EX_DATAERR."""
+    """Run pip in this mode. Return 0, EX_TEMPFAIL if a retry might work, or else EX_DATAERR."""
     lines = PipLines()
     try:
         lines.add_file(file)
@@ -103,7 +103,7 @@ def _pip(
 
 
 def _shown(code: int, said: list[str]) -> int:
-    """Print what matters of pip's output, and return this program's exit code for pip's."""
+    """Print pip's output, shortened on success, and return 0, EX_TEMPFAIL or EX_DATAERR."""
     shown = [line for line in said if code or not _CHATTER.match(line)]
     print("\n".join(shown or ["The image has them all already"]), flush=True)
     if code == 0:

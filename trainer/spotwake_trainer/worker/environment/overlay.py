@@ -1,4 +1,4 @@
-"""The overlay is a virtual environment on the image's Python, which may refuse pip itself."""
+"""The overlay is a virtual environment on the image's Python, which may forbid pip installs."""
 
 import os
 import shlex

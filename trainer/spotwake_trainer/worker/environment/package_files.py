@@ -1,4 +1,4 @@
-"""This module holds the files that pip has installed as they are, until they can be stored."""
+"""This module preserves the files that pip has installed, until they are uploaded."""
 
 import os
 import sys
@@ -69,7 +69,7 @@ class HeldFiles:
 def require_no_secret(
     files: Iterable[tuple[str, Path]], secrets: Collection[str], check: Callable[[], None]
 ) -> None:
-    """Raise if a file contains a secret. pip notes a package's URL, and a build any variable."""
+    """Raise if a file contains a secret, as a package's URL or a build's variables can."""
     known = Secrets(secrets)
     for name, path in files if secrets else ():
         check()

@@ -1,4 +1,4 @@
-"""This module notes the versions that pip chose for a run, which its later installs keep to."""
+"""This module records the versions that pip chose for a run, so later installs use the same."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ class Versions(BaseModel):
     archives: str | None = None
     """This is a hash of the archives that pip chose, since a version can be built anew.
 
-    It is empty if pip has not told them, and None in what an earlier release stored.
+    It is empty if pip did not report them, and None if an earlier spotwake release stored this.
     """
     are_built: bool = False
     """This is true if pip has built any of the packages from source, other than a local folder."""
@@ -105,17 +105,17 @@ class Agreement:
         return self._read(self._shared)[0]
 
     def is_recent(self, found: Versions) -> bool:
-        """Return whether the index has given these versions since the run was submitted."""
+        """Return whether pip chose these versions after the run was submitted."""
         return found.chosen >= self._submitted
 
     def adopt(self, offer: Versions) -> Versions:
-        """Make these the versions of the run and its sweep. Return those that were there first."""
+        """Store `offer` for the sweep and the run unless they have versions. Return the run's."""
         for name in [*self._sweeps, self._own]:
             offer = self._settle(name, offer)
         return offer
 
     def propose(self, installed: Versions) -> Versions:
-        """Return the versions that count, which are another worker's if that was quicker."""
+        """Propose these versions for all runs. Return them, or any that were stored first."""
         return self.adopt(self._settle(self._shared, installed))
 
     def replace(self, installed: Versions) -> None:

@@ -24,9 +24,9 @@ class PipLines:
     constraints: list[str] = field(default_factory=list)
     options: list[str] = field(default_factory=list)
     folders: dict[str, Path] = field(default_factory=dict)
-    """These lines name a local folder. `wanted` has each, or else its dependencies."""
+    """This maps each line that names a local folder to it. `wanted` has it or its dependencies."""
     unmet: list[str] = field(default_factory=list)
-    """Each of these notes names a version that gives way to the image's."""
+    """Each of these texts names a requested version, and the image's that is used instead."""
 
     def add_file(self, file: Path, *, constrains: bool = False) -> None:
         if projects.is_a_project(file):
@@ -55,7 +55,7 @@ class PipLines:
             self.wanted.append(line)
 
     def _add_a_folder(self, line: str, folder: Path) -> None:
-        """Take a project's dependencies from its file, if pip would fail on their account."""
+        """Add a local project, or its dependencies if it cannot be built or clashes with torch."""
         self.folders[line] = folder
         try:
             found = projects.dependencies_of(

@@ -51,11 +51,11 @@ _LOCAL_PLACE = re.compile(
 
 @dataclass(frozen=True)
 class Key:
-    """A key names the folder of pip's choice of versions, and says how pip treats the lines."""
+    """A key names the blob folder of the chosen versions, and describes the requirements."""
 
     folder: str
     is_self_contained: bool
-    """This is false if pip may read the code or the inputs, so that no other run can share."""
+    """This is false if pip may read the code or inputs. Only a sweep then shares the packages."""
     builds_a_folder: bool
     """This is true if pip builds a local folder in place. What it writes there is not stored."""
     pins: frozenset[tuple[str, str]]
@@ -146,7 +146,7 @@ def _is_the_same_for_all(line: str) -> bool:
 
 
 def _image(scratch: Path, settings: list[str]) -> list[object]:
-    """Describe the image by what is in it, since its tag can move."""
+    """Describe the image by its contents and the `settings` files, since its tag can move."""
     ours = set(providing.provided(scratch).values())
     folders = [folder for folder in map(Path, sys.path) if folder not in ours]
     found = (each for folder in folders for kind in _DISTRIBUTIONS for each in folder.glob(kind))

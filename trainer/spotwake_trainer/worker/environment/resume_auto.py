@@ -1,4 +1,4 @@
-"""This module gets our hook into each Python that the command starts, and tells who needs it."""
+"""This module installs the hook in each Python that the command starts, and detects Trainers."""
 
 import ast
 import itertools
@@ -55,7 +55,7 @@ def with_the_hook(
         (packages / "spotwake_hook.pth").write_text("import spotwake_hook\n")
     rest = environment.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     return {
-        # Sets of text then have one order, also in a run that reads this one's model.
+        # Sets of strings then iterate in one order, also in a run that reads this one's model.
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),
         **environment,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), rest])),

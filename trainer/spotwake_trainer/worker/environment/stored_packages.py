@@ -34,7 +34,7 @@ def store(blobs: Blobs, folder: str, files: Callable[[], Mapping[str, Path]]) ->
     files()
     # An earlier try may have got through, and only its reply been lost.
     has_won = blobs.create(name, manifest) or blobs.read(name) == manifest
-    # The winner also clears what others have left when they were stopped.
+    # The worker whose manifest was stored deletes all other uploads. Any other deletes its own.
     found = blobs.names(package_paths.pieces(folder)) + blobs.names(tar_migration.index(folder))
     many_at_once(blobs.delete, [each for each in found if each.startswith(own) != has_won])
     return has_won
@@ -67,7 +67,7 @@ def _upload(blobs: Blobs, prefix: str, files: Mapping[str, Path]) -> Manifest:
     }
     manifest = snapshots.upload_pieces(blobs, prefix, sources)
     for name, file in zip(sorted(sources), manifest.files, strict=True):
-        # Bytecode counts only while its source has the same time.
+        # Python uses bytecode only while its source has the same modification time.
         file.mode, file.modified_ns = statuses[name].st_mode & 0o777, statuses[name].st_mtime_ns
     manifest.links = [
         StoredLink.named(name, target=encoded(str(files[name].readlink()))) for name in links

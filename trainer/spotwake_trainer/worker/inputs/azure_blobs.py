@@ -21,7 +21,7 @@ _LACKS_A_ROLE = "AuthorizationPermissionMismatch"
 
 
 def downloads(account: str, source: str, folder: Path, limits: Limits) -> Iterator[Download]:
-    """Yield the downloads for a source, which is an address in the account with this URL."""
+    """Yield a download for each range of the source's blobs. `account` is the account's URL."""
     address, _, signature = source.partition("?")
     name, _, prefix = unquote(address.removeprefix(f"{account}/")).partition("/")
     blobs = open_container(f"{account}/{name}", signature or sign_in(), limits)
@@ -43,7 +43,7 @@ def downloads(account: str, source: str, folder: Path, limits: Limits) -> Iterat
                 f"role {DATA_READER} on the container {name}. Have the container listed under "
                 "`datasets` in the stack"
             ) from None
-    # Only now, so that a mistyped address fails at once.
+    # Retries start only after the listing, so that a mistyped address fails at once.
     blobs = blobs.with_retry(Retry(when=is_outage))
 
     def download(blob: Blob, offset: int, target: Path) -> None:

@@ -34,7 +34,7 @@ class Repository:
         return info.sha
 
     def sizes(self, commit: str) -> dict[str, int]:
-        """Return at least the files that the source covers, by their paths in the repository."""
+        """Return file sizes by path in the repository, for at least the source's files."""
         path = self._source.path
         with self._explaining_a_refusal():
             try:
@@ -44,7 +44,7 @@ class Repository:
 
     def download(self, commit: str, path: str, target: Path) -> None:
         source = self._source
-        # The library leaves notes of its own beside the file, which are no part of the input.
+        # The library writes metadata files beside the file, which are no part of the input.
         with TemporaryDirectory(dir=target.parent) as staging, self._explaining_a_refusal():
             file = self._api.hf_hub_download(
                 source.repo, path, repo_type=source.kind, revision=commit, local_dir=staging
@@ -63,7 +63,7 @@ class Repository:
         try:
             yield
         except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-            # The library wraps some refusals of a download in the second.
+            # The library wraps some HTTP errors of a download in LocalEntryNotFoundError.
             reply = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
             if why := self._why_refused(reply):
                 raise SpotwakeError(why) from None

@@ -34,7 +34,7 @@ def places_of(sizes: Mapping[str, int], prefix: str, folder: Path) -> dict[str, 
 
 
 def place_of(folder: Path, name: str) -> Path:
-    """Return the path of a name inside the folder, whose parents then exist."""
+    """Return the path of a name inside the folder, and create its parent folders."""
     target = placing.inside(folder, name)
     target.parent.mkdir(parents=True, exist_ok=True)
     return target

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def place(name: str, inputs: Path, work: Path) -> None:
-    """Give the input's files second names, which take no disk, and are no links to a script.
+    """Hard-link the input's files into `work`, which takes no disk and needs no symlinks.
 
     They join the code's files there, and take the place of any with the same names.
     """

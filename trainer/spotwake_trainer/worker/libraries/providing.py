@@ -20,13 +20,13 @@ _FETCH_SECONDS = 30
 
 
 def provide(file: str, give_up: Callable[[], object] = lambda: False) -> bool:
-    """Make the file's libraries importable by this process and no other. Return whether they are.
+    """Make a requirements file's libraries importable by this process. Return whether they are.
 
-    Fetching or installing them is broken off once `give_up` turns true.
+    No other process sees them. Fetching or installing is aborted once `give_up` returns true.
     """
     if not self_install.lacking_of(file):
         return True
-    # Every release is pinned, so nothing else of the image has a say in what pip installs.
+    # Every version is pinned, so nothing else in the image affects what pip installs.
     python = [sysconfig.get_config_var("SOABI"), platform.machine(), platform.libc_ver()]
     stored = package_paths.folder("libraries", sorted(self_install.pins_in(file)), python)
     folder = Path(os.environ[pod_environment.SCRATCH], _HOME, Path(stored).name)
@@ -38,13 +38,13 @@ def provide(file: str, give_up: Callable[[], object] = lambda: False) -> bool:
 
 
 def provided(scratch: Path) -> dict[str, Path]:
-    """Return this pod's folders of libraries, by where each is stored."""
+    """Map each blob folder of libraries to this pod's local folder of them."""
     found = (path for path in (scratch / _HOME).glob("[!.]*") if path.is_dir())
     return {f"{package_paths.PACKAGES}{path.name}/": path for path in found}
 
 
 def note_of_damage(folder: Path) -> Path:
-    """Return a file that is there if the stored copy of these libraries has to be replaced."""
+    """Return the path of a marker file, which exists if the libraries' stored copy is damaged."""
     return folder.with_suffix(".damaged")
 
 
@@ -81,5 +81,5 @@ def _install(file: str, folder: Path, give_up: Callable[[], object]) -> bool:
 
 
 def _draft_of(folder: Path) -> Path:
-    """Make a folder that is renamed once it is whole, so that no part of one is used or stored."""
+    """Make a temporary folder beside this one, which the caller renames once it is complete."""
     return Path(tempfile.mkdtemp(prefix=".", dir=folder.parent))

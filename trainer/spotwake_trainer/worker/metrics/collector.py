@@ -58,7 +58,7 @@ class Collector:
         self._system_samples.append((time.time(), values))
 
     def collect(self, *, everything: bool) -> None:
-        """Read what is new, and store it if it is time to. After an error, call this again."""
+        """Read new values, and store them if due or `everything` is set. It is safe to retry."""
         self._writer.send()
         if self._has_to_read_the_naming:
             self._naming = self._writer.read_naming()
@@ -76,13 +76,13 @@ class Collector:
             self._send()
 
     def _restore_the_tracker_runs(self) -> None:
-        """Give the command the earlier attempts' list. It waits until the file is there."""
+        """Write the earlier attempts' list of W&B and MLflow runs, which the command waits for."""
         draft = self._tracker_runs.with_suffix(".partial")
         draft.write_text("".join(f"{line}\n" for line in self._naming.tracker_runs))
         draft.replace(self._tracker_runs)
 
     def _store_the_tracker_runs(self) -> None:
-        """Store the list as soon as it has grown, so that an early eviction does not lose it."""
+        """Store the list of W&B and MLflow runs once it grows, so that no eviction loses it."""
         size = self._tracker_runs.stat().st_size if self._tracker_runs.exists() else 0
         if size != self._tracker_runs_read:
             *lines, _ = self._tracker_runs.read_text().split("\n")
@@ -162,7 +162,7 @@ class Collector:
         """Add the waiting samples, which count towards none of the command's limits.
 
         A sample's step is the seconds since the run's first attempt began, so no later attempt
-        repeats it. Among the `reported` values, a resume would void it as a step to train again.
+        repeats it. It is kept out of `reported`, where a resume discards values of later steps.
         """
         origin = self._claim.run.attempts[0].started.timestamp()
         while self._system_samples:

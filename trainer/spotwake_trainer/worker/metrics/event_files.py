@@ -41,7 +41,7 @@ class EventFiles:
         self._search_at = 0.0
 
     def search(self, *, at_once: bool) -> list[Path]:
-        """Look for new event files, and return the folders of all followed files, oldest first."""
+        """Look for new event files if due or `at_once`. Return all files' folders, oldest first."""
         if at_once or time.monotonic() >= self._search_at:
             started = time.thread_time()
             for path in self._walk():

@@ -19,12 +19,12 @@ from spotwake_trainer.worker.process import sigterm
 log = logging.getLogger(__name__)
 
 FROM_THE_COMMAND = "SIGTERM from the command"
-"""This is the cause of a notice that is the run's own doing, and no eviction."""
+"""This is a notice's cause if the run's own command has sent the SIGTERM."""
 
 # A Freeze only pauses the VM for a few seconds.
 _FATAL_EVENTS = ("Preempt", "Terminate", "Redeploy", "Reboot")
 _EARLY_WARNING = "SpotRebalanceRecommendation"
-# Only the first version has the early warning, and Azure does not serve it everywhere.
+# Only the newest version has the early warning, and Azure does not serve it everywhere.
 _NEWEST_VERSION, _GENERAL_VERSION = "2024-07-09", "2020-07-01"
 # Maintenance is announced up to 15 minutes ahead, and that time is better spent training.
 _ACT_WITHIN_SECONDS = 120

@@ -25,7 +25,7 @@ class Period(NamedTuple):
 
 
 class GpuSampler:
-    """The sampler runs `nvml` from the first `take` on, and never waits for the driver."""
+    """The sampler starts the `nvml` program at the first `take`, and never waits for the driver."""
 
     def __init__(self, gpus: int) -> None:
         # An empty variable hides all GPUs from CUDA, but none from NVML.

@@ -57,7 +57,7 @@ class Kubernetes:
         return self._call("GET", self._node_path)
 
     def taint_own_node(self, taint: dict[str, str]) -> bool:
-        """Add a taint in place of any other with its key, and return whether the node has it."""
+        """Add a taint in place of any other with its key, and return whether that succeeded."""
         for _ in range(3):
             node = self.own_node()
             if node:

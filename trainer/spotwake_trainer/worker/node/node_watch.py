@@ -1,4 +1,4 @@
-"""This module keeps other workers off a node that is about to be evicted, or whose GPU is sick."""
+"""This module taints a node that is about to be evicted, or whose GPU is unhealthy."""
 
 import logging
 import threading
@@ -24,7 +24,7 @@ _SICKNESSES = {
 
 
 class NodeWatch:
-    """A node watch taints the worker's node for what Azure and AKS say of it."""
+    """A node watch taints the worker's node on Azure's eviction events and AKS's GPU conditions."""
 
     def __init__(self, kubernetes: Kubernetes, notices: Notices, grace_seconds: float) -> None:
         self._kubernetes, self._notices, self._grace_seconds = kubernetes, notices, grace_seconds
@@ -36,7 +36,7 @@ class NodeWatch:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def taint_for_an_eviction(self) -> None:
-        """Tell the scheduler and the controller of a Preempt event or of the early warning."""
+        """Taint the node NoSchedule on a Preempt event, or PreferNoSchedule on an early warning."""
         with self._lock:
             warned = "PreferNoSchedule" if self._notices.is_warned else None
             effect = "NoSchedule" if self._notices.is_preempted else warned
@@ -47,7 +47,7 @@ class NodeWatch:
             self._effect = effect
 
     def leave_a_sick_node(self) -> None:
-        """Give a notice if AKS reports the GPU as sick, so that the run saves and moves."""
+        """If AKS reports a lasting GPU fault, taint the node and give a notice to move the run."""
         if self._notices.notice or not (node := self._kubernetes.own_node()):
             return
         at, conditions = time.monotonic(), node["status"].get("conditions", [])

@@ -65,7 +65,7 @@ class _Gpu:
         return text.value.decode()
 
     def take_the_drivers_samples(self) -> bool:
-        """Note the rates that the driver has kept since the last call. Return whether it had any.
+        """Add the driver's utilization samples since the last call. Return whether it had any.
 
         The driver's buffer has every sample period, so no short burst of work is missed.
         """

@@ -85,7 +85,7 @@ class Command:
         return self._process.returncode is not None
 
     def ask_to_stop(self) -> None:
-        """Send SIGTERM to the command's process group, except DataLoader workers and filters."""
+        """Send SIGTERM to the process group, except DataLoader workers and filters like `tee`."""
         self._reap()
         self._asked_to_stop = True
         for pid in without_pipe_readers(live_processes_in(self._process.pid)):

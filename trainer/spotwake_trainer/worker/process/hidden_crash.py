@@ -1,6 +1,6 @@
-"""This module looks for a crash that a script of the user's own has hidden from the exit code.
+"""This module looks for a Python crash that the user's shell script has hidden with exit code 0.
 
-Such a script runs by its own rules, and only its author knows which of its lines may fail.
+The worker does not add `set -e` to such a script, as only its author knows which lines may fail.
 """
 
 import re

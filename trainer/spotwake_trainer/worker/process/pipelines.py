@@ -1,7 +1,7 @@
-"""This module adapts a command's pipelines to `set -o pipefail`, which invents some failures.
+"""This module keeps `set -o pipefail` from failing a pipeline for a harmless SIGPIPE.
 
 In `ls | head -1`, `ls` may die of SIGPIPE when `head` has read enough. So each program that writes
-to a pipe is put in braces that take this one death for a success. Any other exit code counts.
+to a pipe is put in braces that turn SIGPIPE into exit code 0. Any other exit code counts.
 """
 
 import re
@@ -52,7 +52,7 @@ def adapted(command: str, parses: Parses, *, is_substituted: bool = False) -> st
 def _substitutions(command: str, parses: Parses) -> Iterator[tuple[int, int]]:
     """Yield where the outermost substitutions' commands start and end.
 
-    Not every shell parses those ahead, but each complains of a further one that is never closed.
+    Not every shell parses their contents ahead, but each rejects an added opening that is unclosed.
     """
     place = 0
     while opening := _SUBSTITUTION.search(command, place):

@@ -71,7 +71,7 @@ _OPERATOR = re.compile(
 )
 _KEYWORDS = r"(?:(?:if|elif|then|else|while|until|do|[({]|\w+\(\)\s*\{)\s*)*"
 _TEST_PROGRAMS = "test|[efp]?grep|cmp|diff|ls|stat|which|type|command -v|read"
-# A test that is false is an answer, and no failure.
+# A test that is false does not count as a failure.
 _TEST = re.compile(
     rf"\s*{_KEYWORDS}(?:\[|\(\(|!|(?:{_TEST_PROGRAMS})\s)"
     r"|.*\|\s*[ef]?grep\b[^|]*(?:\s-\w*q|--quiet|>\s*/dev/null)[^|]*$",
@@ -146,9 +146,9 @@ def _with_checks(parts: list[tuple[str, str]], parses: Parses) -> list[str]:
 
 
 def _programs_that_can_fail_unseen(chain: list[str]) -> int:
-    """Count the parts of an `&&` chain after its last test, or give 0 if none can fail unseen.
+    """Return how many of an `&&` chain's last parts need an exit code check, or 0 if none do.
 
-    An `||` deals with all that comes before it, so only what follows the last one is looked at.
+    `set -e` ignores a failure ahead of `&&`. Parts up to the last test or `||` may fail on purpose.
     """
     outer = (_ENCLOSED.sub(lambda found: found[0].replace("||", ""), text) for text in chain)
     rest = "\0".join(outer).rpartition("||")[2].split("\0")

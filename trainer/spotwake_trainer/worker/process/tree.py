@@ -22,8 +22,8 @@ def adopt_orphans() -> None:
 def reap_orphans(but_not: int) -> list[int]:
     """Collect the adopted processes that have ended, and return their exit codes.
 
-    Each would otherwise stay a zombie, and keep its id. A signal gives a negative code.
-    The worker's own helpers, which are in its process group, are collected and left out.
+    Each would otherwise stay a zombie. A signal gives a negative code. The process `but_not` is not
+    collected, and no code is returned for the worker's helpers, which are in its process group.
     """
     codes = []
     with suppress(ChildProcessError, ProcessLookupError):

@@ -33,7 +33,10 @@ def dispatch(delivery: Delivery, runs: Runs, seat: Seat, pod: Pod) -> bool:
 
 
 def _refuse(delivery: Delivery, runs: Runs, message: RunMessage) -> bool:
-    """Give a message back to the controller that was sent while this lane had another shape."""
+    """Refuse a message that was sent while this lane had another shape, so that it is sent anew.
+
+    Return True if it was completed, and False if the run still needs it and it was released.
+    """
 
     def is_needed(run: Run) -> bool:
         return bool(binding and not transitions.is_obsolete(run, binding.lane, message))

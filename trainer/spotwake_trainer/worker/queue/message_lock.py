@@ -65,7 +65,7 @@ class Delivery:
         )
 
     def _settle(self, settlement: Callable[[], None]) -> bool:
-        """Return whether the service confirmed. If not, the lock lapses and the message returns."""
+        """Return whether Service Bus confirmed the settlement. If not, the lock expires."""
         self._settlement = self._settlement or settlement
         self._asked_to_settle.set()
         self._thread.join(_SETTLE_SECONDS)

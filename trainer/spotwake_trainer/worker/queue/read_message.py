@@ -20,11 +20,11 @@ class UnreadableMessageError(Exception):
 
 
 def run_for(runs: Runs, delivery: Delivery) -> tuple[Run, RunMessage]:
-    """Return the run and what points at it. A message that is itself a request gets a new run.
+    """Return the run and its parsed message. A message that is itself a request gets a new run.
 
     Raises UnknownRunError if the run has been deleted.
     """
-    # The same on every delivery. The time tells apart two queues that have had the same name.
+    # This id is the same on every delivery. The time tells apart two queues of the same name.
     own_id = f"{delivery.queue}-{delivery.sequence_number}-{delivery.enqueued:%Y%m%d-%H%M%S}"
     own = Run(id=own_id, request=None, submitted=delivery.enqueued, changed=delivery.enqueued)
     message = None
@@ -56,7 +56,7 @@ def _stored_run(runs: Runs, run_id: str, delivery: Delivery) -> Run:
     except UnknownRunError:
         raise
     except SpotwakeError as error:
-        # Most likely from a later release. It is about to lose its message, so it must not wait.
+        # A later release most likely wrote the record. The run loses its message, so it must fail.
         reason = f"The stack's worker cannot read this run. {error}"
         runs.fail_unreadable(run_id, delivery.sequence_number, reason)
         raise

@@ -1,4 +1,4 @@
-"""The worker takes messages from the queue until one of them has had its attempt."""
+"""The worker takes messages from the queue until one of them needs training."""
 
 import logging
 import time
@@ -38,7 +38,7 @@ _RELEASE_SECONDS = 2
 
 
 def work(notices: Notices, kubernetes: Kubernetes, device: str) -> int:
-    """Return the pod's exit code: 0 whenever a fresh Job should follow with no back-off."""
+    """Serve messages, and return the pod's exit code: 0 if a fresh Job needs no back-off."""
     try:
         config = read_config()
         credential = sign_in()

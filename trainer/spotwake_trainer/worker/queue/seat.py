@@ -32,7 +32,7 @@ _LOOK_SECONDS = 0.25
 
 @dataclass(frozen=True, kw_only=True)
 class Pod:
-    """This is what a worker's pod can do for a run, and what it knows of the cluster."""
+    """These are the callbacks and timers with which a worker serves a run."""
 
     train: Callable[[Claim], None]
     """This runs one attempt, and returns once the claim has ended."""
@@ -62,7 +62,7 @@ def hold_a_seat(delivery: Delivery, runs: Runs, run: Run, seat: Seat, pod: Pod) 
         if run.finished or not pod.has_a_notice():
             _prune(runs, run, seat.worker)
     is_void = tickets.is_void(run, seat.lane, tickets.message_of(run, seat))
-    # The message leaves the queue only once the run's final state is stored, or it has moved on.
+    # The message leaves the queue only if the run has finished, or the message is void or spare.
     if run.finished or is_void or seat.message in run.spare_messages:
         log.info("The run %s needs this worker no more", run.id)
         if delivery.complete() and not taken:
@@ -76,7 +76,7 @@ def hold_a_seat(delivery: Delivery, runs: Runs, run: Run, seat: Seat, pod: Pod) 
 
 
 def _stay(delivery: Delivery, runs: Runs, run: Run, worker: str, pod: Pod) -> Run:
-    """Train and wait in turn, and return the run once this worker has no seat in it."""
+    """Run each attempt and wait between them. Return the run once this worker has no seat."""
     silence = SilenceDetector(pod.timers.silent_seconds)
     beat_at, at_the_last_beat = 0.0, None
     while seats.seat_of(run, worker):
@@ -108,7 +108,10 @@ def _train(runs: Runs, run: Run, worker: str, pod: Pod) -> Run:
 
 
 def _beat(runs: Runs, run_id: str, worker: str, silence: SilenceDetector) -> Run:
-    """Store a waiting worker's heartbeat, and do what has become due in the run."""
+    """Store a waiting worker's heartbeat, drop silent workers, and begin an attempt if due.
+
+    A queued run that is over its budget is failed.
+    """
     heartbeats.write(runs.blobs, run_id, worker, heartbeat := Heartbeat(at=now()))
 
     def wait(run: Run) -> None:
@@ -121,7 +124,7 @@ def _beat(runs: Runs, run_id: str, worker: str, silence: SilenceDetector) -> Run
 
 
 def _prune(runs: Runs, run: Run, worker: str) -> None:
-    """Prune this node's parts, now that it is known which of them the last checkpoints have."""
+    """Delete this node's uploads that the run's stored checkpoints and outputs do not use."""
     for node, member in enumerate(run.attempts[-1].members if run.attempts else []):
         if member.worker == worker:
             with suppress(AzureError):
@@ -129,7 +132,7 @@ def _prune(runs: Runs, run: Run, worker: str) -> None:
 
 
 def _deaths(run: Run, seat: Seat, pod: Pod) -> dict[str, str]:
-    """Ask why the last holder of this worker's message has gone.
+    """Return the cause of death by pod name, if this message's last holder died by its own fault.
 
     The kubelet sends SIGTERM to a pod that takes too much, so that too can look like an eviction.
     """

@@ -27,7 +27,7 @@ class StagedFile(NamedTuple):
 
     path: Path
     folder: object
-    """The file's folder lasts for as long as something refers to this."""
+    """This reference keeps the file's temporary folder from being deleted."""
     is_a_copy: bool = False
     beginning: Sample | None = None
     """A linked file that has this sample may grow, and is stored up to the length that it had."""
@@ -58,7 +58,7 @@ class Capture:
         )
 
     def __or__(self, other: Self) -> Self:
-        """Return both captures' entries. Where they have the same name, the other's counts."""
+        """Return both captures' entries. Where they have the same name, `other` wins."""
         own = self.only(lambda name: name not in other.entries)
         return replace(
             own,

@@ -18,7 +18,7 @@ TIMES_SMALLER = 10
 # A file that gains more than this between two looks is being filled, and is no log.
 _MOST_ROWS_BYTES = 1024**2
 _SAMPLED_FILES, _REMEMBERED_ROWS = 1000, 20_000
-# File times lag by a tick, but what one look did not find was written after it.
+# File times lag by a tick, so a write is dated at least this long after the look that missed it.
 _LEAST_SECONDS = 1e-4
 # A shorter beginning can stay the same by chance, as when 10 becomes 100.
 _TELLING_BYTES = 16
@@ -29,7 +29,7 @@ class Write(NamedTuple):
 
     name: str
     size: int
-    """This is 0 if the file has only gained rows."""
+    """This is the number of bytes written, or 0 for a small append."""
     began: float
     ended: float
     is_new: bool = False
@@ -47,7 +47,7 @@ class ChangeTracker:
         self.entries: Listing = {}
         self.looked_at = time.time()
         self.count = 0
-        """This many looks have found a change."""
+        """This many calls of `update` have found a change."""
         self.written_at = 0.0
         """This is the time of the newest file that the command has written."""
         self.half_written: set[str] = set()
@@ -73,7 +73,7 @@ class ChangeTracker:
         self._most_bytes = 0
 
     def start(self) -> None:
-        """Take the files that are there as finished."""
+        """List the tree, and treat its existing files as completely written."""
         self.looked_at, self.entries = time.time(), self._tree.listing()
         self._finished = dict(self.entries)
         files = [name for name, entry in self.entries.items() if entry.kind == "file"]
@@ -146,7 +146,7 @@ class ChangeTracker:
         closed = [changed[name].size for name in changed.keys() - self._open.keys() - self.growing]
         self._most_bytes = max([self._most_bytes, self.peers_bytes, *closed])
         self.held_open = held = set(filter(self._is_held_open, self._open.keys() - filling))
-        # The changes that these had before they showed themselves as held open have no one time.
+        # The writes to these files have no single time, so `update` does not return them.
         self._held_for_long = {name for name in held if not self._open[name].is_appended_to}
         self.databases = {name for name in held if self._open[name].is_updated_in_place}
         self.half_written = (self._open.keys() & changed.keys()) - held
@@ -156,7 +156,7 @@ class ChangeTracker:
         file = self._open[name]
         if name in self.held_open or file.is_appended_to:
             return True
-        # A file that is far smaller than a save, or that is also read, shows that sooner.
+        # A file far smaller than a save, or one also open for reading, counts as held open sooner.
         size = 0 if file.is_updated_in_place else self.entries[name].size
         is_no_save = size * TIMES_SMALLER < self._most_bytes
         if self.peers_bytes and (sample := sample_of(self._tree.path_of(name), size)):

@@ -29,7 +29,7 @@ class Entry:
     target: str | None = None
     """This is a link's target. A link to a file outside the stored folders has the kind "file"."""
     changed_ns: int = field(default=0, compare=False)
-    """The inode was last changed then, if only by the worker's own hard link."""
+    """This is the inode's ctime. It is not compared, since the worker's hard links change it."""
 
     def describes(self, status: os.stat_result) -> bool:
         """Return whether a file is still as it was listed."""
@@ -116,7 +116,7 @@ class Tree:
             return
         kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
         mode = stat.S_IMODE(status.st_mode)
-        # Data that passes through a pipe moves its time on.
+        # A pipe's times change with the data that passes through it, so they are ignored.
         modified, changed = (
             (status.st_mtime_ns, status.st_ctime_ns) if kind != "special" else (0, 0)
         )

@@ -11,7 +11,7 @@ from spotwake_trainer.protocol import Hole
 
 
 class MemoryFile:
-    """A memory file has the bytes for a file's holes, also once the helper's process has ended."""
+    """A memory file fills a sparse file's holes from shared memory, even after the helper exits."""
 
     def __init__(self, file: int, memory: int, holes: list[Hole]) -> None:
         self.inode = os.fstat(file).st_ino
@@ -25,7 +25,7 @@ class MemoryFile:
         return io.BufferedReader(_Reader(path, self))
 
     def read_at(self, file: int, at: int, buffer: memoryview) -> int:
-        """Read into the buffer as far as the next edge of a hole, and return the bytes read."""
+        """Read into the buffer up to the next edge of a hole, and return the number of bytes."""
         following = bisect.bisect_right(self._holes, at, key=lambda hole: hole.start)
         if following:
             start, length, offset = self._holes[following - 1]

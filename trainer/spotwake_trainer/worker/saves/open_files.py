@@ -27,7 +27,7 @@ class OpenFile:
 
 
 def open_files(tree: Tree, *, mapped: bool = False) -> dict[str, OpenFile]:
-    """Return the open files by name. Looking for those that are only `mapped` takes longer."""
+    """Return the files open for writing, by name. `mapped` adds mapped files, and is slower."""
     found: dict[str, OpenFile] = {}
     for pid in descendants():
         for path, flags in [*_descriptors(pid), *(_mappings(pid) if mapped else ())]:
@@ -41,7 +41,7 @@ def open_files(tree: Tree, *, mapped: bool = False) -> dict[str, OpenFile]:
 
 @contextmanager
 def paused(processes: Collection[int] | None = None) -> Iterator[None]:
-    """Stop these processes, or all, while the block lasts."""
+    """Pause these processes, or else all of the command's, with SIGSTOP while the block lasts."""
     processes = descendants() if processes is None else processes
     # A process that the command has stopped itself must stay so.
     running = [pid for pid in processes if not _has_stopped(pid)]

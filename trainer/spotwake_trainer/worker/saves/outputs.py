@@ -59,7 +59,7 @@ class OutputStore:
         return max((file.size for file in files), default=0)
 
     def store_if_changed(self, retry: Retry) -> bool:
-        """Store the files that have been closed, and the logs. Return whether any were new."""
+        """Store closed files and logs, if a check is due. Return whether anything was stored."""
         if (started := time.monotonic()) < self._look_at:
             return False
         if stored := self.store_the_closed_files(retry, also_logs=started >= self._logs_at):
@@ -72,7 +72,10 @@ class OutputStore:
         return stored
 
     def store_the_closed_files(self, retry: Retry, *, also_logs: bool = True) -> bool:
-        """Store every file that is not half-written, if one is new. Return whether one was."""
+        """Store all but the half-written files, if one is new. Return whether this stored any.
+
+        Without `also_logs`, a change to a log alone causes no upload.
+        """
         changes, moving = self._changes, set(self._caught_writing)
         for _ in range(_TRIES):
             changes.update()
@@ -103,11 +106,14 @@ class OutputStore:
         }
 
     def note_a_save_on_request(self) -> None:
-        """Take the files as finished, since the command has gone on from them to its last save."""
+        """Forget which files were half-written at the signal, since the command then saved."""
         self._caught_writing.clear()
 
     def store_at_the_end(self, retry: Retry, *, succeeded: bool, with_the_work: bool) -> Listing:
-        """Store all that is there, except files that were left half-written. Return the listing."""
+        """Store the outputs, without half-written files unless `succeeded`. Return the listing.
+
+        `with_the_work` adds the request's `outputs` paths in the working folder.
+        """
         tree = self._tree if with_the_work else self._folder_alone
         entries, torn = tree.listing(), set()
         if not succeeded:
@@ -158,7 +164,7 @@ class OutputStore:
         merged = self._commit(snapshots.store_manifest(blobs, prefix, manifest), retry)
         self._stored, self._manifest = entries, manifest
         hiding = {each.name for each in merged.hidden if each.later == claim.number}
-        # The first at once and the rest at the end, or these would crowd out other warnings.
+        # Warn at once the first time, and then only at the end, so as not to crowd out others.
         if (names := sorted(hiding - self._said_to_hide)) and (
             is_the_last or not self._said_to_hide
         ):

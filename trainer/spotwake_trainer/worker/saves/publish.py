@@ -64,11 +64,11 @@ class Publisher:
         self._claim = claim
         self._saves, self._offers = saves, offers
         self._uploads = 0
-        self.prune_due = claim.number > 1  # an evicted attempt has no time for it
+        self.prune_due = claim.number > 1  # an evicted attempt has no time to prune
         self._head_start = _HeadStart()
         self.last_upload = Upload()
         self.began = time.time()
-        """The command would have begun then, if it had got to where it is without a break."""
+        """This is the command's start time, less the training seconds of the save it resumed."""
         self._logged_at = -math.inf
 
     def start_ahead(self, save: Instant, retry: Retry) -> None:
@@ -101,11 +101,11 @@ class Publisher:
             return False
         checkpoint = _described(snapshots.store_manifest(blobs, prefix, manifest), save)
         checkpoint.trained_seconds = max(0, save.moment - self.began)
-        # First, since a commit whose reply is lost must not share these with the next checkpoint.
+        # This is reset before the commit, so that a lost reply cannot leave its pieces for reuse.
         self._head_start = _HeadStart()
         self._commit(checkpoint, save, patient)
         self._saves.mark_published(save)
-        if not (failures or ahead.capture):  # neither says how long the next upload will take
+        if not (failures or ahead.capture):  # either would distort the timing
             new = {each.blob: each.size for each in manifest.pieces if each.blob.startswith(prefix)}
             seconds = time.monotonic() - started
             self.last_upload = Upload(seconds, sum(new.values()), len(new) + _REQUESTS_BESIDE)

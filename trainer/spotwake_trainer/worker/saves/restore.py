@@ -34,7 +34,7 @@ class Restored(NamedTuple):
 def restore(
     claim: Claim, tree: Tree, retry: Retry, warn: Callable[[WarningCode, str], None]
 ) -> Restored | None:
-    """Fill the checkpoint folder, and return what with, if any checkpoint was of use."""
+    """Download the newest usable checkpoint, and return it, or None if there is none."""
     candidates = list(reversed(claim.run.checkpoints))
     origin = claim.run.request and claim.run.request.start_from
     if len(candidates) > 1 and is_suspect(claim.run, candidates[0]):
@@ -72,9 +72,9 @@ def restore(
 
 
 def put_in_place(claim: Claim, tree: Tree, restored: Restored | None) -> Listing:
-    """Finish a restore once the code is there, and return the restored entries.
+    """Move the restored `outputs` in among the code, and return the restored entries.
 
-    The tree leaves out from now on what another node stores, until this node changes it.
+    From now on the tree omits the files that another node stores, until this node changes them.
     """
     names, own = set[str](), set[str]()
     if restored:
@@ -106,7 +106,11 @@ def _move_the_work(tree: Tree, inherited: Manifest | None) -> None:
 
 
 def _make_way_for_the_code(tree: Tree, manifest: Manifest) -> set[Path]:
-    """Delete the other run's code. Return the folders that the checkpoint shares with code."""
+    """Delete the source files from a checkpoint that `submit --from` copied from another run.
+
+    Return its folders that must be merged into this run's code, and must not replace a folder
+    there: those that held source files, and those that are only parents of `outputs` paths.
+    """
     code = [file.name for file in placing.files_that_count(manifest).values() if file.is_code]
     for name in code:
         (tree.folder / name).unlink()

@@ -22,10 +22,10 @@ _TABLE_BYTES = 50
 
 
 class ReadCheck:
-    """The check goes by the access times of the restored files, which any read moves on."""
+    """The check detects by access times whether the command has read its restored files."""
 
     def __init__(self, tree: Tree, restored: Listing, at_first: Listing) -> None:
-        """`restored` has those of the entries `at_first` that an earlier attempt wrote."""
+        """`at_first` has all restored entries, and `restored` those that an attempt wrote."""
         files = {name: each for name, each in restored.items() if each.kind == "file" and each.size}
         least = max((each.size for each in files.values()), default=0) / TIMES_SMALLER
         self._large = {name: each for name, each in files.items() if each.size >= least}
@@ -65,7 +65,7 @@ class ReadCheck:
         return True
 
     def stop_watching(self, names: Collection[str] | None = None) -> None:
-        """Let go of these files, as before the worker reads them itself, or else of all."""
+        """Stop watching these files, as before the worker reads them itself, or else all files."""
         with self._lock:
             for name in self._watched.keys() & (self._watched if names is None else names):
                 os.close(self._watched.pop(name)[0])
@@ -112,7 +112,7 @@ class EmptiedCheck:
 def path_of_the_newest_save(
     tree: Tree, restored: Listing, habits: SaveHabits | None
 ) -> Path | None:
-    """Return the newest save's largest file, or the folder that it shares with only that save."""
+    """Return the newest save's largest file, or the save's folder if it has one of its own."""
     files = {name: entry for name, entry in restored.items() if entry.kind == "file"}
     newest = max((entry.modified_ns for entry in files.values()), default=0)
     # A checkpoint of an earlier release has no habits.

@@ -23,7 +23,7 @@ from spotwake_trainer.worker.saves.open_files import OpenFile, open_files, pause
 _SMALL_BYTES = 16 * 1024**2
 _SMALL_FILES, _SMALL_FILES_BYTES = 256, 64 * 1024**2
 _TRIES = 3
-# Instants may take a fiftieth of the time, of which that of ten minutes can be saved up.
+# Taking instants may use a fiftieth of the time. Unused time carries over for up to ten minutes.
 _WORK_PER_COST, _CREDIT_SECONDS, _SECONDS_A_FILE = 50, 600, 0.0001
 
 
@@ -49,11 +49,11 @@ class Staging:
 
     @property
     def is_affordable(self) -> bool:
-        """Return whether earlier instants have cost little enough for one that may be in vain."""
+        """Return whether the time budget allows taking an instant that may not be chosen."""
         return time.monotonic() >= self._paid_until
 
     def instant(self, is_wanted: Callable[[str], bool] = bool) -> Capture | None:
-        """Return the tree as it is at one instant, or None if it could not be made to hold still.
+        """Capture the entries whose names are wanted at one instant, or None if they keep changing.
 
         Two equal listings show that nothing changed between them. If they differ, the command is
         paused for them, as are the processes that have a database or a mapped file open.
@@ -79,7 +79,10 @@ class Staging:
         return None
 
     def stage(self, entries: Listing, in_place: Collection[str] = ()) -> Capture:
-        """Return these entries as they were listed. Raise FileChangedError if one is so no more."""
+        """Copy or link the entries, always copying those `in_place`, and return the capture.
+
+        This raises FileChangedError if one has changed since it was listed.
+        """
         folder = _Folder(self._folder)
         copies = self._copy_what_may_change(entries, in_place, folder)
         files = self._link_the_others(entries, folder, copies)

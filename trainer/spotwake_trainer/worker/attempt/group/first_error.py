@@ -1,4 +1,4 @@
-"""This module finds a rank's own error in a node's log, among those that it caused in others."""
+"""This module finds the root error in a node's log, ignoring errors about lost peers."""
 
 import re
 from collections import defaultdict
@@ -41,7 +41,7 @@ def first_error(log: str) -> Error | None:
         if line.startswith("Traceback (") or int(rank) in lines:
             lines[int(rank)].append(line)
     found = [Error(rank, "\n".join(own)) for rank, own in lines.items()]
-    if not found and _OF_THE_LAUNCHER.search(log):  # whose own traceback fills the log's end
+    if not found and _OF_THE_LAUNCHER.search(log):  # its own traceback ends the log
         others = [each for each in _TRACEBACK.findall(log) if not _OF_THE_LAUNCHER.search(each)]
         found = [Error(None, each) for each in others[-1:]]
     return next((error for error in found if not lost_a_peer(error.traceback)), None)

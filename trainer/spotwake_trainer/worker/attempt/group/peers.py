@@ -39,7 +39,7 @@ class Peers:
 
     @contextmanager
     def keeping_in_touch(self) -> Iterator[None]:
-        """Read the peers' news, and tell them of any stop, while the block lasts."""
+        """Poll the record, and announce any stop to the peers, while the block lasts."""
         with ExitStack() as tasks:
             if self._claim.has_peers:
                 looking = background.Task("group", self._look, self._stop)
@@ -49,9 +49,9 @@ class Peers:
             yield
 
     def wait_until_ready(self, config: WorkerConfig) -> dict[str, str]:
-        """Wait for all peers to be ready, and return the variables by which launchers meet.
+        """Wait until all peers are ready, and return the rendezvous variables for launchers.
 
-        A launcher would not wait out another node's long fetch by itself.
+        A launcher would time out during another node's long fetch.
         """
         claim, restored = self._claim, self._status.restored
         if not claim.has_peers:
@@ -90,7 +90,7 @@ class Peers:
                 yield Stop(cause, reason, verdict.code or "unknown")
 
     def decide(self, result: Exit) -> Ending:
-        """Say how the command has ended, before what it left is stored, and let the peers know."""
+        """Return the command's ending, and have it announced to the peers unless it succeeded."""
         # The ranks hear of another node's notice sooner than this worker does.
         if self._claim.has_peers:
             with suppress(AzureError):
@@ -102,7 +102,7 @@ class Peers:
         return ending
 
     def verdict(self, ending: Ending) -> Ending:
-        """Return this node's last word on the attempt, with what ranks it among the peers'."""
+        """Return the ending with the details by which it is ranked against the peers' endings."""
         known, self._is_decided = self._verdict, True
         is_known = known and known.outcome == ending.outcome
         return known if known and is_known else self._judged(ending, killed=False)

@@ -10,7 +10,7 @@ from spotwake_trainer.worker.saves.listing import Listing, Tree
 
 
 class KeptDisk:
-    """The disk keeps the inputs alone, so that the command starts just as on a new node."""
+    """Only the inputs are kept between attempts, so the command starts as on a new node."""
 
     def __init__(self, scratch: Path, shared_memory: Path) -> None:
         self._scratch, self._shared_memory = scratch, shared_memory
@@ -26,7 +26,7 @@ class KeptDisk:
         self._fetched = self._fetched or _listing(folders.input)
 
     def new_folders(self) -> Folders:
-        """Set any earlier attempt's folders aside. This is quick, so it delays no heartbeat."""
+        """Return empty folders. Earlier ones are only moved aside, so no heartbeat is delayed."""
         if self._is_used:
             self._aside = TemporaryDirectory(dir=self._scratch)
             Folders(self._scratch).root.replace(self._aside.name)
@@ -34,7 +34,7 @@ class KeptDisk:
         return Folders(self._scratch)
 
     def take_back(self, folders: Folders) -> None:
-        """Move the inputs back, unless the command has changed one, and delete the rest."""
+        """Restore the last attempt's inputs unless one has changed, and delete its other files."""
         aside, self._aside = self._aside, None
         if not aside:
             return

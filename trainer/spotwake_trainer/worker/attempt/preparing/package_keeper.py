@@ -31,8 +31,8 @@ Files = Callable[[], Mapping[str, Path]]
 class PackageKeeper:
     """The keeper stores the requirements and the worker's libraries for later attempts and runs.
 
-    It waits for the first step, so that the bytecode of the command's imports is stored too.
-    Nothing that goes wrong here ends an attempt, and any stop breaks it off.
+    It waits for the first step, so that the bytecode of the command's imports is stored too. No
+    error here ends an attempt, and any stop aborts the upload.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class PackageKeeper:
             self._thread.start()
 
     def finish(self, *, wait: bool) -> None:
-        """Stop storing, or first wait a while, since a short run ends before that is done."""
+        """Abort the upload. With `wait`, first give it up to a minute, as a short run needs."""
         self._deadline = time.monotonic() + _OVERTIME_SECONDS if wait else 0
         self._attempt_ended.set()
         while self._thread.is_alive() and not self._is_broken_off():

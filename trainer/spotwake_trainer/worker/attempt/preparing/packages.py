@@ -53,7 +53,7 @@ class Packages:
         self._is_unchecked = False
 
     def provide(self) -> tuple[str, HeldFiles] | None:
-        """Fill the overlay. If pip did so, return where to store its files, and the files."""
+        """Fill the overlay. If pip's result should be stored, return its blob folder and files."""
         try:
             self._provide()
         except AzureError as error:

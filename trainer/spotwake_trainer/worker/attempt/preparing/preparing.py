@@ -44,7 +44,7 @@ class Preparing:
     folders: Folders
     tasks: TaskGroup
     run_stage: Callable[[Stage, Callable[[], None]], None]
-    """This runs a stage or raises StageError. Its second argument breaks it off by raising."""
+    """This runs a stage or raises StageError. Its second argument can raise to abort the stage."""
     secrets: Callable[[], Collection[str]]
     warn: Callable[[str], None]
     keeper: PackageKeeper | None
@@ -69,9 +69,9 @@ class Preparing:
             start("installing", partial(self._provide_the_packages, code, inputs, stage))
 
     def finish(self) -> None:
-        """Date the code between `fetching` and `training`, by which `submit --from` knows it.
+        """Set the code files' times to after `fetching` began, and before `training` begins.
 
-        It may have arrived while the record still said `restoring`.
+        `submit --from` recognises code by those times, and it may have arrived during `restoring`.
         """
         if self.request.code and (earliest := self.tasks.shown_by_ns.get("fetching")):
             for file in self.folders.work.rglob("*"):

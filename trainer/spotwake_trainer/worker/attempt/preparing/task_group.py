@@ -21,7 +21,7 @@ class TaskGroup:
         self._tasks: list[tuple[Activity, Future[None]]] = []
         self._failures: list[BaseException] = []
         self.shown_by_ns: dict[Activity, int] = {}
-        """This has a moment just after the record's time for each activity."""
+        """This maps each activity to a time just after its start in the record, in nanoseconds."""
 
     def __enter__(self) -> Self:
         return self
@@ -57,5 +57,5 @@ class TaskGroup:
                 self.shown_by_ns.setdefault(activity, time.time_ns())
             is_going_well &= future.exception() is None
         if self._failures:
-            # What was only broken off says less than why.
+            # Prefer a real error to the StoppedErrors that it caused in the other tasks.
             raise min(self._failures, key=lambda each: isinstance(each, StoppedError))

@@ -1,4 +1,4 @@
-"""An attempt's log has the command's output and the worker's remarks, and is stored as it grows."""
+"""An attempt's log has the command's output and the worker's lines, and is stored as it grows."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ from spotwake_trainer.worker.attempt.stop import StoppedError, StopSignal
 from spotwake_trainer.worker.claim import Claim
 
 _TAIL_BYTES = 2000
-# The last lines may take this much of the time that is kept back from a notice.
+# Uploading the last lines may take this much of a notice's `WRAP_UP_SECONDS`.
 _OVERTIME_SECONDS = 1
 
 

@@ -15,7 +15,7 @@ from spotwake_trainer.worker.metrics.collector import Collector
 
 _LOOK_SECONDS = 1
 _BEFORE_A_SAVE_SECONDS, _AT_THE_END_SECONDS = 5, 120
-# So little of a notice goes to waiting for the metrics before the last save, and again after it.
+# Under a notice, the metrics are awaited only this long, before the last save and again after it.
 _HURRIED_SECONDS = 0.5
 
 
@@ -47,7 +47,7 @@ class MetricsKeeper:
         self._collector.add_a_system_sample(values)
 
     def hurry(self) -> int:
-        """Have all values so far stored, without waiting for that."""
+        """Ask the thread to store all values so far, and return this request's number at once."""
         self._asked += 1
         self._woken.set()
         return self._asked

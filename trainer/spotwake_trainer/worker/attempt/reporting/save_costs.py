@@ -10,12 +10,12 @@ from spotwake_trainer.worker.saves.publish import Upload
 
 DOLLARS_PER_WRITE = 0.055 / 10_000
 """This is the sample price in Azure's documentation. A listing costs the same."""
-# Of Azure's 30 s, as much again as the wrap-up goes to hearing of the notice and ending a step.
+# Of Azure's 30 s, the wrap-up takes its share, and seeing the notice and ending a step as much.
 USABLE_NOTICE_SECONDS = 30 - 2 * WRAP_UP_SECONDS
 
 # Until a run has lived longer, its node is taken to last about this long.
 _LEAST_LIFE_SECONDS = 60
-# Until a run has seen for itself, one eviction in this many is taken to come without notice.
+# One eviction in this many is assumed to leave no save, until the run's own history corrects that.
 _EVICTIONS_PER_SURPRISE = 4
 
 
@@ -26,9 +26,9 @@ def hints(
     fits_a_notice: bool,
     dollars_per_gb: float | None = None,
 ) -> SaveHints:
-    """Return what the helper chooses its interval between saves from.
+    """Return the figures from which the helper chooses its interval between saves.
 
-    A periodic save guards only against the evictions that leave no save of their own.
+    If a save `fits_a_notice`, periodic saves guard only against evictions that leave no save.
     `dollars_per_gb` is what geo-replication, soft delete and a private endpoint add to a save.
     """
     ended = [attempt for attempt in run.attempts if attempt.outcome in ("evicted", "lost")]

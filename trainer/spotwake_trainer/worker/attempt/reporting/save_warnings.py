@@ -69,13 +69,13 @@ class SaveWarnings:
             self._status.warn("resume-auto-unused", said)
 
     def check_the_outputs(self, stored: Listing) -> None:
-        """Warn of missing outputs. Another node may have them, so only node 0 does, if none has."""
+        """Warn of missing outputs. Only node 0 warns, and only if no peer has stored any."""
         outputs = self._claim.run.attempts[-1].outputs
         others = [part for node, part in (outputs.parts if outputs else {}).items() if node]
         if self._claim.node or any(part.size for part in others):
             return
         work, warn = self._tree.work, self._status.warn
-        # A path that the last look still found has been deleted since.
+        # A path that the last listing had was written, even if it has been deleted since.
         changes = self._saves.changes
         used = changes.deleted_outputs | {p for p in self._tree.kept if WORK + p in changes.entries}
         if absent := [p for p in self._tree.kept if not (p in used or os.path.lexists(work / p))]:
@@ -98,7 +98,7 @@ class SaveWarnings:
             )
 
     def _check_that_it_saved(self, largest_output: int) -> None:
-        """Warn if an interrupted save has become the result, as when a script skips what exists."""
+        """Warn if the command succeeded without changing an interrupted attempt's save."""
         restored = self._status.restored
         is_unchanged = self._saves.has_left_its_save_alone(largest_output)
         is_ours_to_say = not (self._status.progress or self._claim.node)

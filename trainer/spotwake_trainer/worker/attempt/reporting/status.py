@@ -37,7 +37,7 @@ _SHOWN_WARNINGS = 8
 
 
 class StatusReporter:
-    """The reporter collects what the attempt's threads have to tell, and `send` stores it."""
+    """The reporter collects the attempt's progress and warnings, and `send` stores them."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class StatusReporter:
 
     @property
     def signs_from_peers(self) -> int:
-        """Return the other nodes' signs of life. Often only one rank prints, which is no stall."""
+        """Return the sum of the peers' `signs_of_life`, since often only one rank prints."""
         attempt = self._claim.run.attempts[self._claim.number - 1]
         peers = (each.turn for node, each in enumerate(attempt.members) if node != self._claim.node)
         return sum(turn.signs_of_life for turn in peers if turn)
@@ -125,7 +125,7 @@ class StatusReporter:
 
     def add_events(self, run: Run) -> None:
         """Add to the record the attempt's activities and warnings."""
-        # Node 0 speaks for the attempt, and the others add only their warnings.
+        # Node 0 writes the attempt's fields, and the others add only their warnings.
         if self._claim.node == 0:
             attempt = run.attempts[-1]
             attempt.activities, attempt.restored = dict(self._activities), self.restored
@@ -143,8 +143,8 @@ class StatusReporter:
         shown += filter(None, self._temporary.values())
         outdated = {*self._outdated, *left_out}.difference(shown)
         transitions.withdraw(run, outdated.__contains__)
-        # This warning's figures differ between attempts and nodes, and the record shows one. A
-        # peer's stays, or the nodes would replace each other's with every heartbeat.
+        # The figures in `save-too-slow` differ between attempts and nodes, and the record keeps
+        # one. With peers it is not replaced, or the nodes would do so with every heartbeat.
         if self._saved_at and not self._claim.has_peers:
             transitions.withdraw(run, lambda each: _is_too_slow(each) and each not in shown)
         for warning in shown:

@@ -1,10 +1,10 @@
-"""This module judges when the nodes' offered parts are one save.
+"""This module decides when the nodes' offered parts are one save.
 
-Parts that were written at the same time, or on a request to stop, belong together at once. A node
-that finished earlier, by up to a minute, belongs once it has rested for as long as it was ahead,
-since one that was a save behind would have written again. A node that took no part in the last save
-is waited for briefly. One that did may be hanging in this save, so it is left out only after a
-minute, and once the others have begun their next.
+Parts that were written at the same time, or on a request to stop, belong together at once. If a
+node finished up to a minute earlier, it must then write nothing for as long as that gap, since a
+node that was a save behind would write again. A node that took no part in the last save is waited
+for briefly. One that did may be hanging in this save, so it is left out only after a minute, and
+once the others have begun their next.
 """
 
 import math
@@ -26,14 +26,14 @@ def base_of(run: Run) -> Snapshot | None:
 
 
 def quiet_needed_until(run: Run, quiet_seconds: float) -> datetime | None:
-    """Return up to when it can matter that a node has written nothing, if a save is on offer."""
+    """Return the time up to which nodes must report `quiet_until`, or None if no save is open."""
     offers = (turn.offer for turn in members.turns_of(run))
     written = [offer.written for offer in offers if offer and offer.written]
     return max(written) + _patience(quiet_seconds) if written else None
 
 
 def settle(run: Run, quiet_seconds: float) -> None:
-    """Commit the offers if they fit together, or let later ones replace them if they never will."""
+    """Commit the offers if they form one save, or mark them as replaceable if they never will."""
     _commit_the_helpers_earlier_save(run, turns := members.turns_of(run))
     base = base_of(run)
     offers = {node: turn.offer for node, turn in enumerate(turns) if turn.offer}
@@ -55,13 +55,13 @@ def settle(run: Run, quiet_seconds: float) -> None:
         for turn in turns:
             turn.offer = turn.earlier_offer = None
     elif any(_is_overtaken(turns[node]) for node in lagging):
-        # All begin anew together, or nodes that upload slower than they save would never meet.
+        # All offers are replaced together, or nodes that upload slower than they save never match.
         for offer in offers.values():
             offer.is_spent = True
 
 
 def _is_behind(run: Run, checkpoint: Snapshot) -> bool:
-    """Return whether the command has begun anew, and has yet to get as far as it was before."""
+    """Return whether the command ignored its save, and this checkpoint has less training."""
     furthest = run.checkpoints[-1].trained_seconds if run.checkpoints else 0
     return run.attempts[-1].ignored_the_checkpoint and checkpoint.trained_seconds < furthest
 
@@ -82,7 +82,7 @@ def _patience(quiet_seconds: float) -> timedelta:
 
 
 def _must_wait_for_a_save(offers: dict[int, Offer], base: Snapshot | None) -> bool:
-    """Return whether the offers are only logs that would run ahead of another node's save."""
+    """Return whether the offers are only logs, which would be newer than another node's save."""
     if not (base and all(offer.part.logs_only for offer in offers.values())):
         return False
     staying = (part for node, part in base.parts.items() if node not in offers)
@@ -129,9 +129,11 @@ def _lagging(
 def _rests_with(
     turn: Turn, last: Turn, has_written: bool, quiet_seconds: float, *, is_the_first: bool
 ) -> bool:
-    """Return whether a node has written nothing for long enough to belong with the last writer.
+    """Return whether a node has written nothing for long enough to commit `last`'s save.
 
     It is waited for as long as the gap between the two saves, in case it writes again.
+    `has_written` says that it took part in the last such save, and `is_the_first` that none is
+    known.
     """
     assert last.offer and last.offer.written
     if not turn.quiet_until:
@@ -148,7 +150,10 @@ def _rests_with(
 
 
 def _has_ended_with(turn: Turn, last: Turn, has_written: bool, asked: datetime | None) -> bool:
-    """Return whether a node whose command has ended did its share of the last writer's save."""
+    """Return whether a node's command has ended, and its share of `last`'s save is not missing.
+
+    `has_written` says that it took part in the last such save. `asked` is the first stop's time.
+    """
     if not turn.command_ended or turn.has_moved_on:
         return False
     if turn.offer and (written := turn.offer.written):

@@ -1,4 +1,4 @@
-"""This module lets one node's deletion of an old save count for the other nodes' shards of it."""
+"""When one node deletes an old save's folder, the other nodes stop storing their shards of it."""
 
 import os
 from dataclasses import replace
@@ -27,7 +27,7 @@ class DeletedFolders:
         self._save_began = 0.0
 
     def report(self, entries: Listing) -> list[str]:
-        """Take in a listing, and return the folders that have lately gone, percent-encoded."""
+        """Compare the listing with earlier ones. Return lately deleted folders, percent-encoded."""
         absent = self._folders - entries.keys()
         # A listing also lacks the folders that only another node stores.
         gone = {name for name in absent if not os.path.lexists(self._tree.path_of(name))}
@@ -39,7 +39,7 @@ class DeletedFolders:
         return list(map(encoded, self._deleted_here))
 
     def applied_to(self, save: Instant, run: Run) -> Instant:
-        """Return the save with this node's report, and without what other nodes have deleted."""
+        """Return the save with this node's deleted folders listed, and the peers' left out."""
         entries, self._save_began = save.capture.entries, save.habits.save_began
         habits = save.habits.model_copy(update={"deleted_folders": self.report(entries)})
         left_over = self._left_over(run, entries)

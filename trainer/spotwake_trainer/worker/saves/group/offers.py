@@ -26,7 +26,7 @@ class Offers:
         self._rests: dict[str, Rest] = {}
         self._answering = self._answered = _moment(0)
         self.alive_at = 0.0
-        """The command last printed or wrote something then."""
+        """This is the Unix time at which the command last printed or wrote something."""
         self.command_ended: Literal["in order", "otherwise"] | None = None
         claim.reports.append(self._report)
 
@@ -78,7 +78,7 @@ class Offers:
             if (burst := save.rest.follows) and save.rest is not self._rest_of_the_base(run):
                 offer.began, offer.written = _moment(burst.began), _moment(burst.ended)
                 offer.size = burst.size
-                for other in members.turns_of(run):  # each reports again, with its logs on offer
+                for other in members.turns_of(run):  # each must report it anew
                     if not other.command_ended and not _shares_the_save(other.offer, offer):
                         other.quiet_until = None
 
@@ -94,7 +94,7 @@ class Offers:
             if (offer := turn.offer) and offer.written:
                 offer.has_trained_on = self.alive_at - offer.written.timestamp() > quiet_seconds
         turn.command_ended = self.command_ended
-        # This time moves on all the while, so it is written only as far as a decision needs it.
+        # `quiet_until` is capped at the time that a decision needs, to avoid constant writes.
         needed = agreement.quiet_needed_until(run, quiet_seconds)
         if needed and (self.command_ended or not self._peers_saved_at(run, self._answered)):
             turn.quiet_until = min(_moment(rest.until), needed)
@@ -120,7 +120,7 @@ class Offers:
 
 
 def _shares_the_save(other: Offer | None, offer: Offer) -> bool:
-    """Return whether another node has offered a part that is no small one beside this."""
+    """Return whether another node has offered a save of at least a tenth of this one's size."""
     return bool(other and other.written and not writers.is_small(other.size, offer.size))
 
 

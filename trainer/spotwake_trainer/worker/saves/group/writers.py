@@ -9,7 +9,10 @@ _REMEMBERED_SAVES = 6
 
 
 def expected(run: Run, offer: Offer, node: int, patience: timedelta) -> list[int]:
-    """Return the nodes that wrote the last save like this part, or none if it is the first."""
+    """Return the nodes that wrote the last save in which this node had a part of similar size.
+
+    The list is empty if there was none, or if this part is a late one of the newest save.
+    """
     if _late_for(run, {node: offer}, patience):
         return []
     alike = [past for past in run.past_saves if _is_like(past, node, offer.size)]

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from spotwake_trainer.worker.saves.instants.history import History
 
-# Two saves of one model differ by this much, for the numbers that they hold.
+# Two saves of one model can differ in size by this much, depending on the numbers in them.
 _VARYING_BYTES = 256
 
 
 def choose_a_familiar_save(history: History) -> None:
-    """Cut the wait for a rest short, if earlier saves have ended as the last writes did."""
+    """Choose the candidate without a full rest, if earlier saves ended with the same writes."""
     if history.candidate and not (history.changes.half_written or history.cut_short()):
         rested = history.rested_seconds(history.changes.looked_at)
         history.choose(history.candidate if history.pauses.has_ended_a_save(rested) else None)
@@ -20,7 +20,11 @@ def choose_a_familiar_save(history: History) -> None:
 def choose(
     history: History, caught_writing: Collection[str], *, in_order: bool, perhaps_in_order: bool
 ) -> str | None:
-    """Choose the end of the command's last writes if they are a save, or else return why not."""
+    """Choose the command's last writes if they are a save. Return a reason if a save is lost.
+
+    `caught_writing` has the files that were half-written at the signal. `SaveWatcher.last_save`
+    explains the two flags.
+    """
     burst, pauses, growing = history.burst, history.pauses, history.changes.growing
     if not burst:
         if history.has_only_chatter_to_save() and not caught_writing:
@@ -50,9 +54,10 @@ def choose(
 
 
 def add_what_the_exit_has_flushed(history: History, caught_writing: Collection[str]) -> None:
-    """Give the helper's last save the files of the exit, without rows of the step that followed.
+    """Update the helper's last save with the files as they were at the exit.
 
-    Trackers and buffered files write their last rows only as the script exits.
+    Trackers and buffered files write their last rows only then. Half-written files, and logs that
+    were closed at the save, stay as they were, so that they gain no rows of a later step.
     """
     save = history.unpublished
     if save and save.moment >= history.asked_to_stop:

@@ -1,4 +1,4 @@
-"""This module tells the writes of a save from the chatter between saves, by their sizes."""
+"""This module tells the writes of a save from chatter: small, repeated writes between saves."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ class ChatterFilter:
 
     @property
     def patience(self) -> float:
-        """Return how long the script's next save is waited for."""
+        """Return how many seconds may pass without a large write before a save is overdue."""
         return max(3 * self.interval, MINUTE * self._quiet)
 
     def is_large(self, size: int) -> bool:
@@ -63,7 +63,7 @@ class ChatterFilter:
             self.save_bytes, self._chatty_places, self._started = 0, set(), last
 
     def _end_an_interval(self, large: Write) -> None:
-        """Judge each place by the small writes that it has had since the previous large one."""
+        """Mark files and folders as chatter by their small writes since the previous large one."""
         previous = self.last_large
         is_the_first = self.dwarfs_all_before(large.size)
         since = self._started if is_the_first or not previous else previous.ended

@@ -17,7 +17,7 @@ def listening(
     on_a_save: Callable[[str, float], None],
     on_an_offer: Callable[[int, int, list[Hole]], bool],
 ) -> Iterator[None]:
-    """Answer `protocol.declare` and `protocol.hand_over`, whose caller waits meanwhile."""
+    """Serve `protocol.declare` with `on_a_save`, and `protocol.hand_over` with `on_an_offer`."""
 
     def answer(connection: socket.socket) -> None:
         connection.settimeout(5)

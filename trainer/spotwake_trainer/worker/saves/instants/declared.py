@@ -14,7 +14,7 @@ _WAITING_SAVES = 2
 
 
 class Marks:
-    """A script declares a save by touching its mark, and does not wait for the worker to see it."""
+    """A script declares a save by touching its mark, `.spotwake-whole`, and does not wait."""
 
     def __init__(self, history: History) -> None:
         self._history = history
@@ -27,11 +27,11 @@ class Marks:
 
     @property
     def are_in_use(self) -> bool:
-        """Return whether only marks count. A rest stands in for one that was seen too late."""
+        """Return whether only marks make instants. After one was seen too late, rests do too."""
         return WHOLE_MARK in self._history.changes.entries and not self._was_missed
 
     def choose(self) -> None:
-        """Choose the present if the mark is new, and the next save has not begun."""
+        """Choose the folders' current state if the mark is new, and the next save has not begun."""
         history, changes = self._history, self._history.changes
         if not (self.is_new and (capture := history.staging.instant())):
             return
@@ -58,7 +58,7 @@ class Marks:
 
 
 class HelperSaves:
-    """The helper's save has the script's files of when it was taken, and its own once written."""
+    """A helper's save joins its own files with the script's as they were when it took its state."""
 
     def __init__(self, history: History) -> None:
         self._history = history
@@ -70,13 +70,13 @@ class HelperSaves:
             self._waiting = dict([*earlier, (taken, others)])
 
     def choose(self) -> None:
-        """Choose the save whose last file is there, which the helper dates to when it was taken."""
+        """Choose the newest fully written save. Its last file's time says when it was taken."""
         history = self._history
         own = {name: each for name, each in history.tree.listing().items() if is_the_helpers(name)}
         dates = [each.modified_ns / 1e9 for name, each in own.items() if is_a_checkpoint(name)]
         written = [at for at in self._waiting if any(abs(date - at) < 0.001 for date in dates)]
         if written and not history.is_chosen(own):
-            # A file can be gone, if another rank is deleting the older save. That will call again.
+            # A file can be gone if another rank is deleting the older save. That rank calls again.
             with suppress(FileChangedError):
                 capture = self._waiting[written[-1]] | history.staging.stage(own)
                 history.update()

@@ -82,7 +82,7 @@ class History:
         self.rest.has_ended, self.rest = True, Rest(at, self.burst)
 
     def rested_seconds(self, until: float) -> float:
-        """Return how long the command has rested since the burst. A dying one does not rest."""
+        """Return the seconds from the burst's end to `until`, a later stop request or the exit."""
         assert self.burst
         if self.burst.began < self.asked_to_stop:
             until = min(until, self.asked_to_stop)
@@ -94,7 +94,7 @@ class History:
             self.choose(self.candidate)
 
     def take(self) -> Instant | None:
-        """Return the present instant, unless the folders cannot be made to hold still."""
+        """Return the folders' current state as an instant, or None if they keep changing."""
         capture = self.staging.instant()
         return self.instant_of(capture) if capture else None
 
@@ -136,14 +136,14 @@ class History:
         return is_recent and not self._has_its_save()
 
     def has_only_chatter_to_save(self) -> bool:
-        """Return whether chatter is new, and is all the state, as in a table of finished rows."""
+        """Return whether only small writes are new, and the script has no save besides its logs."""
         entries = self.changes.entries
         if self.lacks_its_save() or (self.chatter.save_bytes and not self._is_logs_only(entries)):
             return False
         return not self.is_chosen(entries)
 
     def is_chosen(self, entries: Listing) -> bool:
-        """Return whether the last chosen instant has these entries. Folders' times mean nothing."""
+        """Return whether the last chosen instant has these entries unchanged, ignoring folders."""
         return all(e.kind == "folder" or self.chosen.get(name) == e for name, e in entries.items())
 
     def shown(self, names: Collection[str]) -> str:

@@ -40,7 +40,7 @@ class _Forecast:
 
 
 class Pauses:
-    """This class learns a script's pauses, and says how much quiet shows that a save has ended.
+    """This class learns a script's pauses, and says how long a pause ends a save.
 
     If the script writes a file again, the longest pause since it last did was the rest. If its
     files are new each time, a rest is any pause of at least half the longest recent one.
@@ -49,7 +49,7 @@ class Pauses:
     def __init__(self, quiet_seconds: float, longest_pause: float) -> None:
         self._quiet, self._minute = quiet_seconds, MINUTE * quiet_seconds
         self.longest_pause = longest_pause
-        """This is the longest pause within the last save, if only of an earlier attempt."""
+        """This is the longest pause within the last save, which may be an earlier attempt's."""
         self.longest_rest = 0.0
         self._batches: deque[_Batch] = deque(maxlen=_REMEMBERED_BATCHES)
         self._by_file: dict[str, _Forecast] = {}
@@ -64,11 +64,11 @@ class Pauses:
 
     @property
     def expects_more(self) -> bool:
-        """Return whether the script's previous save went on from where this one is."""
+        """Return whether the script's previous save had more files after this point."""
         return self._forecast.is_complete is False
 
     def has_ended_a_save(self, quiet: float) -> bool:
-        """Return whether this much quiet is enough, when there is no time to wait for more."""
+        """Return whether `quiet` seconds without a write end a save, if the command is stopping."""
         return quiet >= (2 * _BATCH_SECONDS if self._forecast.is_complete else self.seconds_to_rest)
 
     def ends_a_save(self, name: str) -> bool:
@@ -85,8 +85,8 @@ class Pauses:
     def add(self, writes: Iterable[Write], time_to_begin: float) -> None:
         """Learn from writes that are no chatter, and forecast what follows them.
 
-        Until a rest has been seen, it is taken to be as long as the script took to begin saving.
-        That keeps a first save of many files in one piece.
+        Until a rest has been seen, it is assumed to last `time_to_begin`, the time that the script
+        took to begin saving. That keeps a first save of many files in one piece.
         """
         for batch in _in_batches(writes):
             batch.pause_before = max(time_to_begin, 2 * self._quiet)
@@ -110,9 +110,9 @@ class Pauses:
         return prints >= _PRINTS_OF_TRAINING and any(_is_alike(largest, size) for size in earlier)
 
     def _lap(self) -> list[_Batch]:
-        """Return the batches from the previous write of the newest one's files up to that one.
+        """Return a lap: the batches from the previous write of the newest batch's files up to it.
 
-        There is no lap if another file was written twice meanwhile, since that has shorter laps.
+        The list is empty if another file was written twice meanwhile, since that has shorter laps.
         """
         *earlier, last = self._batches
         seen: set[str] = set()
@@ -127,8 +127,8 @@ class Pauses:
     def _learn_from(self, lap: list[_Batch]) -> None:
         """Take the lap's longest pause for the rest, and its other pauses to be within a save.
 
-        The pause that was taken for the rest before, or else the one that leads back to the first
-        file, counts double. So pauses of about the same length do not take turns.
+        The pause that was the rest before, or else the lap's last, counts double. So the choice
+        does not alternate between pauses of about the same length.
         """
         if not (pauses := [following.pause_before for following in lap[1:]]):
             return

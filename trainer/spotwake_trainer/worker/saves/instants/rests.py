@@ -13,7 +13,7 @@ _SAME_MOMENT_SECONDS = 0.03
 
 
 def choose(history: History) -> str | None:
-    """Choose an instant if one is due. Return what keeps the newest writes out of one, if any."""
+    """Choose an instant if one is due. Return the reason if the newest writes are in none yet."""
     burst, half_written = history.burst, history.changes.half_written
     if burst and not history.candidate:
         if history.lacks_its_save():
@@ -39,7 +39,7 @@ def choose(history: History) -> str | None:
 
 
 def choose_the_logs_as_of(history: History, moment: float) -> None:
-    """Choose the instant of another node's save, in which this node has taken no part."""
+    """Choose this node's files as they were at `moment`, when only other nodes saved."""
     last = history.rest.follows
     if history.burst or (last and last.ended > moment) or not (instant := _take_if_whole(history)):
         return
@@ -54,7 +54,7 @@ def choose_the_logs_as_of(history: History, moment: float) -> None:
 
 
 def _take_if_whole(history: History) -> Instant | None:
-    """Return the present instant, unless the command has gone on writing since the last look."""
+    """Return the current instant, or None if a save is being written or has been deleted."""
     instant = history.take()
     history.update()
     if not instant or instant.capture.half_written or instant.rest.has_ended:
@@ -69,7 +69,7 @@ def _never_rests(history: History, burst: Burst) -> bool:
 
 
 def _choose_the_finished_files(history: History) -> bool:
-    """Choose the present without its unfinished files, as suits batch inference."""
+    """Choose the current state without its half-written files. Return whether that was possible."""
     instant = history.take()
     if not instant or (unfinished := instant.capture.half_written) & history.chosen.keys():
         return False

@@ -61,12 +61,12 @@ class SaveWatcher:
             self._history.pauses.note_a_print(time.time())
 
     def start(self, restored: Collection[str] = (), habits: SaveHabits | None = None) -> None:
-        """Take what the command starts with as stored, and go on from a restored save's habits."""
+        """Treat the existing files as stored, and start from the restored save's `habits`."""
         self._history.start(restored, habits)
         self._marks = Marks(self._history)
 
     def look(self) -> None:
-        """Look at the folders, unless they are so large that the last look must do for a while."""
+        """List the folders and choose an instant if due. Large folders are listed less often."""
         is_due = time.monotonic() >= self._look_at or self._marks.is_new
         with self._lock:
             if is_due and time.time() < self._history.exited:
@@ -77,7 +77,7 @@ class SaveWatcher:
         return self._history.unpublished
 
     def keep_up_with(self, ended: float, size: int) -> None:
-        """Take this node's logs as they were at the end of another node's save."""
+        """Choose this node's logs as of `ended`, when a peer finished a save of `size` bytes."""
         with self._lock:
             self.changes.peers_bytes = max(size, self.changes.peers_bytes)
             self._history.update()
@@ -90,7 +90,7 @@ class SaveWatcher:
                 self._history.unpublished = None
 
     def give_up_on(self, save: Instant, changed: str) -> None:
-        """Forget an instant whose file was overwritten before it was stored, and copy it next."""
+        """Drop an instant whose file `changed` before the upload. Later instants copy that file."""
         with self._lock:
             self.changes.overwritten.add(changed)
             self.changes.growing.discard(changed)
@@ -106,9 +106,9 @@ class SaveWatcher:
 
     @contextmanager
     def interrupting(self) -> Iterator[None]:
-        """Keep the command paused after a look, while the block signals it.
+        """Pause the command and list the folders, and keep it paused while the block signals it.
 
-        Whatever it writes from then on is its answer to the signal.
+        Whatever it writes from then on counts as written on request.
         """
         with self._lock, paused():
             with suppress(OSError):  # a full disk must not keep the signal from the command
@@ -151,7 +151,7 @@ class SaveWatcher:
             return history.unpublished
 
     def final_state(self) -> Instant | None:
-        """Return the folders just as they are, unless that is what was published last."""
+        """Return the folders' final state as an instant, or None if it is published already."""
         with self._lock:
             history = self._history
             history.update()
