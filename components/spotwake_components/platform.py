@@ -45,12 +45,12 @@ from spotwake_components.workers.workspace import Workspace, WorkspaceArgs
 
 
 class Platform(pulumi.ComponentResource):
-    """`Platform` trains queued runs on Azure Spot GPUs, and carries them through evictions."""
+    """`Platform` trains queued runs on Azure Spot GPUs, and resumes them after evictions."""
 
     connection: Output[dict[str, Any]]
     """The `spotwake` command and `spotwake.Client` find the platform by this. It has no secret."""
     kubeconfig: Output[str]
-    """This secret reaches the cluster's API server."""
+    """This secret is the kubeconfig for the cluster's API server."""
     cluster_id: Output[str]
     """Another platform shares the cluster by naming it as its existing cluster."""
     namespace: Output[str]
@@ -104,7 +104,7 @@ class Platform(pulumi.ComponentResource):
 
         changes: list[pulumi.ResourceTransformation] = [home.alias_former_name]
         if home.first_resource_group and "connection" not in self._deployed:
-            changes.append(stop_at_failed_inputs)  # this `up` upgrades a released stack
+            changes.append(stop_at_failed_inputs)  # an upgrade from an earlier release
 
         def after(*needs: pulumi.Resource) -> ResourceOptions:
             return self._part().merge(ResourceOptions(depends_on=needs, transformations=changes))

@@ -42,11 +42,11 @@ class Target:
     """The target has budgets, quotas, features and permissions that can be asked for."""
     needs_kubelogin: bool = True
     timers: Timers = field(default_factory=Timers)
-    """The workers and the controller keep these. Only a sandbox stack can have other ones."""
+    """The workers and the controller use these timers. Only a sandbox stack can change them."""
 
     @property
     def metadata_address(self) -> str:
-        """Return the address from which a node's own identity can be had."""
+        """Return the metadata service's address, which hands out tokens of the node's identity."""
         return urlsplit(self.metadata_url or Target.metadata_url or "").hostname or ""
 
     def service_bus(self, endpoint: str) -> ServiceBusAddress:

@@ -18,7 +18,7 @@ HOST = "127.0.0.1"
 def serving(name: str, build: Callable[[], WSGIApplication], port: int) -> Iterator[str]:
     """Serve an application while the block lasts, and yield its address. Port 0 is any free port.
 
-    The application is built only once the port has been had, so a taken one is reported at once.
+    `build` is called only after the port is bound, so a port that is in use is reported at once.
     """
     try:
         listener = socket.create_server((HOST, port))

@@ -1,1 +1,1 @@
-"""These modules add up what a platform has cost: its runs, its nodes' other time, and its base."""
+"""These modules add up a platform's cost: its runs, its nodes' other time, and its fixed cost."""

@@ -1,4 +1,4 @@
-"""A bill is a list of lines, each of which is some paid time with whom and what it was for."""
+"""A bill is a list of lines, each of which is some paid time with its owner and its purpose."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ Split = Literal["owner", "queue", "pool"]
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Line:
-    """A line is some time on one node, the spares' disks, or the base cost, in US dollars."""
+    """A line prices time on one node, the spare nodes' disks or the fixed cost, in US dollars."""
 
     purpose: Purpose = "runs"
     seconds: float
@@ -69,15 +69,19 @@ def beside_the_runs(
     since: datetime | None,
     first_run: datetime | None,
 ) -> list[Line]:
-    """Return the lines for the time that nodes were up and no run had them, and for the base."""
+    """Return the lines for nodes' time outside runs, for spare nodes' disks and the fixed cost.
+
+    `of_runs` has the runs' lines, whose time is subtracted. The fixed cost counts from `first_run`
+    or the first node. Nothing before `since` is counted.
+    """
     found, at = sessions.all_of(blobs), blobs.clock.now()
     lines = list(_of_nodes(found, connection, of_runs, since))
-    # A parked node stays, so the spares' disks are billed from the first warming on.
+    # A deallocated node keeps its disk, so disks are billed from when the first spare was ready.
     if warmed := min((each.ready for each in found if each.is_warming), default=None):
         seconds = _seconds(warmed, at, since) if connection.spare_disks_per_hour else 0
         cost = connection.spare_disks_per_hour * seconds / 3600
         lines.append(Line(purpose="spares", seconds=seconds, cost=cost))
-    # The stack is known to have stood since its first run or node.
+    # The stack has existed at least since its first run or node.
     if began := min(filter(None, [first_run, *(each.ready for each in found)]), default=None):
         seconds = _seconds(began, at, since)
         cost = connection.base_per_hour * seconds / 3600
@@ -108,7 +112,7 @@ def unpriced(lines: Iterable[Line]) -> list[str]:
 
 
 def split(lines: Iterable[Line], by: Split) -> dict[str, list[Line]]:
-    """Group the lines, dearest first. What has no owner, queue or pool stands under its purpose."""
+    """Group the lines by the field `by`, or by purpose if that is unset, highest cost first."""
     groups = defaultdict[str, list[Line]](list)
     for line in lines:
         unnamed = "(unknown)" if line.purpose == "runs" else f"({line.purpose})"
@@ -122,7 +126,7 @@ def _of_nodes(
     of_runs: Iterable[Line],
     since: datetime | None,
 ) -> Iterator[Line]:
-    # Waits name no node, so they are taken from whichever nodes of their pool have time left.
+    # A run's waits name no node, so their time is subtracted from any of the pool's nodes.
     held = defaultdict[str | None, float](float)
     for line in of_runs:
         held[line.node or line.pool] += line.seconds * line.share

@@ -26,7 +26,7 @@ class Spend(BaseModel, frozen=True):
     at: AwareDatetime
     cost: float
     saved: float
-    """The runs' useful time would have cost this much more on demand than all nodes have."""
+    """This is the on-demand cost of the runs' useful time, minus what the nodes really cost."""
     unpriced: list[str]
     """The time of these pools is left out, since their price is unknown."""
     by_purpose: dict[Purpose, float] = {}
@@ -36,7 +36,7 @@ class Spend(BaseModel, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class _Share:
-    """A share is what one run adds to the month."""
+    """A _Share holds the cost, the evictions and the redone time that one run adds to the month."""
 
     lines: list[Line]
     evictions: int
@@ -61,7 +61,7 @@ class Month:
                 with suppress(SpotwakeError):  # its record has been deleted, or is damaged
                     known = self._finished.get((each, day)) or self._finished.get((each, hour))
                     share = known or self._share(self._runs.read(each.id), since)
-                    # The price list is asked again each hour.
+                    # A run with an unknown price is cached for an hour, and others for a day.
                     shares[each, hour if bill.unpriced(share.lines) else day] = share
         self._finished = {
             key: share for key, share in shares.items() if key[0].state not in ("queued", "running")

@@ -12,7 +12,7 @@ from spotwake.storage.blobs import Blobs, MissingBlobError
 
 
 class Session(BaseModel, frozen=True):
-    """A session lasts from when a node became ready until it was last seen to be."""
+    """A session lasts from when a node became ready until it was last seen ready."""
 
     node: str
     pool: str
@@ -26,7 +26,7 @@ class Session(BaseModel, frozen=True):
     """Workers' pods have been on the node for this long before their containers started."""
     is_pulling: bool = False
     is_warming: bool | None = None
-    """The node is up only to be warmed as a spare. This is None until it has had a pod."""
+    """The node is up only to pull the image as a spare. This is None until it has had a pod."""
 
     @property
     def booted(self) -> datetime:

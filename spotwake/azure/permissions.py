@@ -13,7 +13,7 @@ Role = dict[str, Any]
 
 
 def held_at(arm: ResourceManager, scope: str) -> list[Role]:
-    """Return the permissions of each of the caller's roles there, also through groups."""
+    """Return the permissions of each of the caller's roles at `scope`, also through groups."""
     try:
         return list(
             arm.items(f"{scope}/providers/Microsoft.Authorization/permissions", "2022-04-01")
@@ -25,7 +25,10 @@ def held_at(arm: ResourceManager, scope: str) -> list[Role]:
 
 
 def allow(roles: Iterable[Role], action: str, *, on_data: bool = False) -> bool:
-    """Return whether a role permits the action. Its `notActions` limit only that one role."""
+    """Return whether any of the roles permits the action, which with `on_data` is a data action.
+
+    A role's `notActions` limit only that role.
+    """
     given, taken = ("dataActions", "notDataActions") if on_data else ("actions", "notActions")
 
     def lists(role: Role, key: str) -> bool:

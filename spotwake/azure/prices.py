@@ -47,7 +47,7 @@ def hourly(connection: Connection, pool: str, vm_size: str, *, spot: bool) -> fl
 
 
 def by_region(url: str, vm_size: str) -> dict[str, dict[str, float]]:
-    """Return a VM size's `spot` and `on demand` prices in every region, if the list answers."""
+    """Return a VM size's `spot` and `on demand` prices by region, or {} if the price API fails."""
     regions = defaultdict(list)
     try:
         for row in _rows(url, armSkuName=vm_size):
@@ -62,7 +62,7 @@ def by_region(url: str, vm_size: str) -> dict[str, dict[str, float]]:
 def _retail(url: str, region: str, vm_size: str, _hour: int) -> dict[str, float]:
     """Return a VM size's retail prices. They are cached for a day, and longer if Azure is down.
 
-    A process that lives for long, as the controller does, looks again in each new hour.
+    `_hour` only expires the in-memory cache, so that a long-lived process checks again each hour.
     """
     key = hashlib.sha256(f"2 {url} {region} {vm_size}".encode()).hexdigest()[:16]
     file = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "spotwake/prices", key)

@@ -23,7 +23,8 @@ _LONGEST_PAUSE_SECONDS = 5
 class Retry:
     """A retry says for how long and for which errors a call is repeated. Others are raised at once.
 
-    Give a Retry one request at a time, and never a whole transfer: the time counts for each call.
+    Wrap single requests, and never a whole transfer, since `seconds` counts from a call's first
+    try.
     """
 
     seconds: float = 600

@@ -118,7 +118,7 @@ class Client:
             return self._runs.read(run_id) if self._abandoned.end_if_among(run) else run
 
     def phase(self, run: Run) -> Phase:
-        """Say what the run is doing. Without access to the cluster, go by the records alone."""
+        """Return what the run is doing or waiting for. Access to the cluster adds detail."""
         return self._phase(run, self._cluster_state)
 
     def _phases(self, waiting: Sequence[Run]) -> builtins.list[Phase]:
@@ -157,7 +157,8 @@ class Client:
     ) -> Iterator[builtins.list[Run]]:
         """Yield these runs, or these sweeps' runs, as `watch` yields one run.
 
-        In the end, a sweep's run whose record is gone or unreadable is yielded as a failed one.
+        Once all others have finished, a sweep's run whose record is gone or unreadable is yielded
+        as failed, unless it was seen to finish.
         """
         for runs in following.watch_all(self._blobs, ids, timeout):
             yield self.status_all(ids) if self._abandoned.end_if_among(*runs) else runs
@@ -178,7 +179,7 @@ class Client:
         lines.
         """
         if follow:
-            with suppress(SpotwakeError):  # following says why, or outlasts the outage
+            with suppress(SpotwakeError):  # `following.logs` raises or retries this itself
                 self.status(run_id)
         return following.logs(self._blobs, run_id, follow, node, attempt, tail)
 
@@ -204,7 +205,7 @@ class Client:
         return run
 
     def cancel_all(self, ids: Sequence[str]) -> builtins.list[Run]:
-        """Cancel those of these runs, or of these sweeps' runs, that have not finished."""
+        """Cancel the unfinished ones of these runs or sweeps, and return all of the named runs."""
         with explained("cancel all of the runs (it is safe to try again)"):
             return sweeps.Selection(ids).cancel(self._retrying_blobs())
 
@@ -230,7 +231,7 @@ class Client:
         return self._reopen(ended, queue)
 
     def delete(self, ids: str | Sequence[str], *, dry_run: bool = False) -> Deletion:
-        """Permanently delete these runs, or these sweeps' runs, as far as they have finished.
+        """Permanently delete the finished ones of these runs, or of these sweeps' runs.
 
         A run that another run still needs is kept. With `dry_run`, nothing is deleted, and the
         result says what would be.
@@ -269,7 +270,7 @@ class Client:
     def report(
         self, run_id: str | Sequence[str] | None = None, *, since: datetime | None = None
     ) -> Report:
-        """Add up the time and cost of these runs or sweeps, or of all runs since a moment."""
+        """Add up the time and cost of these runs or sweeps, or else of all runs from `since` on."""
         if not self.connection.queues:
             log.warning("The stack's settings cannot be read, so only retail prices are known.")
         with explained("read the runs"):
@@ -301,16 +302,19 @@ class Client:
             return list(filter(None, sweeps.read_all(self._runs, [each.id for each in listed])))
 
     def pause(self, queue: str | None = None) -> builtins.list[str]:
-        """Start no more workers for this queue, or for any queue. Running workers go on."""
+        """Start no more workers for this queue, or for every queue, and return the queues' names.
+
+        Running workers continue.
+        """
         return self._set_paused(queue, True)
 
     def resume(self, queue: str | None = None) -> builtins.list[str]:
         return self._set_paused(queue, False)
 
     def evict(self, run_id: str, *, notice: bool = True, node: int | None = None) -> str:
-        """Have Azure evict or delete one of the run's nodes, and return that node's name.
+        """Have Azure evict one of the run's nodes, and return that node's name.
 
-        The default is the node with the highest number.
+        With `notice=False` the VM is deleted instead. By default, `node` is the highest number.
         """
         evicted = self.evict_nodes(run_id, "last" if node is None else [node], notice=notice)
         return evicted.popitem()[1]

@@ -37,7 +37,7 @@ def _named(blobs: Blobs, ids: Sequence[str], items: Mapping[str, ListedRun]) -> 
 
 
 def _without_a_false_state(blobs: Blobs, item: ListedRun) -> ListedRun:
-    """Drop the state of a damaged run that is listed as unfinished, since nothing can cancel it."""
+    """Clear the state of an unfinished run whose record is damaged, so that it can be deleted."""
     if item.state in ("queued", "running"):
         try:
             Runs(blobs).read(item.id, known={})

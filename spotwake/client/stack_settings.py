@@ -21,7 +21,7 @@ _STORAGE_API = "2024-01-01"
 
 
 def address_in(file: Connection) -> SettingsAddress:
-    """Return where the settings are. An earlier release's file names the runs beside them."""
+    """Return the settings container's address. For an older file, derive it from the runs' URL."""
     beside = f"{file.container_url.rpartition('/')[0]}/{published.CONTAINER}"
     return file.settings or SettingsAddress(url=beside)
 
@@ -34,7 +34,7 @@ class StackSettings:
         self._known, self._fresh_until = file, 0.0
 
     def recent(self) -> Connection:
-        """Return the settings of the last minute, or else the last that were known.
+        """Return the settings, cached for a minute, or the last known ones if reading fails.
 
         Stored runs stay readable in this way after their stack has gone.
         """
@@ -46,11 +46,11 @@ class StackSettings:
         return self._known
 
     def now(self) -> Connection:
-        """Return the present settings, for a call that changes something by them."""
+        """Read the settings anew and return them, for a call that must not act on stale ones."""
         try:
             self._refresh()
         except AzureError as error:
-            # A file of an earlier release has the settings of its day, as its stack may still.
+            # An earlier release's file has the settings itself, and its stack may publish none.
             if is_outage(error) or not self._file.queues:
                 raise SpotwakeError(
                     f"Cannot read the stack's settings: {explain(error)}"

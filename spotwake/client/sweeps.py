@@ -35,7 +35,7 @@ class Selection:
         self._expected: dict[str, str] = {}
 
     def read_to_the_end(self, blobs: Blobs) -> list[Run]:
-        """Return the runs and, once all have finished, those of their sweeps that are left out.
+        """Return the runs. Once all have finished, add their sweeps' deleted or unreadable runs.
 
         Unless such a run was seen to finish, it is returned as failed, so that a sweep never seems
         to have succeeded because a run of it has been deleted or damaged.
@@ -108,7 +108,7 @@ class Selection:
         return run
 
     def _is_cached(self, run_id: str, etag: str) -> bool:
-        """Return whether the cached run is current. Its workers' heartbeats change no ETag."""
+        """Return whether the cached run has this ETag and no seats, whose heartbeats change."""
         known, run = self._cached.get(run_id, (None, None))
         return known == etag and not (run and run.seats)
 

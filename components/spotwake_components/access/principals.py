@@ -63,8 +63,8 @@ def _listed_or_the_first_deployer(
 def _listed(person: PersonSettings, first_id: pulumi.Output[str] | None) -> Principal:
     """Return the principal for a person who is listed in the settings.
 
-    Pass `first_id` if the first deployer may have held the same roles by default. If that is this
-    person, the existing role assignments are then kept.
+    Pass `first_id`, the first deployer's object id, if they may have held the same roles by
+    default. If this person is the first deployer, an alias keeps their existing role assignments.
     """
     former = None
     if first_id is not None:

@@ -9,7 +9,7 @@ from pulumi_azure_native import authorization
 from spotwake_components.arguments.outputs import is_known
 from spotwake_components.settings import Settings
 
-# A preview can do without these settings, which then have these values.
+# These settings mainly grant roles, so a preview can go on with these empty values instead.
 _ONLY_ROLES: dict[str, object] = {"registry": None, "key_vault": None, "datasets": {}}
 
 
@@ -19,7 +19,10 @@ def as_far_as_possible(
     opts: pulumi.ResourceOptions | None,
     is_deployed: bool,
 ) -> Settings | None:
-    """Return the settings that can be declared now, or None if none can. An `up` can do all."""
+    """Return the settings without those whose resources a preview cannot look up yet.
+
+    Return None if the platform cannot be declared without them. An `up` gets all the settings.
+    """
     waits = bool(opts and not is_deployed and _waits_for_a_new_resource(platform, opts))
     looked_up = {
         "existing_cluster": settings.existing_cluster,
@@ -54,6 +57,6 @@ def unknown() -> pulumi.Output[Any]:
 def _waits_for_a_new_resource(platform: pulumi.Resource, opts: pulumi.ResourceOptions) -> bool:
     if not (pulumi.runtime.is_dry_run() and opts.depends_on):
         return False
-    # Pulumi leaves an invoke's result unknown until all that it depends on has been created.
+    # Pulumi leaves an invoke's result unknown until all of its dependencies have been created.
     waiting = pulumi.InvokeOutputOptions(parent=platform, depends_on=opts.depends_on)
     return not is_known(authorization.get_client_config_output(opts=waiting))

@@ -1,4 +1,4 @@
-"""This module tells whether the embedding program owns the group that a platform goes into."""
+"""This module tells whether the calling Pulumi program owns the platform's resource group."""
 
 from typing import cast
 

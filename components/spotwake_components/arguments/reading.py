@@ -30,7 +30,7 @@ def _with_secret_outputs(value: Any) -> Any:
 
 
 def checked_settings(name: str, args: PlainArgs, namespace: str) -> Settings:
-    """Give the arguments the checks of a stack file, or stop with all their mistakes."""
+    """Validate the arguments as a stack file's settings, or stop with all their mistakes."""
     subject = f"The arguments of the platform {name} have"
     refuse(map(_in_snake_case, args.mistakes), subject)
     given = {"target": "azure", "namespace": namespace, **args.values}
@@ -43,7 +43,7 @@ def checked_settings(name: str, args: PlainArgs, namespace: str) -> Settings:
 
 
 def _in_snake_case(message: str) -> str:
-    """Respell the keys in a message, and leave quoted values and commands as they are."""
+    """Convert a message's keys to snake_case, except in quoted values and commands."""
     return _CAMEL_CASE_KEY.sub(
         lambda found: found[0] if found[0][0] in '"`' else to_snake(found[0]), message
     )

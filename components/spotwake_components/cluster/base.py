@@ -29,7 +29,7 @@ class Aks(pulumi.ComponentResource, ABC):
     kubeconfig: pulumi.Output[str]
     provider: kubernetes.Provider
     pools: Pools | pulumi.Output[Pools]
-    """These are all the pools that the cluster has. For the stack's own they are an Output."""
+    """These are all of the cluster's pools. They are an Output if the stack owns the cluster."""
     created: pulumi.Resource | None = None
     """This is the cluster's resource if the stack owns it, for its contents' `deleted_with`."""
     encryption_at_host: bool = False
@@ -78,7 +78,10 @@ class Aks(pulumi.ComponentResource, ABC):
         admitted: pulumi.Input[bool] = True,
         upsert: bool = True,
     ) -> None:
-        """Create the Kubernetes provider. Nothing uses it until `admitted` has resolved."""
+        """Create the Kubernetes provider. Nothing uses it until `admitted` has resolved.
+
+        With `upsert`, the provider takes over an object that already exists, instead of failing.
+        """
         self.id = cluster_id
         # Both names are derived from the id, which is unknown until the cluster exists. A preview
         # therefore does not ask Azure for the credentials of a missing cluster.

@@ -11,7 +11,7 @@ NAMESPACE, OPERATOR = "kube-system", "keda-operator"
 def set_operator_identity(
     name: str, client_id: pulumi.Input[str], options: pulumi.ResourceOptions
 ) -> None:
-    """Annotate the operator's account, and then restart it. Both are patches of AKS's objects."""
+    """Annotate the operator's service account with `client_id`, and restart the operator."""
     account = core.ServiceAccountPatch(
         name,
         metadata=meta.ObjectMetaPatchArgs(

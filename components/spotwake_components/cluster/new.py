@@ -34,8 +34,8 @@ class Cluster(Aks):
         self.location = args.home.location
         self.encryption_at_host = args.settings.encryption_at_host
         self._args = args
-        # Role assignments include this name, so a cluster that is being replaced keeps its own
-        # until it is deleted.
+        # Role assignments' names include this name, so a cluster that is being replaced keeps its
+        # assignments until it is deleted.
         self._resource_name = request.resource_name(name, args)
         self._unready_allowed = request.unready_allowed(args)
         identity_id, roles = None, list[pulumi.Resource]()
@@ -108,7 +108,10 @@ class Cluster(Aks):
         return self._found.identity_profile["kubeletidentity"].object_id
 
     def _identity_in(self, network: Network) -> tuple[pulumi.Output[str], list[pulumi.Resource]]:
-        """Return an identity for the cluster, which needs its role before the cluster exists."""
+        """Create the cluster's identity, and return its id and its role assignment on the network.
+
+        The role must be assigned before the cluster is created.
+        """
         home = self._args.home
         identity = managedidentity.UserAssignedIdentity(
             home.named(self.name),

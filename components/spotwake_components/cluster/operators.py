@@ -42,8 +42,9 @@ class KubernetesOperators:
     def __init__(self, name: str, options: pulumi.ResourceOptions, *, is_shared: bool) -> None:
         """Prepare the roles, which are declared on the first `grant`.
 
-        Every object has a fixed name, by which `up` can take it over after an unreachable cluster.
-        On a shared cluster, the names of those outside a namespace begin with the stack's own.
+        Every object has a fixed name, by which `up` can take it over after the cluster was
+        unreachable. With `is_shared`, cluster-scoped objects' names begin with the stack's
+        namespace.
         """
         self._is_shared = is_shared
         self._name = name

@@ -128,7 +128,7 @@ def cluster_request(
 
 
 def ignored_properties(request: aks.ManagedClusterArgs, settings: ClusterSettings) -> list[str]:
-    """Return the properties that others may change, such as Defender and add-ons."""
+    """Return the cluster's `ignore_changes`: what others may set, such as Defender and add-ons."""
     shared = ["securityProfile", "workloadAutoScalerProfile", "autoScalerProfile"]
     shared += ["aadProfile", "apiServerAccessProfile", "storageProfile"]
     return [

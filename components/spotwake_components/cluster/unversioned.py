@@ -23,9 +23,10 @@ def drop_the_stored_pools(
     previous: Mapping[str, Any],
     options: pulumi.InvokeOptions,
 ) -> bool:
-    """Take the pools out of the request if the deployed cluster needs that, and return whether so.
+    """Remove the pools from `wanted` if the cluster's state needs mending, and return whether so.
 
-    A cluster that is about to be created anew, under this Pulumi name or another, keeps its list.
+    `previous` has the component's last outputs. A cluster that is about to be created anew, under
+    the Pulumi name `name` or another, keeps its list.
     """
     if "id" not in previous or MARK.items() <= previous.items():
         return False

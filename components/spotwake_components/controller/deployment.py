@@ -47,13 +47,13 @@ class ControllerArgs:
     store: RunStore
     connection: pulumi.Input[dict[str, Any]]
     queue_images: Sequence[str] = (DEFAULT_IMAGE,)
-    """The spare lanes may run these images, beside those that requests may name."""
+    """The spare lanes may run these queues' images, as well as those that requests may name."""
     images: ImageSettings = field(default_factory=ImageSettings)
     package_index: str | None = None
     webhook: pulumi.Input[str] | None = field(default=None, repr=False)
     """The controller posts to this URL when a run ends or will be late."""
     has_alarms: bool = False
-    """The namespace has the queues of `Alarms`, which the controller then tends."""
+    """If true, Service Bus has the `Alarms` queues, which a healthy controller keeps empty."""
 
     @classmethod
     def of(
@@ -83,10 +83,10 @@ class ControllerArgs:
 
 
 class Controller(pulumi.ComponentResource):
-    """`Controller` is one small pod that clears what would keep a GPU node allocated but idle.
+    """`Controller` is one small pod that admits held runs, binds lanes and deletes stuck Jobs.
 
-    Runs train without it. It runs in the device plugin's namespace, where submitted code cannot
-    read its pod.
+    Runs that have a message train without it. It runs in the device plugin's namespace, where
+    submitted code cannot read its pod.
     """
 
     def __init__(
@@ -123,7 +123,7 @@ class Controller(pulumi.ComponentResource):
             name, args.pools, args.connection, args.queue_images, options
         )
         policies = [policy, placeholders, bound_the_node_changes(name, args.pools, options)]
-        # RBAC cannot narrow a right to create or patch, so those exist only while the policies do.
+        # RBAC cannot limit what is created or patched, so the rights depend on the policies.
         bounded = options.merge(pulumi.ResourceOptions(depends_on=policies))
         rights = grant_controller_rights(
             name, args.pools.namespace_name, args.workspace.namespace, bounded

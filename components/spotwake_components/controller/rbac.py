@@ -51,7 +51,7 @@ def grant_controller_rights(
             opts=options.merge(pulumi.ResourceOptions(depends_on=[role])),
         )
         bindings.append(binding)
-    # The controller reads what nodes offer and have pulled, and lifts the workers' taints.
+    # The controller reads nodes' resources and images, and removes the taints that workers set.
     metadata = meta.ObjectMetaArgs(name=role_name)
     nodes = rbac.PolicyRuleArgs(
         api_groups=[""], resources=["nodes"], verbs=["get", "list", "patch"]

@@ -56,10 +56,10 @@ class Home(pulumi.ComponentResource):
         self.is_existing = args.resource_group is not None
         """If the resource group already existed, the deployer may have no rights outside it."""
         self.place = "-".join(filter(None, [args.location, args.resource_group]))
-        """This joins the region and any existing group. Changing either replaces everything."""
+        """This joins the region and any existing group's name. Changing either replaces all."""
         previous = previous_outputs(self)
-        # The first label is kept, so that renaming the stack replaces nothing. It is kept whole,
-        # so that undoing a setting that left it less room brings the same names back.
+        # The label is the stack's name as of the first `up`, so renaming the stack replaces
+        # nothing. It is stored uncut, so that undoing a setting that cut it restores the names.
         label = previous.get("label", _label_for(pulumi.get_stack()))
         self._prefix, self._label = args.name_prefix, label[: args.stack_characters].rstrip("-")
         self.first_resource_group: str | None = previous.get("firstResourceGroup") or previous.get(
@@ -67,7 +67,7 @@ class Home(pulumi.ComponentResource):
         )
         """The stack was first deployed into this group. A refused `up` does not change that."""
         self.own_groups: list[str] = previous.get("ownGroups", [])
-        """The stack has created these groups, in lowercase, and deletes each when it leaves it."""
+        """The stack created these groups, named in lowercase, and deletes each once unused."""
         self._former_names: dict[str, str] = {}
         self.former_group_name = self.former_name(name)
         """Earlier releases began the name of the stack's own resource group with this."""
@@ -96,7 +96,7 @@ class Home(pulumi.ComponentResource):
         self.register_outputs({"resourceGroup": self.resource_group, **remembered})
 
     def refuse_an_own_group(self, setting: str, group: str) -> None:
-        """Stop if a setting puts what should outlive the stack into a group that does not."""
+        """Stop if `setting` names a resource group that this stack created, and so deletes."""
         if group.lower() in self.own_groups:
             raise pulumi.RunError(
                 f"spotwake:{setting}: the stack created the resource group {group}, and would "
@@ -110,7 +110,7 @@ class Home(pulumi.ComponentResource):
         return named
 
     def former_name(self, name: str) -> str:
-        """Return what `named` gave in earlier releases, which left the stack's name out."""
+        """Return the name that `named` returned in earlier releases, without the stack's name."""
         return f"{self._prefix}-{name}" if self._prefix else name
 
     def note_a_rename(self, name: str, former: str) -> None:
@@ -118,13 +118,16 @@ class Home(pulumi.ComponentResource):
             self._former_names[name] = former
 
     def before_the_rename(self, name: str) -> str:
-        """Return what earlier releases had in place of a name that `named` has given."""
+        """Return the name that earlier releases used for `name`, which is a result of `named`.
+
+        Return `name` itself if it has not changed.
+        """
         return self._former_names.get(name, name)
 
     def alias_former_name(
         self, resource: pulumi.ResourceTransformationArgs
     ) -> pulumi.ResourceTransformationResult | None:
-        """Alias a resource whose Pulumi name contains a renamed one.
+        """Alias an Azure resource to the Pulumi name that it had in earlier releases.
 
         The provider keeps the Azure name that it generated first, so nothing is replaced.
         """

@@ -1,4 +1,4 @@
-"""This module declares the alerts for a controller that is down and for a queue that is held.
+"""This module declares the alerts for a controller that is down, and for a queue that it paused.
 
 Azure Monitor cannot see into the cluster without an agent, but it counts a queue's messages. So
 each alarm is a queue, which the controller keeps empty while all is well.
@@ -17,13 +17,13 @@ _SAID = {
     CONTROLLER_DOWN: "spotwake's controller has not worked for several minutes.",
     QUEUE_HELD: "spotwake has paused a queue, since its workers cannot start.",
 }
-# A message comes each minute. An upgrade of the controller takes less time than this many.
+# The controller-down queue gets a message each minute. An upgrade lets fewer than this pile up.
 _MOST_MESSAGES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class AlarmsArgs:
-    """These arguments name the Service Bus namespace, and the action group to tell."""
+    """These arguments name the Service Bus namespace, and the action group to notify."""
 
     bus: ServiceBus
     recipients: pulumi.Input[str]

@@ -56,7 +56,7 @@ class DeadLetterAlert(pulumi.ComponentResource):
 
 @dataclass(frozen=True)
 class Watch:
-    """A watch says which count of which queue is too high, and what the email then says."""
+    """A `Watch` gives an alert's metric, queue and threshold, and the text of its email."""
 
     name: str
     metric: str

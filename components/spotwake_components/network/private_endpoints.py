@@ -98,7 +98,8 @@ class PrivateEndpoints(pulumi.ComponentResource):
             private_zone_name=_ZONES[service],
             location="global",
             tags=home.tags,
-            # The deletion of a group waits for a link that lingers, and the provider does not.
+            # Deleting the resource group waits for a lingering link, but deleting the zone does
+            # not.
             opts=pulumi.ResourceOptions(parent=self, deleted_with=home.created),
         )
 

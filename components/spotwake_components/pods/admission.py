@@ -18,7 +18,7 @@ def enforce(
     variables: Mapping[str, str] | None = None,
     options: pulumi.ResourceOptions,
 ) -> pulumi.Resource:
-    """Return the binding, for which the account's rights should wait.
+    """Declare the policy, and return its binding, on which the account's RBAC should depend.
 
     `account` is a namespace and a name, and `resource` an API version and a plural. Each rule maps
     the message of a refusal to the CEL expression that must hold.

@@ -23,9 +23,10 @@ def plugin_pod(
     privileged: bool,
     real_gpus: bool,
 ) -> core.PodSpecArgs:
-    """Return a pod that selects all the pools and tolerates all their taints.
+    """Return the device plugin's pod, which selects all the pools and tolerates their taints.
 
-    The keys of `pools` are their names in AKS.
+    The keys of `pools` are their names in AKS. `prepare_mig` adds an init container that turns MIG
+    off. With `real_gpus`, the plugin exits if it cannot reach the driver.
     """
     mounts = {"device-plugins": _SOCKETS, **({"dev": "/dev"} if privileged else {})}
     host_paths = {**mounts, **({"host": "/"} if prepare_mig else {})}

@@ -48,17 +48,17 @@ class GpuPoolsArgs:
     home: Home
     cluster: Aks
     namespace: str
-    """This is the workers' namespace. The plugin's adds a hyphen and the component's name."""
+    """This is the workers' namespace. The device plugin's is this plus `-COMPONENT_NAME`."""
     pools: Mapping[str, PoolSettings]
     preferences: Sequence[Sequence[str]] = ()
     """Each entry lists the pools of one lane of a queue, best first."""
     max_counts: Mapping[str, int] = field(default_factory=dict)
-    """The autoscaler may grow a pool, or each of its zones, to this in place of `maxNodes`."""
+    """These are the autoscaler's limits by pool, which apply per zone and override `maxNodes`."""
     privileged_plugin: bool = False
     target: Target = field(default_factory=Target)
     images: ImageSettings = field(default_factory=ImageSettings)
     relay_notices: bool = False
-    """Workers are barred from the metadata service, and get the relay even with a node each."""
+    """If true, workers cannot reach the metadata service, so even one-GPU nodes get the relay."""
 
     @classmethod
     def of(cls, settings: Settings, target: Target, home: Home, cluster: Aks) -> Self:
@@ -137,7 +137,7 @@ class GpuPools(pulumi.ComponentResource):
         self.register_outputs({"pools": self.aks_names, "namespace": args.namespace})
 
     def in_aks(self, keys: Iterable[str]) -> dict[str, PoolSettings]:
-        """Return these pools by the names that AKS knows, with one for each zone if spread."""
+        """Return the settings of the pools in `keys` by AKS name, with one per zone if spread."""
         parts = each_zone({key: self.settings[key] for key in keys})
         return {self.aks_names[part]: pool for part, pool in parts.items()}
 
@@ -204,7 +204,7 @@ class GpuPools(pulumi.ComponentResource):
             availability_zones=sorted(set(pool.zones)) or None,
             os_type="Linux",
             os_sku=pool.os_sku,
-            # Left out, it becomes Ephemeral where the size allows, which Deallocate excludes.
+            # If unset, the disk is Ephemeral where the size allows, and then cannot deallocate.
             os_disk_type=pool.os_disk_type,
             os_disk_size_gb=pool.os_disk_size_gb,
             # AKS reserves memory for each pod that a node could hold.

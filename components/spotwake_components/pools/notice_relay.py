@@ -28,7 +28,7 @@ def notice_relay(
     metadata_url: str,
     options: pulumi.ResourceOptions,
 ) -> pulumi.Output[str]:
-    """Declare the relay, and return what workers use in place of the metadata service's URL."""
+    """Declare the relay, and return the URL that workers poll in place of the metadata service."""
     selector = {NAME_LABEL: NOTICE_RELAY}
     daemon_set(name, NOTICE_RELAY, namespace, _pod(pools, image, metadata_url), options)
     service = core.Service(

@@ -1,4 +1,4 @@
-"""This module describes the pools and the queues as clients and pods are told of them."""
+"""This module builds the pools' and queues' descriptions in the connection."""
 
 from collections.abc import Collection
 

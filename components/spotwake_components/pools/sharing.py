@@ -14,8 +14,9 @@ from spotwake_components.settings.errors import refuse
 def check_the_neighbours(
     cluster: Aks, namespace: str, deployed: Mapping[str, Any], parent: pulumi.Resource
 ) -> None:
-    """Refuse another stack's namespace, or warn the cluster's owner of who depends on it.
+    """Refuse a namespace that another stack uses on an existing cluster.
 
+    If this stack owns the cluster, warn instead of the other stacks that have pools on it.
     `deployed` has this stack's pools and namespace as of the last `up`.
     """
     ours = deployed.get("pools", {}).values()

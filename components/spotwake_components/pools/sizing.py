@@ -28,7 +28,7 @@ def usable(size: VmSize) -> JobSize:
 
 
 def own_lanes(queue: QueueSettings, pools: Mapping[str, PoolSettings]) -> QueueSettings:
-    """Return the queue as its own lanes see it, which is without the pools that have no GPU."""
+    """Return the queue's settings without the pools that have no GPU, which its lanes never use."""
     return _only(queue, {name for name, pool in pools.items() if pool.size.gpus})
 
 
@@ -65,7 +65,7 @@ def _only(queue: QueueSettings, names: Collection[str]) -> QueueSettings:
 
 
 def _share(amount: int, gpus: int, of_the_node: int) -> int:
-    """Return a run's share of something that its node has. A node without GPUs is not shared."""
+    """Return a run's share of a node's `amount`: `gpus / of_the_node`, or all on a CPU node."""
     return amount * gpus // of_the_node if of_the_node else amount
 
 
@@ -87,7 +87,7 @@ def job_size(queue: QueueSettings, pools: Sequence[PoolSettings]) -> JobSize:
 
 
 def gpus_taken(job: JobSize, pool: PoolSettings) -> int:
-    """Return how many of a node's GPUs lose their share of its cores or memory to one Job."""
+    """Return how many GPUs one Job occupies, counting those whose cores or memory it takes."""
     node = usable(pool.size)
     share = max(
         Fraction(job.millicores, node.millicores), Fraction(job.memory_mib, node.memory_mib)
@@ -142,8 +142,8 @@ def most_workers(queue: QueueSettings, pools: Mapping[str, PoolSettings], lane: 
 def max_count(name: str, pools: Mapping[str, PoolSettings], queues: Iterable[QueueSettings]) -> int:
     """Return the autoscaler's limit for a pool, or for each of its zones.
 
-    An evicted node counts against that limit for minutes, and so does a spare while it is warmed.
-    The limit has room for them only if KEDA already keeps the runs within `maxNodes`.
+    An evicted node counts against that limit for minutes, and so does a spare node while it pulls
+    its image. The limit has room for them only if KEDA already keeps the runs within `maxNodes`.
     """
     pool = pools[name]
     usual = max(zone.max_nodes for zone in pool.by_zone(name).values())

@@ -18,7 +18,10 @@ from spotwake_components.state.previous import previous_outputs
 
 
 def consequences(deployed: Mapping[str, Any], settings: Settings, bus: ServiceBus) -> Iterator[str]:
-    """Yield a warning for each loss. `deployed` has the platform's outputs of the last `up`."""
+    """Yield a warning for each change that drops messages, the default queue or stored runs.
+
+    `deployed` has the platform's outputs of the last `up`.
+    """
     if not (before := _deployed_connection(deployed, bus)):
         return
     kept = {*settings.queues}

@@ -24,7 +24,7 @@ class RequestQueueArgs:
 
 
 class RequestQueue(pulumi.ComponentResource):
-    """`RequestQueue` is a Service Bus queue, with the roles that reach it."""
+    """`RequestQueue` is a Service Bus queue, which can grant the roles to send and receive."""
 
     def __init__(
         self, name: str, args: RequestQueueArgs, opts: pulumi.ResourceOptions | None = None

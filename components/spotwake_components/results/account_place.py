@@ -1,4 +1,4 @@
-"""This module keeps the storage account where it was created, whatever the settings now say."""
+"""This module keeps the storage account's name and group, whatever the settings now say."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,11 @@ class AccountPlace:
 def account_place(
     name: str, home: Home, previous: Mapping[str, Any], own_group: bool
 ) -> AccountPlace:
-    """Return the deployed account's place, from the store's `previous` outputs, or a new one."""
+    """Return the deployed account's place, from the store's `previous` outputs, or a new one.
+
+    With `own_group`, a new account gets its own resource group even if the home uses an existing
+    one.
+    """
     named, former = home.named(name), _letters(home.former_name(name))[:_LONGEST_NAME]
     account = former
     if named != home.former_name(name):
@@ -62,7 +66,7 @@ def _is_of_an_earlier_release(previous: Mapping[str, Any]) -> bool:
 
 
 def _refuse_a_move(former_account: str, home: Home, container_url: str) -> None:
-    """Stop unless the settings still describe the account, whose place was never recorded."""
+    """Stop if the name prefix or group has changed since an earlier release made the account."""
     deployed_group = home.first_resource_group or ""
     account = re.search(rf"/({former_account}[0-9a-z]*)", container_url)
     is_generated = re.fullmatch(
@@ -70,7 +74,8 @@ def _refuse_a_move(former_account: str, home: Home, container_url: str) -> None:
     )
     is_same_group = bool(is_generated)
     if account and home.existing_group:
-        # A group with a generated name is either another stack's, or this one's without its runs.
+        # A group with a generated name may be another stack's, or this stack's own, which does not
+        # hold the account.
         is_same_group = deployed_group.lower() == home.existing_group.lower() and (
             not is_generated or _is_in(deployed_group, account[1], home)
         )

@@ -52,7 +52,7 @@ def held_by_the_lock(settings: Settings) -> list[str]:
 
 
 def refuse_changes_under_the_lock(held: Collection[str], settings: Settings) -> None:
-    """Stop before an `up` that would fail half-way. `held` is the deployed lock's list."""
+    """Stop an `up` that would fail on the lock. `held` is the last `up`'s `held_by_the_lock`."""
     now = held_by_the_lock(settings)
     if any(UNKNOWN in each for each in now):
         return  # this preview cannot tell, and `up` checks before it changes the platform

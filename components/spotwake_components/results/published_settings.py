@@ -16,7 +16,7 @@ from spotwake_components.state.previous import previous_outputs
 
 @dataclass(frozen=True, kw_only=True)
 class PublishedSettingsArgs:
-    """These arguments give the whole connection, the account for it, and who may read it."""
+    """These arguments give the connection, the account that stores it, and who may read it."""
 
     store: RunStore
     connection: pulumi.Output[dict[str, Any]]

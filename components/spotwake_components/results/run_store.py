@@ -119,7 +119,10 @@ class RunStore(pulumi.ComponentResource):
         return grant(f"{self._logical_name}-write", role, principal, self.id, self, kept_with)
 
     def _place(self, name: str, args: RunStoreArgs, previous: Mapping[str, Any]) -> AccountPlace:
-        """Keep a new account out of a group that will be deleted, or warn of one that is there."""
+        """Return the account's place, keeping a new one out of an existing group that is deleted.
+
+        Warn if the deployed account is already in a group that some `destroy` deletes.
+        """
         theirs = args.home.existing_group
         is_doomed = args.own_group or bool(theirs and stack_that_deletes_the_group(theirs, self))
         place = account_place(name, args.home, previous, own_group=is_doomed)
@@ -220,7 +223,10 @@ def _beside(container: pulumi.Output[str], name: str) -> pulumi.Output[str]:
 
 
 def _dollars_per_gb_written(args: RunStoreArgs, is_far: bool) -> float:
-    """Return what a GB of a checkpoint costs beside its requests, by rough list prices."""
+    """Return the rough cost of writing a GB: soft delete and traffic, but not the requests.
+
+    `is_far` means that the account is in another region than the nodes.
+    """
     redundancy = args.settings.redundancy or "LRS"
     dollars = _GB_MONTH[redundancy] * (args.settings.soft_delete_days or 0) / 30
     dollars += _GB_BETWEEN_REGIONS * (redundancy.startswith("G") + is_far)

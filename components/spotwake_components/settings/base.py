@@ -34,7 +34,7 @@ class SettingsGroup(BaseModel):
 
     @classmethod
     def _from_one_value(cls, value: Any) -> dict[str, Any]:
-        """Return the keys that a single value stands for, or say what to write instead."""
+        """Return the mapping for which a single value is shorthand, or raise with an example."""
         fields = list(cls.model_fields.values())
         if keys := [field.alias for field in fields if field.is_required()]:
             first = value if isinstance(value, str | int | float) else "..."

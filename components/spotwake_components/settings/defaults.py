@@ -1,4 +1,4 @@
-"""This module lays a stack's settings over those that all of a project's stacks share.
+"""This module merges a stack's settings into the defaults that a project's stacks share.
 
 Pulumi itself lets a stack's mapping hide the project's whole mapping, so the shared settings have a
 key of their own, `spotwake:defaults`.
@@ -31,7 +31,7 @@ def with_defaults(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
 
 
 def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Merge mappings at every depth. `false` removes an inherited one, and a blank keeps it."""
+    """Merge `own` into `shared` at every depth. `false` drops a mapping, and a blank inherits."""
     merged = dict(shared)
     for key, value in own.items():
         inherited = shared.get(key)

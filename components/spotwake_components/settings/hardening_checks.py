@@ -95,7 +95,7 @@ def other_mistakes(given: Given) -> Iterator[str]:
 
 
 def _group_mistakes(given: Given, group: str) -> Iterator[str]:
-    # AKS names it MC_GROUP_CLUSTER_REGION, and the cluster's name has two suffixes.
+    # AKS names the node resource group MC_GROUP_CLUSTER_REGION, and CLUSTER has two suffixes.
     cluster = len(f"{given.get('namePrefix', '')}-aks-abcd") + 8
     region = re.sub(r"\s", "", str(given.get("location", "")))
     excess = len(f"MC_{group}__{region}") + cluster - LONGEST_NODE_GROUP

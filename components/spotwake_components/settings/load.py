@@ -110,7 +110,7 @@ def check(
 
 
 def _with_a_better_hint(line: str) -> str:
-    """Answer the keys that people know from other tools, for which no spelling is close."""
+    """Reword an unknown-key error if the key is another tool's, such as `minNodes`."""
     for keys, remedy in _KEYS_OF_OTHER_TOOLS.items():
         if found := re.match(rf"(?i)(pools\.[^.]+\.({keys})): unknown key", line):
             return f"{found[1]}: {remedy}"
@@ -168,7 +168,10 @@ def _stray_keys(config: Mapping[str, str]) -> Iterator[str]:
 
 
 def _settings_under_other_prefixes(config: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Find settings under another prefix. Pulumi gives a bare key the project's name as one."""
+    """Yield the key and name of each setting that is under a prefix other than `spotwake:`.
+
+    Pulumi prefixes a bare key with the project's name.
+    """
     names = {"defaults", *(field.alias for field in Settings.model_fields.values())} - {"location"}
     for key in config:
         prefix, _, name = key.partition(":")
@@ -243,7 +246,10 @@ def _entries(value: Any) -> dict[str, Any]:
 
 
 def _readable(model: type[Model], entries: Any) -> dict[str, Model]:
-    """Return each entry without its faulty keys, so that one mistake does not hide the others."""
+    """Parse each entry without its faulty keys, so that one mistake does not hide the others.
+
+    An entry that cannot be parsed without those keys is left out.
+    """
     readable = {}
     for name, entry in _entries(entries).items():
         while isinstance(entry, dict):

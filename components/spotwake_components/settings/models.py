@@ -101,7 +101,7 @@ class PoolSettings(SettingsGroup):
 
     @property
     def kept_nodes(self) -> int:
-        """Return how many nodes the pool can have for long, counting the parked ones."""
+        """Return the pool's `maxNodes` plus its `spareNodes`, which leaves out surge nodes."""
         return self.max_nodes + self.spare_nodes
 
     def by_zone(self, name: str) -> dict[str, Self]:
@@ -304,7 +304,7 @@ class Settings(SettingsGroup):
         return next(iter(self.queues) if len(self.queues) == 1 else marked, None)
 
     def keeps_someone_out(self, queue: QueueSettings) -> bool:
-        """Return whether the queue lists its submitters, or is closed to one of another queue."""
+        """Return whether the queue has its own `submitters`, or excludes another queue's."""
         return queue.submitters is not None or any(
             person not in self.submitters for person in self.all_submitters
         )

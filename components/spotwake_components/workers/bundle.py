@@ -25,7 +25,7 @@ def controller_bundle() -> bytes:
 
 @cache
 def _bundle(program: str, main: str) -> bytes:
-    """Return the zip file. The same code gives the same bytes, so an idle `up` changes nothing."""
+    """Return the zip file. The same code gives the same bytes, so `up` sees no false change."""
     files = {"__main__.py": main}
     for package, place in {**_SHARED, program: ""}.items():
         spec = find_spec(package)
@@ -40,7 +40,7 @@ def _bundle(program: str, main: str) -> bytes:
         for name, text in sorted(files.items()):
             entry, data = zipfile.ZipInfo(name), text.encode()
             entry.create_system = 3
-            # zipfile has no setting for the strategy, so it is told afterwards what it has stored.
+            # zipfile cannot set zlib's strategy, so compressed data is stored and its header fixed.
             archive.writestr(entry, _deflated(data))
             entry.compress_type, entry.file_size = zipfile.ZIP_DEFLATED, len(data)
             entry.CRC = zlib.crc32(data)

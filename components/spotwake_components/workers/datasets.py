@@ -29,12 +29,12 @@ _MOUNT_OPTIONS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """A data set is a container that has been found, and that the workers may read."""
+    """A `Dataset` is an existing Blob container, with the workers' role assignment on it."""
 
     name: str
     url: str
     attributes: dict[str, str]
-    """The Blob driver finds the container by these."""
+    """These are the CSI volume attributes by which the Blob driver mounts the container."""
     role: pulumi.Resource
 
     @property
@@ -54,7 +54,7 @@ class Dataset:
 def grant_datasets(
     name: str, wanted: Mapping[str, DatasetSettings], reader: Principal, parent: pulumi.Resource
 ) -> list[Dataset]:
-    """Look the containers up, and grant each of them, and nothing else in its account."""
+    """Look the containers up, and let `reader` read each, but nothing else in its account."""
     options, found = pulumi.InvokeOptions(parent=parent), []
     roles: dict[str, pulumi.Resource] = {}
     for key, data in sorted(wanted.items()):

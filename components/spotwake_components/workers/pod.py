@@ -99,7 +99,7 @@ def worker_pod(
 
 
 def kubernetes_access() -> core.ProjectedVolumeSourceArgs:
-    """Mount the pod's token away from the usual path, where a framework might find and use it."""
+    """Return a volume with the pod's token, to mount where no framework will find and use it."""
     token = core.ServiceAccountTokenProjectionArgs(path="token", expiration_seconds=3600)
     return core.ProjectedVolumeSourceArgs(
         sources=[

@@ -108,7 +108,7 @@ def grant_worker_rights(
         rules=[rbac.PolicyRuleArgs(api_groups=[""], resources=["nodes"], verbs=["get", "patch"])],
         opts=options,
     )
-    # RBAC cannot narrow a patch, so this right exists only while the policy does.
+    # RBAC cannot limit which fields are patched, so this binding depends on the admission policy.
     rbac.ClusterRoleBinding(
         name,
         metadata=cluster_wide,

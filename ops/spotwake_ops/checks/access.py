@@ -48,7 +48,7 @@ def _permissions_at(arm: ResourceManager, scope: str, actions: list[str]) -> Fin
 
 
 def late_obstacles(needs: Json, deployer: str) -> Iterator[Finding]:
-    """Yield what would stop `up` only once the cluster is built, and what is left to do by hand."""
+    """Yield problems that would stop `up` after it has built the cluster, and any manual steps."""
     if needs["kubelogin"] and not shutil.which("kubelogin"):
         evidence, remedy = "a cluster with Entra needs it", "Run `az aks install-cli`."
         yield Finding("problem", "kubelogin", "not installed", evidence, remedy)

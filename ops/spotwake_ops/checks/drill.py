@@ -44,8 +44,8 @@ class Drill:
     timeout: float
 
     def run(self, seconds: float, nodes: int = 1) -> DrillResult:
-        # The evicted run goes first and by the clock, so that it outlasts the eviction on any
-        # hardware. The control run then trains the same number of steps.
+        # The evicted run goes first and trains for a fixed time, so that it outlasts the eviction
+        # on any hardware. The control run then trains the same number of steps.
         request = self._request("evicted", nodes, train_seconds=seconds)
         evicted, interrupted = self._train_with_an_eviction(request)
         resumed_at = check_recovery(evicted, interrupted)
@@ -112,7 +112,7 @@ class Drill:
 
 
 def check_recovery(run: Run, interrupted: Attempt) -> int:
-    """Return the step at which training went on. Raise unless the run moved in mid-training."""
+    """Return the step that the run resumed at. Raise unless it changed nodes in mid-training."""
     evicted, last = run.attempts[interrupted.number - 1], run.attempts[-1]
     if evicted.outcome not in ("evicted", "lost") or not _has_trained(last):
         raise SpotwakeError(
@@ -134,8 +134,8 @@ def check_recovery(run: Run, interrupted: Attempt) -> int:
 
 
 def check_survivors(run: Run, interrupted: Attempt) -> list[str]:
-    """Return the group's other nodes. Raise unless the same workers trained there to the end."""
-    # Workers that share a VM go with it.
+    """Return the nodes that were not evicted. Raise unless their workers stayed to the end."""
+    # Workers on the evicted VM are evicted too.
     others = [each for each in interrupted.members if each.node != _last_node(interrupted).node]
     at_the_end = {member.worker for member in run.attempts[-1].members}
     if replaced := [member.node for member in others if member.worker not in at_the_end]:

@@ -1,4 +1,4 @@
-"""Submit the built-in run that proves a GPU, and tell it what each VM size must achieve."""
+"""Submit the built-in run that tests a GPU, with the figures that each VM size must reach."""
 
 import json
 import tempfile

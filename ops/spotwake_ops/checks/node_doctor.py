@@ -88,14 +88,14 @@ def examine_relay(node: Json, relays: list[Json]) -> Iterator[Finding]:
 
 
 def _init_exit_codes(pod: Json) -> list[int]:
-    """Return the codes with which the pod's init containers have now or last exited."""
+    """Return the current and the previous exit codes of the pod's init containers."""
     containers = pod["status"].get("initContainerStatuses") or []
     states = [each.get(key, {}) for each in containers for key in ("state", "lastState")]
     return [state["terminated"]["exitCode"] for state in states if "terminated" in state]
 
 
 def _last_error(plugin: Json) -> str:
-    """Quote the plugin's last error.
+    """Return a clause that quotes the pod's last termination message, or "" if it has none.
 
     A pod whose container keeps crashing still counts as Running.
     """

@@ -26,7 +26,7 @@ _REGIONS_IN_A_REQUEST = 8
 
 @dataclass
 class Region:
-    """A Region holds what is known of a stack's prospects there, as `--json` prints it."""
+    """A Region says how well one Azure region suits the stack, as `--json` prints it."""
 
     name: str
     obstacles: list[str] = field(default_factory=list)
@@ -84,7 +84,7 @@ def _checked(name: str) -> str:
 def _offers(
     arm: ResourceManager, subscription: str, needs: Json, pools: list[Json], names: list[str]
 ) -> dict[str, dict[str, Json]]:
-    """Return each candidate region's entries for the stack's sizes."""
+    """Return the SKU entries of the stack's VM sizes, by candidate region and then by size."""
     sizes = {pool["vm_size"].lower() for pool in needs["pools"]}
     offers: dict[str, dict[str, Json]] = defaultdict(dict)
     filters: Sequence[str | None] = names if names else (None,)
@@ -128,7 +128,7 @@ def _add_eviction_rates(arm: ResourceManager, pools: list[Json], regions: list[R
 
 
 def _least_percent(rate: str | None) -> float:
-    """Return where a band such as `5-10` or `20+` begins. An unknown rate lies in the middle."""
+    """Return the lower bound of a rate such as `5-10` or `20+`, or 10 for an unknown rate."""
     return float(match[0]) if (match := re.match(r"\d+", rate or "")) else 10
 
 
@@ -144,7 +144,7 @@ def _add_prices(url: str, pools: list[Json], regions: list[Region]) -> None:
 
 
 def _optional(what: str, add: Callable[[], None]) -> None:
-    """Add a figure to the ranking, which goes on without it if Azure refuses or is busy."""
+    """Call `add`. If Azure fails, log a warning that the ranking lacks `what`, and continue."""
     try:
         add()
     except AzureError as error:

@@ -43,7 +43,7 @@ def overview(
 
 
 def _watch(client: "Client", as_json: bool) -> NoReturn:
-    """Print an overview every few seconds, through any outage that begins after the first."""
+    """Print an overview every few seconds. Retry failed reads, except for the first one."""
     from rich.console import Console
 
     from spotwake_ops.output import overview_view

@@ -1,4 +1,4 @@
-"""Keep the list of all runs, which takes too long to read for each page that shows some of it."""
+"""Cache the list of all runs, which takes too long to read anew for each page."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""Choose the metrics to draw, and thin their curves out for the browser."""
+"""Choose the metrics to draw, and downsample their curves for the browser."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ def losses_first(metrics: Iterable[str]) -> list[str]:
 
 
 def as_json(curves: Mapping[str, Mapping[str, Mapping[int, float]]], search: str) -> dict[str, Any]:
-    """Return a chart for each of the first metrics that match, with a line for each run."""
+    """Return a chart, with a line per run, for the first few metrics whose name has `search`."""
     known = losses_first(name for metrics in curves.values() for name in metrics)
     matching = [name for name in known if search.casefold() in name.casefold()]
     most = _MOST_CHARTS_OF_A_RUN if len(curves) == 1 else _MOST_CHARTS_OF_SEVERAL

@@ -36,7 +36,7 @@ def install(environment: Environment) -> None:
 
 
 def _as_text(value: object) -> object:
-    """Spell out control characters, with which a user's text could reorder the text around it."""
+    """Escape control characters, which could reorder the page's text. Show None as a dash."""
     if value is None:
         return "\N{EN DASH}"
     is_plain = isinstance(value, str) and not isinstance(value, Markup)

@@ -34,7 +34,7 @@ def blueprint(client: Client) -> Blueprint:
 
 
 class _Views:
-    """Each of these methods answers one address with what the client reads."""
+    """Each of these methods is the Flask view of one URL, and reads its data through the client."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

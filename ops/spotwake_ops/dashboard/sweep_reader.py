@@ -1,4 +1,4 @@
-"""Read a sweep's runs, and spare a large sweep a second reading for each change of its order."""
+"""Read a sweep's runs, and cache a large sweep so that sorting it does not read it again."""
 
 import time
 
@@ -10,7 +10,7 @@ _REST_PER_SECOND_OF_READING = 10
 
 
 class SweepReader:
-    """A SweepReader keeps the last sweep that was slow to read, for longer the slower it was."""
+    """A SweepReader caches the last sweep that was slow to read, for ten times its reading time."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

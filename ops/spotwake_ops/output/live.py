@@ -100,7 +100,7 @@ def _end_of_the_log(client: Client, run: Run) -> list[str]:
     if run.state != "running":
         return []
     log = b""
-    with suppress(SpotwakeError):  # the view is worth more than these lines
+    with suppress(SpotwakeError):  # the view can do without the log
         log = b"".join(client.logs(run.id, node=0, attempt=len(run.attempts), tail=_LOG_LINES_READ))
     # Drop the colours, and keep only the last redraw of each line, as a terminal would.
     drawn = (line.rstrip("\r") for line in log.decode(errors="replace").split("\n"))

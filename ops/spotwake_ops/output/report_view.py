@@ -86,7 +86,7 @@ def as_text(report: Report) -> str:
 
 
 def as_table(report: Report, by: Split) -> str:
-    """Return a row for each owner, queue or pool, dearest first, and one for the total."""
+    """Return a text table of the cost by owner, queue or pool, highest first, with a total row."""
     whole, rows = bill.total(report.bill), [(by.upper(), "TIME", "COST", "SHARE")]
     for name, usage in _split(report, by).items():
         share = f"{usage.cost / whole:.0%}" if usage.cost is not None and whole else ""
@@ -101,7 +101,7 @@ def _split(report: Report, by: Split) -> dict[str, Usage]:
 
 
 def _beside(report: Report) -> dict[str, Usage]:
-    """Return what the bill has beside the report's own runs."""
+    """Return the time and cost that the report's own runs do not account for, by purpose."""
     found = {
         purpose: usage_of([line for line in report.bill if line.purpose == purpose])
         for purpose in get_args(Purpose)

@@ -18,7 +18,7 @@ _CONTROL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 
 
 def printable(text: str, also: str = "") -> str:
-    """Spell out the control characters in users' text, so that it cannot drive the terminal."""
+    """Escape control characters, and those in `also`, so that text cannot drive the terminal."""
     return re.sub(f"[{_CONTROL}{also}]", lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -34,9 +34,12 @@ _REQUIREMENTS = """\
 
 
 def pinned(source: str | None) -> dict[str, bytes]:
-    """Return the files that pin the project, by their paths in it."""
+    """Return the contents of the files that pin the project, by their paths in it.
+
+    `source` is the URL, wheel or checkout of spotwake. By default it is where this one came from.
+    """
     record = json.loads(metadata.distribution("spotwake").read_text("direct_url.json") or "{}")
-    # An editable install runs its checkout as that is now, whatever its record says.
+    # An editable install runs the checkout's current code, so the checkout is what gets pinned.
     if not source and record.get("dir_info", {}).get("editable"):
         source = str(Path(__file__).parents[3])
     origin, files = source or _installed_from(record), {}

@@ -24,7 +24,10 @@ config:
 
 
 def share(texts: Mapping[str, str]) -> dict[str, str]:
-    """Return the project's file with `dev`'s pools and queues, and `dev` and `prod` without."""
+    """Move `dev`'s pools, queues and region to Pulumi.yaml, and return the changed files' texts.
+
+    `prod` keeps only the settings of its pools and queues that differ from `dev`'s.
+    """
     dev, prod = texts["Pulumi.dev.yaml"], texts["Pulumi.prod.yaml"]
     (location,) = _LOCATION.findall(dev)
     blocks = "".join(block[0].replace("spotwake:", "", 1) for block in _BLOCK.finditer(dev))

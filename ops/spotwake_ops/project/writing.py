@@ -20,7 +20,7 @@ _IGNORED = [".venv", ".sandbox/", "__pycache__/", "connection.json", "Pulumi.pr-
 
 
 def write_project(folder: Path, source: str | None = None) -> None:
-    """Write the repository. `source` is where its spotwake comes from, by default as this one."""
+    """Write the repository, pinned to the spotwake at `source`, or else to this one's origin."""
     if not find_spec("pulumi_azure_native"):
         raise SpotwakeError("A project needs Pulumi's SDKs. Install spotwake's `infra` extra.")
     texts = dict(_templates())

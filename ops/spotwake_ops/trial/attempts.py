@@ -33,9 +33,9 @@ def run_an_attempt(
     eviction: Eviction,
     watch: StepWatch,
 ) -> bool:
-    """Run one attempt until none of its processes is left. Return whether it was interrupted.
+    """Run one attempt until none of its processes is left. Return whether a signal stopped it.
 
-    `pods` has each node's variables. Only node 0 gets the notice, and its peers stop with it.
+    `pods` has each node's variables. Only node 0 gets the eviction notice, and its peers stop too.
     """
     workers, relays = list[Worker](), list[threading.Thread]()
     with _noting_signals() as signals, ExitStack() as stack:
@@ -81,7 +81,10 @@ def _has_saved(runs: Runs, run_id: str, size: int) -> bool:
 
 
 def _wait(workers: Sequence[Worker], signals: list[int], is_to_evict: Callable[[], bool]) -> None:
-    """Return once all workers have ended, one has crashed, or they are to be killed."""
+    """Return once all workers have ended, one has crashed, or a signal says to kill them.
+
+    The first SIGINT only cancels the run. Node 0 is evicted once `is_to_evict` returns true.
+    """
     has_asked = has_evicted = False
     while signals in ([], [signal.SIGINT]):
         codes = [worker.poll() for worker in workers]

@@ -44,7 +44,7 @@ def compare_runs(
     findings, control = folders.compare(expected, results / "evicted", ignored), None
     seconds = max(each.attempts[-1].seconds for each in (first.run, last.run))
     if needs_a_control(findings):
-        # This run comes last, so a date that it shares with the first is the evicted run's too.
+        # This run comes after the evicted one, so a change of date since the first shows as noise.
         say("The outputs differ. Running it undisturbed again, to see what differs in any case.")
         last = local.run(None, results / "undisturbed-again")
         if last.run.state != "succeeded":
@@ -54,7 +54,7 @@ def compare_runs(
 
 
 def verdict_on(outcome: Outcome, resuming: Verdict, advice: Advice) -> Verdict:
-    """Return the verdict on the outputs. `resuming` is the one on how the evicted run went on."""
+    """Return the verdict on the outputs. `resuming` is the verdict on whether the run resumed."""
     unsteady = outcome.unsteady_results
     left_out = [each for each in outcome.noise if each not in unsteady]
     evidence, has_gone_on = [str(resuming)], resuming.is_good or resuming.has_read_its_save

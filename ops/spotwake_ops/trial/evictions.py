@@ -1,4 +1,4 @@
-"""This module says when a trial's command is evicted."""
+"""This module says when `spotwake run` evicts the command."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from spotwake.model.run import Run
 from spotwake_ops.trial import printed_counts
 from spotwake_ops.trial.printed_counts import Counter
 
-# This is past a save at the half, and seldom the end of an epoch, where resuming is easiest.
+# Evict at this fraction of the training. It is past a save at the halfway point, and seldom at the
+# end of an epoch, where resuming is easiest.
 _SHARE = 0.57
 
 
@@ -39,7 +40,10 @@ class Eviction:
 
 
 def in_the_middle(undisturbed: Run, log: str, lasting: Collection[Counter]) -> Eviction:
-    """Choose a moment in the middle of the training, from what the undisturbed run has shown."""
+    """Choose a moment in the middle of the training, from the undisturbed run and its log.
+
+    `lasting` has the printed counters that may stand for the step.
+    """
     attempt = undisturbed.attempts[0]
     if attempt.last_step:
         return Eviction(at_step=max(1, int(_SHARE * attempt.last_step)))

@@ -25,13 +25,13 @@ from spotwake_ops.trial.printed_counts import Counter, StepWatch
 
 @dataclass(frozen=True)
 class Result:
-    """A Result is what is left of a run once its container is gone."""
+    """A Result holds a local run's record and logs, after its storage folder has been deleted."""
 
     run: Run
     logs: list[str]
     """This has node 0's log of each attempt."""
     lasting_counters: set[Counter]
-    """The first attempt printed these while it worked."""
+    """These counters rose over time in the first attempt's output, unlike those of a summary."""
     was_interrupted: bool
     has_outputs: bool
 
@@ -50,7 +50,10 @@ class LocalRun:
         self._run = Run(id=run_id, request=stored)
 
     def run(self, eviction: Eviction | None, results: Path) -> Result:
-        """Run to the end, put the outputs into `results`, and say how it ended."""
+        """Run to the end, put the outputs into `results`, and print how the run ended.
+
+        With `eviction`, the first attempt is evicted, and the run resumes on an empty disk.
+        """
         run_id, container = self._run.id, self._folder / "container"
         shutil.copytree(self._folder / "submitted", container, copy_function=_link)
         runs = Runs(blobs := FolderBlobs(container))

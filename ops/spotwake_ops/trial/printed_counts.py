@@ -78,19 +78,19 @@ class Count:
 
 
 def telling_count(first_log: str, second_log: str) -> Count | None:
-    """Return the finest counter that shows what became of the training, if any does."""
+    """Return the counter with the most values that continued, or else that restarted, if any."""
     before, after = _counters(first_log), _counters(second_log)
     shared = sorted((key for key in before if key in after), key=lambda key: len(before[key]))
     # For each unit, keep the counter that is printed most often. A rarer one, such as a line for
     # each best epoch, appears by chance.
     counts = {key.unit: Count(key.unit, before[key], after[key]) for key in shared}.values()
-    # A step that begins again in each epoch says nothing against an epoch that goes on.
+    # A counter that continued wins over one that restarted, since steps can restart each epoch.
     telling = [each for each in counts if each.went_on] or [c for c in counts if c.began_again]
     return max(telling, key=lambda count: len(count.before), default=None)
 
 
 def finest(log: str, among: Collection[Counter] | None = None) -> tuple[Counter | None, list[int]]:
-    """Return the counter that takes the most values in a log, and those values."""
+    """Return the counter with the most values in a log, and those. `among` limits the choice."""
     found = [each for each in _counters(log).items() if among is None or each[0] in among]
     return max(found, key=lambda each: len(each[1]), default=(None, []))
 

@@ -1,4 +1,4 @@
-"""Judge whether a run went on after its eviction, which needs positive evidence."""
+"""Judge whether a run resumed after its eviction. A good verdict needs positive evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class Verdict:
     detail: str
     is_good: bool = False
     has_read_its_save: bool = False
-    """Nothing showed where the script went on, but it was seen to read what was restored."""
+    """The script was seen to read its restored save, but nothing showed the step it resumed at."""
     evidence: Sequence[str] = ()
     """These lines are shown above the verdict."""
 
@@ -29,7 +29,7 @@ class Verdict:
         return f"{self.finding}. {self.detail}"
 
     def with_a_caveat(self) -> "Verdict":
-        """Return the verdict for a run whose outputs were not compared."""
+        """Return this verdict, adding to a good one that the outputs were not compared."""
         caveat = "That does not show that its result is right, which --compare checks."
         return replace(self, detail=f"{self.detail} {caveat}") if self.is_good else self
 
@@ -38,7 +38,7 @@ def judge(run: Run, logs: Sequence[str], eviction: Eviction, advice: Advice) -> 
     """Return the verdict on a finished trial. `logs` has one log for each attempt."""
     if len(run.attempts) < 2:
         return Verdict(NOTHING_PROVED, _why_not_evicted(run, eviction))
-    # An attempt in between is one that `resume_args` made fail, for which it is not counted.
+    # Any attempt in between failed because of `resume_args`, and is ignored.
     first, second, logs = run.attempts[0], run.attempts[-1], [logs[0], logs[-1]]
     if first.made_no_step or (first.first_step is None and second.first_step is not None):
         detail = f"It was evicted before its first step. Give {eviction.later}."
@@ -160,7 +160,7 @@ def _by_the_output(count: Count, has_read: bool, eviction: Eviction, advice: Adv
             "another path of this machine, which the next node would not have.",
         )
     about = "about " if count.has_gaps else ""
-    # With one value before the eviction, the line is more likely a greeting than a counter.
+    # With one value before the eviction, the line is more likely a heading than a counter.
     redone = f", with {about}{so_many(count.redone, count.unit)} redone" if count.before[1:] else ""
     return Verdict(
         "Went on",

@@ -32,7 +32,7 @@ def advice_for(file: Path) -> str:
 
 
 def _for_pip(entry: str) -> list[str]:
-    """Return pip's line for conda's `channel::name=version=build`, unless pip has no use for it."""
+    """Return pip's requirement for conda's `channel::name=version=build` in a list, or else []."""
     name, *rest = re.split(r"(?=[\s=<>!~])", entry.rpartition("::")[2].strip(), maxsplit=1)
     version = "".join(rest).strip()
     # For conda, `=1.26` and ` 1.26` mean any 1.26.x.

@@ -69,7 +69,7 @@ def _check(request: Request, gpus: int) -> str | None:
 
 
 def _refuse_if_all(mistakes: Sequence[str | None]) -> None:
-    """Raise if every torchrun in the command is mistaken.
+    """Raise if every torchrun in the command has a mistake. `mistakes` has one or None for each.
 
     If one is right, the others may prepare data, evaluate, or be meant for one node only.
     """

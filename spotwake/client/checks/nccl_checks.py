@@ -22,7 +22,7 @@ _REMEDY = "Use gloo as its backend, or `gpus` or a queue with a T4, A100 or H100
 def check(
     connection: Connection, requests: Sequence[Request], queue: str, pools: Sequence[str]
 ) -> None:
-    """Warn once if any request may use NCCL on one of these pools that has a slice of a card."""
+    """Warn once if a request may use NCCL, and one of the pools has fractional GPUs."""
     sizes = (VM_SIZES.get(connection.pools[pool].vm_size) for pool in pools)
     slices = sorted({size.name for size in sizes if size and size.is_a_slice})
     if slices and any(map(_may_use_nccl, requests)):

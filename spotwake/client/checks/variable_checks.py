@@ -1,4 +1,4 @@
-"""Refuse variables and `resume_args` that would go nowhere, and warn of unprotected secrets."""
+"""Refuse `${{ }}` variables and unusable `resume_args`, and warn of secrets in plain text."""
 
 import logging
 import re
@@ -21,7 +21,7 @@ def check(requests: Sequence[Request]) -> None:
     for request in requests:
         for key, text in _texts_in(request):
             _check(key, text)
-        if request.command and request.resume_args:  # this raises if they have no place
+        if request.command and request.resume_args:  # this raises if they cannot be added
             command_with(request.command, request.resume_args)
     for name, source in requests[0].inputs.items():
         if _SIGNED.search(source):

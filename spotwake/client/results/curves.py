@@ -65,7 +65,7 @@ class _Reader:
         self._seen: Run | None = None
 
     def refresh(self, blobs: Blobs, run: Run) -> dict[str, Curve]:
-        # The metrics are stored before the record is final, and none come while it waits.
+        # Metrics are stored before the record is final, and a queued run adds none.
         if run.attempts and (run.state == "running" or run != self._seen):
             self._read(blobs, run)
         self._seen = run

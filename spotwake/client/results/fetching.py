@@ -30,7 +30,11 @@ def fetch(
     only: Sequence[str],
     progress: snapshots.Progress | None = None,
 ) -> list[Path]:
-    """Download the files into the folder. If the download fails, the folder stays as it was."""
+    """Download the outputs, or a checkpoint, into the folder, and return the files' paths.
+
+    `checkpoint` is True for the newest, or a number. If the download fails, the folder is
+    unchanged.
+    """
     choose: Callable[[Run], outputs.Merged] = partial(_outputs, blobs, attempt)
     what, stored = "outputs", _all_snapshots
     if checkpoint is not None and checkpoint is not False:  # 0 is the number of a copied one

@@ -71,7 +71,7 @@ class History:
         return dict(sorted(found.items()))
 
     def _first_time_redone(self, batch: Batch) -> float:
-        """Return when the first value was written that this batch replaces or goes back beyond.
+        """Return the time of the oldest TensorBoard value that this batch redoes, or else infinity.
 
         Event files do not say where a script resumed, and each tag can count steps in its own
         way, so tags are compared by time. The checkpoint's time alone will not do, since

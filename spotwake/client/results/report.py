@@ -28,11 +28,11 @@ class Report:
     seconds: dict[Kind, float]
     """The seconds of all kinds add up to the wall time."""
     cost: float | None
-    """This is in US dollars, for the time that the runs held nodes whose price is known, if any."""
+    """This is the cost in US dollars of the runs' nodes with a known price, or None if none has."""
     on_demand_cost: float | None
     """This is what the useful time, and one start for each run, would have cost on demand."""
     saved: float | None
-    """The runs cost this much less than that, on the nodes that have both prices."""
+    """This is `on_demand_cost` minus `cost`, for the nodes whose two prices are both known."""
     by_capacity: dict[str, Usage] = field(default_factory=dict)
     """The keys are `spot` and `on-demand`. A kind of node that was not used has no entry."""
     gathering: Usage = Usage(0, 0)

@@ -43,7 +43,8 @@ def accept(
     if sweep and runs.has_record(sweep):
         raise SpotwakeError(f"The id {sweep} belongs to a run. Choose another for the sweep.")
     retrying = Runs(runs.blobs.with_retry(TRANSFER_RETRY))
-    # A repeated `submit` keeps what the first one took from other runs, whatever became of them.
+    # A repeated `submit` reuses the first one's copies and awaited runs, even if those runs
+    # changed.
     chain = None if earlier else chaining.Chain(retrying, request)
     for run in new:
         run.submitted = runs.blobs.clock.now()
@@ -95,8 +96,8 @@ def _reserve(runs: Runs, created: list[str], ours: Run) -> tuple[Run, bool]:
 def _protect(blobs: Blobs, accepted: Sequence[Run], upload: Callable[[], object]) -> None:
     """Keep a concurrent deletion from removing the blobs that the accepted runs need.
 
-    Until a run is accepted nothing refers to those blobs, so a deletion may have taken some for
-    garbage. An upload that has gone missing is repeated.
+    Until a run is accepted nothing refers to those blobs, so a deletion may have removed some as
+    unused. `upload` is called to send missing ones again.
     """
     wanted = set(map(needs.needs_of, accepted))
     sources = sorted({source for each in wanted for source in each.uploads})

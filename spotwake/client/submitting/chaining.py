@@ -38,7 +38,10 @@ class Chain:
                 self._add_an_input(f"inputs.{name}", address)
 
     def fill_in(self, run: Run) -> None:
-        """Copy the checkpoints that could change before the run ends, and note the copies in it."""
+        """Copy the checkpoints that `run` starts from or reads, and record the copies in `run`.
+
+        Inputs from runs that have succeeded, or have yet to finish, are not copied.
+        """
         blobs, addresses = self._runs.blobs, self._request.inputs.values()
         if self._origin:
             first = starting_from.first_checkpoint(blobs, self._origin, self._checkpoint, run)
@@ -81,7 +84,7 @@ class Chain:
 
 
 def share(first: Run, others: Sequence[Run]) -> None:
-    """Have all runs of a sweep start from the same files."""
+    """Give a sweep's other runs the checkpoints, copied inputs and revisions of its first run."""
     for run in others:
         transitions.begin_with(run, first.checkpoints)
         run.copies, run.revisions = first.copies, first.revisions

@@ -1,4 +1,4 @@
-"""Hold a request to the stack's limits."""
+"""Apply the stack's limits to a request."""
 
 from spotwake.durations import duration
 from spotwake.errors import SpotwakeError
@@ -7,7 +7,7 @@ from spotwake.model.request import Request
 
 
 def bounded(request: Request, limits: StackLimits) -> Request:
-    """Give the request the stack's bounds where it has none, and refuse higher ones."""
+    """Default `max_runtime` and `max_cost` to the stack's limits, and refuse higher values."""
     bounds = {}
     for key, setting, spell in (
         ("max_runtime", "maxRuntime", duration),

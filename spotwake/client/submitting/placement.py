@@ -54,8 +54,9 @@ def place(
 ) -> None:
     """Set the deadline, the awaited runs and the ticket of new runs, before they are stored.
 
-    The runs may differ only as those of a sweep do. A repeated `submit` awaits the same runs as the
-    first one did, whatever has since become of the other runs in `after`.
+    The runs may differ only as those of a sweep do. They await `also_after` and the unfinished runs
+    in the request's `after`. With `is_repeated`, for a repeated `submit`, they await only
+    `also_after`.
     """
     request, at = new[0].request, new[0].submitted
     assert request and request.queue
@@ -136,7 +137,7 @@ def _messages_allowed(oldest: Collection[Entry], slots: int, group_slots: int) -
     groups = [entry for entry in oldest if entry.is_gang]
     if any(not (group.pod or group.awaits) for group in groups):
         return 0
-    # One message beyond the slots keeps a warm node busy, but could take a group's place.
+    # One message beyond the slots keeps a warm node busy, but could take a gang's slot.
     return (group_slots if groups else slots + 1) - sum(entry.nodes for entry in oldest)
 
 

@@ -26,7 +26,7 @@ def require_the_right_to_send(
     manager = ResourceManager(connection.cluster.resource_manager, credential)
     with explained(f"check your role on the queue {name}"):
         held = permissions.held_at(manager, f"{connection.service_bus_id}/queues/{name}")
-        # The role to send also reads its queue, so its holder is known even if nothing is listed.
+        # The sender role can also read its queue, so a read is the test if Azure lists no roles.
         may_send = (
             permissions.allow(held, _SEND, on_data=True)
             if held

@@ -31,7 +31,7 @@ _NOTICED_LATE = (
 
 
 def parse(text: str) -> Any:
-    """Raise ValueError, with the line and the remedy, if the text is neither JSON nor YAML."""
+    """Return the parsed JSON or YAML, or raise ValueError with the line and the remedy."""
     try:
         # Numbers stay as typed, so that `VERSION: 1.10` does not reach the command as 1.1.
         return json.loads(

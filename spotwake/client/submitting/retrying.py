@@ -31,7 +31,7 @@ def queue_again(
     ended: Sequence[Run],
     queue: str | None = None,
 ) -> list[Run]:
-    """Fit the runs to the stack as it is now, and queue them, in `queue` if one is given."""
+    """Queue the runs under the stack's current limits and prices, in `queue` if one is given."""
     at = runs.blobs.clock.now()
     changes = {run.id: _changes(connection, run, queue, at) for run in ended}
     for name in {each["request"].queue for each in changes.values()}:
@@ -56,7 +56,8 @@ def queue_again(
         if not placement.upgraded_controllers_report(runs.blobs):
             _warn_if_the_controller_is_needed(connection, ended)
         for batch in submission.in_batches(ended):
-            # The record moves first, since a worker can get the message before it is reopened.
+            # The record gets its new queue first, since a worker can get the message before the
+            # reopening.
             fitted = in_parallel(fit, batch)
             found |= {run.id: run for run in fitted}
             # Another retry may have been quicker, and a second message would be for a later round.
@@ -66,7 +67,7 @@ def queue_again(
 
 
 def _changes(connection: Connection, run: Run, queue: str | None, at: datetime) -> dict[str, Any]:
-    """Return the fields that the run needs for its queue, and for the present limits and prices."""
+    """Return the record's new field values for its queue, and for the current limits and prices."""
     assert run.request
     if not queue and run.request.queue not in (None, *connection.queues):
         raise SpotwakeError(
@@ -74,7 +75,8 @@ def _changes(connection: Connection, run: Run, queue: str | None, at: datetime) 
             f"`retry --queue NAME`; {suggestion(str(run.request.queue), connection.queues)}"
         )
     name = submission.choose_queue(connection, queue or run.request.queue)
-    # A bound above the stack's may be the stack's own of an earlier day, so it is only lowered.
+    # A limit above the stack's may be an earlier default of the stack's, so it is lowered, not
+    # refused.
     lowered = {
         key: min(asked, most)
         for key in ("max_runtime", "max_cost")

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def sizes_for(connection: Connection, request: Request, name: str) -> list[str]:
-    """Return the sizes that the run may have, best first. A run that names neither key has none."""
+    """Return the sizes that the run may have, best first, or [] without `gpus` and `image`."""
     if not (request.gpus or request.image):
         return []
     queue, key = connection.queues[name], "gpus" if request.gpus else "image"
@@ -34,7 +34,7 @@ def sizes_for(connection: Connection, request: Request, name: str) -> list[str]:
         if not sizes:
             raise SpotwakeError(f"{problem}.{_elsewhere(connection, request)}")
         log.warning("%s.", problem)
-    # If no size serves, the first is kept, and the checks of the offer refuse it.
+    # If no size has enough nodes, the first is kept, so that later checks refuse it with a reason.
     sizes = [s for s in sizes if limits.fits(request, queue.sizes[s], connection.limits)] or sizes
     return [size for size in sizes if _serves(queue.sizes[size], request)] or sizes[:1]
 

@@ -40,7 +40,7 @@ class Plan:
     files: LocalFiles
     prices: dict[str, float]
     sizes: list[list[str]]
-    """Each request has its sizes here, which are none if it takes its queue's own lanes."""
+    """This lists each request's sizes. A request that uses its queue's own lanes has none."""
 
 
 def plan(connection: Connection, requests: Sequence[Request]) -> Plan:
@@ -145,7 +145,7 @@ def submit(
 
 
 def in_batches(runs: Sequence[Run]) -> list[Sequence[Run]]:
-    """Split the runs into batches so small that each one's messages are sent within the limit."""
+    """Split the runs into batches whose messages can be sent within `_SEND_SECONDS`."""
     return [runs[start : start + _BATCH] for start in range(0, len(runs), _BATCH)]
 
 

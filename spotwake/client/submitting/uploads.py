@@ -74,9 +74,9 @@ def _add_requirements(file: Path, code: dict[str, Path]) -> str:
 
 
 def _earlier_results(code: Mapping[str, Path], outputs: list[str]) -> list[str]:
-    """Return the files of `code` that the command will find among its outputs, as if restored.
+    """Return the non-empty files of `code` that lie in `outputs`, and so look like restored saves.
 
-    If all of the working folder is an output, that is true of every file, so text is passed over.
+    If `outputs` has `.`, every file does, so only binary files are returned for that entry.
     """
 
     def is_binary(path: Path) -> bool:

@@ -45,7 +45,10 @@ class AbandonedRuns:
         self._next_check = math.inf
 
     def end_if_among(self, *seen: Run | Summary) -> bool:
-        """Look for the platform if one of these runs may have lost it. Return whether it has."""
+        """Fail all unfinished runs if the platform is gone, and return whether that was done.
+
+        Azure is asked only if one of `seen` shows no recent sign of life, and at most every 30 s.
+        """
         at = self._runs.blobs.clock.now()
         if time.monotonic() < self._next_check or not any(_is_stuck(each, at) for each in seen):
             return False
@@ -57,7 +60,7 @@ class AbandonedRuns:
         return False
 
     def _has_lost_its_controller(self, at: datetime) -> bool:
-        """Return whether its reports have stopped. If not, the connection is only out of date."""
+        """Return whether the controller has stopped reporting. If not, the platform exists."""
         report = last_report(self._runs.blobs)
         missed = timedelta(seconds=3 * self._connection().timers.controller.thorough_seconds)
         return report is not None and at - report.at >= max(missed, liveness.DEAD)

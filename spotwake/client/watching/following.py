@@ -43,7 +43,8 @@ def _watch(
         seconds = min(OUTAGE_SECONDS, deadline - time.monotonic())
         if runs and seconds <= 0:
             return
-        # A refusal at the start is the user's to mend. A later one may be an outage of sign-in.
+        # A refusal on the first read is raised. A later one may be a sign-in outage, so it is
+        # retried.
         retry = Retry(seconds, is_transient if runs else is_outage)
         try:
             with _explained(name, retry):

@@ -44,7 +44,7 @@ def gathered(run: Run, at: datetime) -> list[Seat]:
 
 
 def silent(run: Run, at: datetime) -> dict[int, datetime]:
-    """Return the last heartbeat of each node of the open attempt that has stopped reporting."""
+    """Return the last heartbeat, by node, of each member of the open attempt that is silent."""
     found = {}
     for node, turn in enumerate(members.turns_of(run)):
         attempt = run.attempts[-1]
@@ -61,7 +61,7 @@ def check_number(run: Run, node: int) -> None:
 
 
 def chosen(run: Run, choice: Choice, at: datetime) -> dict[int, Seat | Member]:
-    """Return, by node, the chosen workers that a run trains on or has gathered so far."""
+    """Return the chosen workers by node: a running run's members, or else its live seats."""
     held: dict[int, Seat | Member] = {seat.number: seat for seat in gathered(run, at)}
     if run.state == "running":
         held = dict(enumerate(run.attempts[-1].members))

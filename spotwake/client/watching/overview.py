@@ -37,7 +37,7 @@ def overview(
     waiting = [run for run in found if phases.is_waiting(run, at)]
     unread = len(entries) - len(read)
     shown = sorted(waiting, key=lambda run: run.changed)[:_MOST_WAITING]
-    # A session that a dead controller has left open says nothing of now.
+    # A dead controller leaves sessions open, so stale ones do not count as nodes that are up.
     up = [each for each in sessions.open_ones(blobs).values() if at - each.until < STALE_AFTER]
     return Overview(
         at=at,

@@ -43,7 +43,7 @@ class Phase:
     plan: DeadlinePlan | None = None
     """Only a run with a deadline has a plan."""
     until: datetime | None = None
-    """This is when a gathering run gives its nodes back, or when a resting run asks again."""
+    """This is when a partial gang releases its nodes, or asks for nodes again after doing so."""
 
     @property
     def seconds(self) -> float:
@@ -51,7 +51,7 @@ class Phase:
 
 
 def is_waiting(run: Run, at: datetime) -> bool:
-    """Return whether the run needs new workers, so that the cluster knows what happens next."""
+    """Return whether the run needs new workers: it is queued, or its heartbeats have stopped."""
     is_silent = run.state == "running" and liveness.is_silent(run.attempts[-1].heartbeat, at)
     return run.state == "queued" or is_silent
 
@@ -77,7 +77,11 @@ def recorded_phase(run: Run, at: datetime) -> Phase:
 def stopped_phase(
     run: Run, queue: str, connection: Connection, report: ControllerReport | None
 ) -> Phase | None:
-    """Say what keeps a waiting run from a node, if that is neither its place nor the cluster."""
+    """Return the phase of a run that waits for more than its turn in the queue and a node.
+
+    It may wait for other runs, the controller, a limit or a lane, or be blocked. Otherwise return
+    None.
+    """
     if too_large := _too_large(run, queue, connection, report):
         return too_large
     if tickets.is_held(run) and not report:
@@ -205,7 +209,7 @@ def _gathering(run: Run, at: datetime) -> Phase | None:
 
 
 def _resting(run: Run, at: datetime) -> Phase | None:
-    """Return the phase of a run that has given its nodes back, and asks for none for now."""
+    """Return the phase of a gang that has released its nodes, and waits before asking again."""
     ends = {lane: tickets.resting_until(run, lane) for lane in lanes_for(run.capacity, None)}
     rests = [(end, lane) for lane, end in ends.items() if end and end > at]
     if not (rests and tickets.is_held(run)):

@@ -56,7 +56,7 @@ def position_of(
     last_starts = unfinished.last_starts(runs.blobs, queue, entries)
     before = order.ahead_of(run, entries, last_starts, slots or math.inf)
     ahead = [entry for entry in before if lane == "main" or lane in entry.lanes]
-    if own.sizes and own.lanes:  # it has been given room, so only its own lane's runs are ahead
+    if own.sizes and own.lanes:  # it is admitted, so only its own lane's runs are ahead
         ahead = list(filter(is_in_its_lane, ahead))
     in_its_lane = list(filter(is_in_its_lane, ahead))
     missing = {

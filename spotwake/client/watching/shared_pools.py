@@ -12,7 +12,7 @@ def sizes_of(run: Run) -> list[str]:
 
 
 def lost_size(run: Run, queue: str, connection: Connection) -> str | None:
-    """Say so if the queue's pools no longer give any size that the run may have."""
+    """Return a message if the queue's pools no longer give any size that the run may have."""
     offer, sizes = connection.queues.get(queue), sizes_of(run)
     if not (offer and offer.sizes and sizes) or any(map(offer.key_of, sizes)):
         return None

@@ -24,7 +24,7 @@ def without_clock_times(text: str) -> str:
 
 
 def steady(text: str) -> str:
-    """Return a text without what tells one start of the script from another."""
+    """Return the text with clock times masked, and without Lightning's `version_N` folders."""
     return _VERSION_FOLDER.sub("", without_clock_times(text))
 
 

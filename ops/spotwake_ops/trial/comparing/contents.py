@@ -40,7 +40,7 @@ class Digest:
 
 @dataclass
 class Columns:
-    """Columns has a file's values by their places, such as `history[].loss` or `fc.weight`."""
+    """Columns has a file's values by their paths in it, such as `history[].loss` or `fc.weight`."""
 
     values: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     is_a_table: bool = False
@@ -84,7 +84,7 @@ class _Rows(list[Any]):
 
 
 def _value(data: memoryview) -> Any:
-    """Return what the bytes hold, or their text, or else their digest."""
+    """Return the value parsed from the bytes, or else their text, or else their digest."""
     with suppress(Exception):
         if bytes(data[:6]) == b"\x93NUMPY":
             return tensors.from_npy(data)
@@ -119,7 +119,7 @@ def _archive(file: Path | io.BytesIO, data: memoryview) -> Any:
 
 
 def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, data: memoryview) -> memoryview:
-    """Return a member's bytes. Those of `torch.save` are not compressed, and stay on the disk."""
+    """Return a zip member's bytes. Uncompressed ones, as from `torch.save`, are not copied."""
     if entry.compress_type:
         return memoryview(archive.read(entry))
     start = (

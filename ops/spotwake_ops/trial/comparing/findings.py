@@ -1,4 +1,4 @@
-"""This module compares two files' contents, and gives a finding for each place in them."""
+"""This module compares two files, and gives a finding for each tensor, column or value in them."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,9 +13,9 @@ from spotwake_ops.trial.comparing.contents import Columns, Content, Digest
 from spotwake_ops.trial.comparing.tensors import Tensor
 
 Kind = Literal["tensor", "score", "time", "id", "series", "number", "bytes", "text", "addition"]
-"""A number has too many digits to be equal by chance, and a series has one in each of its rows.
+"""A `number` has too many digits to be equal by chance, and a `series` is a column of those.
 
-An id names the process or the machine. An addition is only in the second run.
+An `id` names the process or the machine. An `addition` is only in the second run.
 """
 
 _SCORE = re.compile(
@@ -44,7 +44,7 @@ class Finding:
     difference: str | None = None
     count: int = 1
     rounded_seconds: float | None = None
-    """This is the largest of the values, if all are so short that they can be rounded seconds."""
+    """This is the largest value, if all could be seconds rounded to three decimals or fewer."""
     file: str = ""
 
     @property
@@ -94,7 +94,7 @@ def _first_difference(ours: Sequence[Any], theirs: Sequence[Any]) -> tuple[int, 
 
 
 def _instead_of(expected: str, found: str) -> str:
-    """Quote two texts, from shortly before the place where they part."""
+    """Return "is FOUND instead of EXPECTED", with long texts cut to their first difference."""
     shared = next((n for n, (a, b) in enumerate(zip_longest(expected, found)) if a != b), 0)
     if shared > 2 * _CONTEXT_CHARACTERS:
         expected, found = (
@@ -132,7 +132,7 @@ def _kind_of(words: str, values: Sequence[Any], *, is_an_array: bool = False) ->
 
 
 def _is_a_setting(values: Sequence[Any]) -> bool:
-    """Return whether these only choose or turn off something, as in `loss: mse`."""
+    """Return whether the values are a setting, not a score: all None, or a name such as `mse`."""
     is_a_name = len(values) == 1 and isinstance(_as_a_number(str(values[0])), str)
     return all(each is None for each in values) or (is_a_name and str(values[0]).isidentifier())
 
@@ -200,7 +200,10 @@ def _compare_lines(expected: Sequence[str], found: Sequence[str]) -> Iterator[Fi
 def _without_a_restarts_lines(
     ours: Sequence[_Line], theirs: Sequence[_Line]
 ) -> tuple[list[_Line], list[_Line]]:
-    """Set aside what a script logs on starting again: its opening lines, and a few new ones."""
+    """Split `theirs` into the lines to compare with `ours`, and the lines that a restart added.
+
+    A restart may repeat the log's opening lines, and add a few of a new kind.
+    """
     counts = Counter(line.words for line in ours)
     # A log opens with lines that are rare beside those of its table, or has the time in its lines.
     most = max(counts.values(), default=0)

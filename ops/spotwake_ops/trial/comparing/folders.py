@@ -45,7 +45,7 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 
 
 def _files_in(folder: Path, ignored: Sequence[str]) -> list[str]:
-    """Return the files' names, oldest first, without what the trackers write for themselves.
+    """Return the files' names, oldest first, without TensorBoard's, W&B's and MLflow's own files.
 
     Those files have the time and random ids in them, and each attempt adds to them.
     """
@@ -84,7 +84,7 @@ def _last_parts(count: int, name: str) -> str:
 
 
 def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> list[tuple[str, list[str]]]:
-    """Give each of our files its counterparts. A script can write one for each attempt."""
+    """Pair each name in `ours` with its matches in `theirs`, which can have one per attempt."""
     pairs = dict[str, list[str]]()
     keys: list[Callable[[str], str]] = [_steady_name, str]
     keys += [partial(_last_parts, count) for count in (3, 2, 1)]
@@ -104,7 +104,7 @@ def _pairs(ours: Sequence[str], theirs: Sequence[str]) -> list[tuple[str, list[s
 
 
 def _compare_file(expected: Path, found: Sequence[Path]) -> list[Finding]:
-    """Compare a file with the newest of its counterparts, or with all their rows together."""
+    """Compare a file with the newest of `found`, or with all of them joined if that is closer."""
     if expected.is_symlink() or found[-1].is_symlink():
         # A link may point out of the folder, so it is not followed.
         links = [

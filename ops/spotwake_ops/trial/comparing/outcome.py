@@ -25,7 +25,7 @@ class Outcome:
 
     @property
     def unsteady_results(self) -> list[Finding]:
-        """Return the noise that may be a result of the training, since nothing shows otherwise."""
+        """Return the findings in `noise` that may be training results, given what is equal."""
         kinds = {each.kind for each in self.equal}
         harmless = {"time", "id"}
         if kinds & {"tensor", "score", "series", "number", "bytes"}:
@@ -53,7 +53,11 @@ def needs_a_control(findings: Sequence[Finding]) -> bool:
 def sort_out(
     findings: Sequence[Finding], control: Sequence[Finding] | None, seconds: float
 ) -> Outcome:
-    """Sort the findings. `control` has those on a second undisturbed run, which took `seconds`."""
+    """Sort the evicted run's findings into equal, differing, noise and additions.
+
+    `control` has the findings on a second undisturbed run, if there was one. A rounded time of at
+    most `seconds`, the length of a run, is noise even if the undisturbed runs agree on it.
+    """
     noisy = {each.name for each in control or [] if each.difference and each.kind != "addition"}
     outcome = Outcome([], [], [], [])
     for each in findings:

@@ -49,7 +49,7 @@ class Instance:
         self.appended.extend(values)
 
     def plain(self) -> Any:
-        """Return the tensor or the number that the object is, or else all that it was given."""
+        """Return the object as a tensor or a number, or else its arguments and state."""
         if reader := _READERS.get(self.name):
             return reader(self)
         parts = {"arguments": list(self.arguments), "items": self.appended}
