@@ -29,8 +29,8 @@ class _Finder:
     def __init__(self, bundle: str, resumes: bool) -> None:
         self._bundle = bundle
         self._watched = [*_GENERATORS, *_RECORDERS, *(_FRAMEWORKS if resumes else [])]
-        # The words are taken now, since scripts change them. After `-m`, Python has yet to put the
-        # module's name there.
+        # The arguments are copied now, since scripts change them. After `-m`, Python has yet to put
+        # the module's name in `sys.argv`.
         self._words = list(getattr(sys, "argv", None) or [""])
         whole = getattr(sys, "orig_argv", [])[-len(self._words) :]
         if whole:

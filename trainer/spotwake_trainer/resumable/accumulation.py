@@ -57,7 +57,7 @@ class Optimizers:
                 self._last_gradients[number] = weakref.ref(gradient)
 
     def kept_gradients(self) -> Gradients:
-        """Return the gradients of the optimizers that have been seen to use the same ones again."""
+        """Return the gradients of each optimizer that keeps its gradient tensors across steps."""
         return {
             number: [weight.grad for weight in weights_of(self._given[number])]
             for number in self._keep_their_gradients

@@ -70,7 +70,7 @@ class Checkpoint:
     """PyTorch had this seed on rank 0. Another run with another seed keeps its own generators."""
     command: str | None = None
     data: dict[str, str] = field(default_factory=dict)
-    """These two have digests of the program's arguments, and of each variable that held data."""
+    """`command` is a digest of the arguments, and `data` has one for each variable with data."""
     rebuilt: list[str] = field(default_factory=list)
     """Training had given these objects other layers or groups, which they need before loading."""
     own: RankState = field(default_factory=RankState)

@@ -1,4 +1,4 @@
-"""This module notes which GPU a saved tensor was on, in a way that holds for any rank."""
+"""This module records which GPU a saved tensor was on, in a form that any rank can restore."""
 
 import os
 
@@ -11,7 +11,7 @@ _LOCAL = "LOCAL_RANK"
 
 
 def gpu_of(tensor: torch.Tensor) -> Gpu:
-    """Say where a tensor is. Many scripts use `cuda:{rank}` without making it the current GPU."""
+    """Return a tensor's GPU. Many scripts use `cuda:{rank}` without making it the current one."""
     if not tensor.is_cuda:
         return False
     index = tensor.device.index

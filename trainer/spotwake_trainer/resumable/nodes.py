@@ -31,7 +31,7 @@ class Node:
         self.is_one_of_several = count > 1 and len(set(of_each_rank)) == count
         """This is true if the run has several nodes, and the ranks span all of them."""
         self.number = own if self.is_one_of_several else None
-        """This number goes into the mark that ends the node's part of a save, if it needs one."""
+        """This is the node's number for its marker file, or None if saves need no markers."""
         if self.is_one_of_several and of_each_rank[0] != 0:
             raise RuntimeError(
                 f"Rank 0 is on node {of_each_rank[0]}, and saving needs it on node 0. Start the "
@@ -48,7 +48,7 @@ class Node:
 
 
 def place_among_nodes() -> tuple[int, int]:
-    """Return this node's number, and how many the run has."""
+    """Return this node's rank, and the number of nodes in the run."""
     setting = os.environ.get
     return int(setting(pod_environment.NODE_RANK, 0)), int(setting(pod_environment.NODES, 1))
 

@@ -40,7 +40,7 @@ class Reporter:
     def __init__(
         self, folder: Path, step: int, seconds: float, *, writes: bool, follows: bool = False
     ) -> None:
-        """With `follows`, the steps shown go on from those of a training that has just ended."""
+        """`writes` enables reporting. With `follows`, steps count on from the last training's."""
         self.step = step
         self.seconds = seconds
         """This much time has been spent on those steps."""

@@ -79,7 +79,7 @@ def at_the_start() -> RandomState:
 
 
 def start_with(earlier: Sequence[RandomState]) -> None:
-    """Give this process the generators that its rank had at this point of the first attempt.
+    """Restore this rank's generators from `earlier`, each rank's state at the first startup.
 
     For a script that sets its seeds, this changes nothing.
     """

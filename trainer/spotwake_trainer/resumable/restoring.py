@@ -104,7 +104,7 @@ def restore(
 
 
 def layout_of(value: object) -> list[object]:
-    """Return what changes with a model's layers, or with an optimizer's groups."""
+    """Return a fingerprint of a model's layers, or of an optimizer's parameter groups."""
     if isinstance(value, torch.optim.Optimizer):
         return [list(map(id, group["params"])) for group in value.param_groups]
     modules = value.modules() if isinstance(value, torch.nn.Module) else []
@@ -114,7 +114,7 @@ def layout_of(value: object) -> list[object]:
 
 
 def marks_of(objects: Mapping[str, Stateful]) -> object:
-    """Return what changes when the script touches a weight, a rate or an optimizer's state."""
+    """Return a fingerprint of the objects' weights, settings and optimizer states."""
     modules = [each for each in objects.values() if isinstance(each, torch.nn.Module)]
     tensors = [each for module in modules for each in (*module.parameters(), *module.buffers())]
     optimizers = [each for each in objects.values() if isinstance(each, torch.optim.Optimizer)]
@@ -126,10 +126,10 @@ def marks_of(objects: Mapping[str, Stateful]) -> object:
 
 
 def load_again(restored: Restored, objects: Mapping[str, Stateful], ranks: Ranks) -> None:
-    """Undo what code that had run before the save has done to the objects a second time.
+    """Load the objects again, to undo the changes of code that a resume runs a second time.
 
     Such code steps a scheduler at the top of an epoch, say, or lowers the rate between two loops.
-    In a run that differs on purpose it may be applying a new setting, so only weights are loaded.
+    After `changed_on_purpose` it may be applying a new setting, so only modules are loaded.
     """
     wanted = {
         name: each
@@ -147,7 +147,7 @@ def load_the_rebuilt(
     ranks: Ranks,
     own_settings: settings.Settings,
 ) -> None:
-    """Load the objects whose layers or groups training had changed, now that they have them."""
+    """Load the objects whose layers or groups training had changed, once those are restored."""
     if rebuilt := {name: objects[name] for name in restored.saved.rebuilt}:
         _load(rebuilt, load(restored.file), restored.file, ranks)
         if beginning.is_on_purpose(restored.saved.run):
@@ -160,7 +160,7 @@ def _load(objects: Mapping[str, Stateful], state: State, file: Path, ranks: Rank
 
 
 def load_what_fits(model: torch.nn.Module, saved: State) -> None:
-    """Load a model that does not have all its layers yet."""
+    """Load only the saved tensors whose names and shapes the model already has."""
     shapes = {name: getattr(each, "shape", None) for name, each in model.state_dict().items()}
     fitting = {k: v for k, v in saved.items() if shapes.get(k, ...) == getattr(v, "shape", None)}
     model.load_state_dict(fitting, strict=False)

@@ -1,1 +1,1 @@
-"""These modules fit the restored files to a script that runs again from its first line."""
+"""These modules keep restored files from misleading a script that runs again from its start."""

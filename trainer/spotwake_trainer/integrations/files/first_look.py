@@ -1,4 +1,4 @@
-"""This module notes what the script's folders hold before the script has written to them."""
+"""This module records what the script's folders hold before the script has written to them."""
 
 import os
 from collections import deque
@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-# The folders nearest to the roots are noted, and none that is as large as a data set's.
+# Folders nearest to the roots are recorded first. One as large as a data set's is skipped.
 _MOST_FOLDERS, _MOST_NAMES = 500, 2000
 _names: dict[Path, set[str]] = {}
 
@@ -25,7 +25,7 @@ def take(roots: Iterable[Path]) -> None:
 
 
 def paths() -> Iterator[Path]:
-    """Yield all that was recorded, the nearest to the roots first."""
+    """Yield the path of each recorded file and folder, the nearest to the roots first."""
     return (folder / name for folder, names in _names.items() for name in names)
 
 

@@ -4,8 +4,8 @@ Scripts refuse to train into a folder that is in use, and loggers take the next 
 theirs. Both would mistake the restored files for another training's.
 
 The files are hidden from Python's `os`, and not moved away. The same folder can hold the script's
-cache, an open log or a tracker's database, which the script has to find by their names. One that
-does find a file sees the whole folder from then on, since it may go on to skip the training.
+cache, an open log or a tracker's database, which the script has to find by their names. A script
+that does find a file sees the whole folder from then on, since it may go on to skip the training.
 """
 
 import atexit
@@ -31,13 +31,16 @@ _new_folders: set[Path] = set()
 """These hidden paths are folders that the first attempt had yet to make."""
 _trainings_folders: set[str] = set()
 _awaited: set[Path] = set()
-"""These hidden paths are of trainings that this very process is to begin."""
+"""These hidden paths belong to trainings that this process is expected to run again."""
 _left_out: set[Path] = set()
 """These hidden paths have been left out of a listing."""
 
 
 def hide(folders: dict[str, list[str]], *, is_awaited: bool) -> None:
-    """Hide what was restored in the folders that `enter` returned in an earlier attempt."""
+    """Hide the restored files in `folders`, which `enter` returned in an earlier attempt.
+
+    With `is_awaited`, warn at exit if the script lists them but never runs their training.
+    """
     for folder, missing in folders.items():
         with suppress(OSError):
             restored = [Path(folder, name) for name in _USUAL["listdir"](folder)]
@@ -53,14 +56,14 @@ def hide(folders: dict[str, list[str]], *, is_awaited: bool) -> None:
 
 
 def enter(folders: Iterable[object]) -> dict[str, list[str]]:
-    """Show the folders of a training that begins, and return those that this process found new."""
+    """Stop hiding a training's folders. Return those that were empty or missing at startup."""
     local = [_absolute(str(each)) for each in folders if each and "://" not in str(each)]
     reveal(local)
     return first_look.new_ones(local)
 
 
 def reveal(folders: Iterable[str | Path]) -> None:
-    """Show these folders and their parents as they are from now on."""
+    """Stop hiding these folders, their parents and the files in them."""
     for folder in map(Path, folders):
         _trainings_folders.discard(str(folder))
         # A new folder inside this one is a later training's.
@@ -72,7 +75,7 @@ def reveal(folders: Iterable[str | Path]) -> None:
 
 
 def reveal_all_in(root: str) -> None:
-    """Show the trainings' folders in a tracker's store, whose runs go on in each attempt."""
+    """Stop hiding the trainings' folders under `root`, which is a tracker's file store."""
     top = _absolute(root)
     reveal([each for each in list(_trainings_folders) if Path(each).is_relative_to(top)])
 

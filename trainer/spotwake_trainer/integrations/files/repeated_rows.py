@@ -1,4 +1,4 @@
-"""This module removes the rows that a script appends a second time on its way back to its save.
+"""This module removes the rows that a resumed script appends again before it reaches its save.
 
 A script that adds a row to a table after each fold does so again for the folds that had finished.
 """
@@ -27,7 +27,7 @@ def note_the_ends(paths: Iterable[Path]) -> None:
 
 
 def drop() -> None:
-    """Cut each file back to its noted end, if it has gained only lines that it had already."""
+    """Truncate each file to its recorded length, if it has gained only lines that it had."""
     for path, (size, end) in list(_ends.items()):
         with suppress(OSError):
             # `listings` would take a plain `stat` for the script's, and show the file's folder.

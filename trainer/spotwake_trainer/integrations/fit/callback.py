@@ -109,6 +109,6 @@ def _package_of(trainer: Any) -> ModuleType:
 
 
 def _only_tries(trainer: Any) -> bool:
-    """Return whether this fit is a test of the code, or a search for a rate or a batch size."""
+    """Return whether this fit is a `fast_dev_run`, or a learning rate or batch size search."""
     tunes = any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
     return bool(trainer.fast_dev_run or tunes)

@@ -1,7 +1,7 @@
-"""This module steers one call of Lightning's `fit`.
+"""This module saves and resumes one call of Lightning's `fit`.
 
-Lightning's own way back into an epoch restores neither the generators nor the place in the data.
-So `fit` starts as a new one does, and is put into the saved state just before it fetches a batch,
+Lightning's own mid-epoch resume restores neither the generators nor the position in the data. So
+`fit` starts as a new one does, and is put into the saved state just before it fetches a batch,
 which is also the one point at which it is saved.
 """
 
@@ -35,7 +35,7 @@ class Resumer:
             every_seconds=every_seconds,
         )
         self._pending = self.training.saved
-        """This is the save, until the fit has been put into its state."""
+        """This is the save to resume from. It becomes None once it has been restored."""
         self._is_watching = self._keeps_its_place = False
         self._optimizers, self._followed = Optimizers([]), list[object]()
         self._totals_to_add: State = {}
@@ -91,7 +91,7 @@ class Resumer:
         self.training.close()
 
     def _before_a_pass(self, fetcher: Any) -> None:
-        # A search for the rate makes passes of its own, with other callbacks in the place of ours.
+        # The learning rate finder makes passes of its own, with other callbacks than ours.
         is_ours = self._state.callbacks_called("Resuming")
         if is_ours and fetcher is self._trainer.fit_loop._data_fetcher:
             if not self._is_watching:  # only now do the loaders exist

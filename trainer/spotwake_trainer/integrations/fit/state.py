@@ -61,7 +61,7 @@ def released_name_of(trainer: Any) -> str:
 
 
 class FitsState:
-    """FitsState is the part of a save that Lightning's own objects and its loops make up."""
+    """FitsState collects and restores the state of Lightning's own objects and loops."""
 
     def __init__(self, trainer: Any) -> None:
         self._trainer, self._module = trainer, trainer.lightning_module
@@ -84,7 +84,7 @@ class FitsState:
         )
 
     def layout(self) -> list[float]:
-        """Return what must be the same for a position in an epoch to mean the same."""
+        """Return the batches in an epoch and in a step, on which a saved position depends."""
         return [self._trainer.num_training_batches, self._trainer.accumulate_grad_batches]
 
     def shared(self) -> State:
@@ -217,7 +217,7 @@ class FitsState:
         return named | _schedulers_of(self._trainer)
 
     def _as_if_unsharded(self) -> ExitStack:
-        """Have a strategy that shards give and take plain states, with their shards in them."""
+        """Patch a sharding strategy to get and load plain state dicts, without gathering them."""
         patches, strategy = ExitStack(), self._trainer.strategy
         if is_sharded(self._module) or not strategy.lightning_restore_optimizer:
             base = next(each for each in type(strategy).__mro__ if each.__name__ == "Strategy")

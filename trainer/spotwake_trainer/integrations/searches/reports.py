@@ -1,7 +1,7 @@
 """This module keeps the values that Optuna's trials report for pruning.
 
-A training that is loaded does not report again. Without its values, a pruner would judge the later
-trials by less, and a trial that had been pruned would train to its end.
+A finished training is only loaded, and does not report again. Without its values, a pruner would
+have fewer to compare later trials with, and a trial that had been pruned would train to its end.
 """
 
 from __future__ import annotations

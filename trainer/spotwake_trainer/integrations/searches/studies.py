@@ -2,8 +2,8 @@
 
 A script that resumes runs again from its first line, with the same seeds, and its finished
 trainings are loaded. A study in memory thus comes back to the trial that was under way. A stored
-one has those trials already, and would add them once more. So a study in a file is taken back to
-where this run found it. Any other is left whole, and its sampler gets a seed that it has not had.
+one has those trials already, and would add them once more. So a study in a file loses the trials
+that this run has added. Any other keeps them, and its sampler gets a seed that it has not had.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from spotwake import pod_environment
 from spotwake_trainer import protocol
 from spotwake_trainer.integrations.searches import reports
 
-# The study's system attribute of this name says which run last created it, and what that found.
+# This system attribute of a study has the run that last created it, and its trial count then.
 _NOTE = "spotwake"
 
 
@@ -87,7 +87,7 @@ def _note_in(name: str, storage: Any) -> dict[str, Any] | None:
 
 
 def _file_of(storage: Any) -> str | None:
-    """Return the file that holds the storage. A server may have other runs' trials too."""
+    """Return the path of the storage's SQLite or journal file, or None if it has no file."""
     backend = getattr(storage, "_backend", None)
     engine = getattr(backend, "engine", None)
     if engine is not None and engine.name == "sqlite":

@@ -1,1 +1,1 @@
-"""These modules give a run one run in W&B or MLflow, however many attempts it takes."""
+"""These modules make all attempts of a spotwake run log to the same W&B or MLflow run."""

@@ -26,7 +26,7 @@ _closing: list[threading.Thread] = []
 
 
 def add(run: TrackerRun, close: Callable[[], None]) -> None:
-    """Note a run that has started. If the process is stopped first, `close` is called."""
+    """Register a tracker run that has started. If the process is stopped, `close` is called."""
     known_runs.note(run)
     _open[run.tracker, run.id] = (run, close)
     # Exit functions run last to first, and this one must precede the tracker's own.
@@ -42,7 +42,7 @@ def is_open(tracker: str, run_id: str) -> bool:
 
 
 def note_the_end(tracker: str, run_id: str) -> None:
-    """Note that the script has ended a run. After a stop or an error, the run is to go on."""
+    """Forget an open tracker run, and record it as ended unless a stop or an error ended it."""
     run, _ = _open.pop((tracker, run_id), (None, None))
     has_failed = sys.exc_info()[0] is not None or hasattr(sys, "last_value")
     if run and not (has_failed or is_stopping()):

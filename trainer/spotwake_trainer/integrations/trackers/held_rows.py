@@ -14,7 +14,7 @@ _NAME = "spotwake-held-rows.jsonl"
 
 
 class HeldRows:
-    """HeldRows notes each row's numbers beside the run's file, as they are logged."""
+    """HeldRows copies the numbers of W&B's unwritten row to a file in the run's folder."""
 
     def __init__(self, folder: Path, run_id: str) -> None:
         earlier = sorted(folder.parent.glob(f"offline-run-*-{run_id}/{_NAME}"))
@@ -27,14 +27,14 @@ class HeldRows:
     def before_logging(
         self, log: Callable[..., None], values: Mapping[str, Any], step: int | None, commit: bool
     ) -> None:
-        """Log the earlier attempt's row if the script goes on beyond it, and note the new one."""
+        """Log the last attempt's unwritten row if `step` is past it, and record the new row."""
         if self._step is not None and step is not None and step > self._step:
             log(self._values, step=self._step)
         self._step = None
         self._note(None if commit else step, _numbers_in(values))
 
     def close(self) -> None:
-        """Note that W&B has written all of its rows."""
+        """Record that W&B has written all of its rows, and close the file."""
         self._note(None, {})
         self._file.close()
 

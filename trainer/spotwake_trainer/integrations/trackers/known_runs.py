@@ -53,7 +53,7 @@ def describe(tracker: str, facts: Iterable[tuple[object, object]]) -> TrackerRun
 
 
 def take_over(wanted: TrackerRun) -> TrackerRun | None:
-    """Return the run of an earlier attempt that the wanted one continues, if there is one.
+    """Claim and return the earlier attempt's tracker run that `wanted` continues, if any.
 
     Names and settings often change between attempts, since they hold a time or a flag to resume.
     So while an interrupted run is left, the closest run is taken. Otherwise only an equal one is.

@@ -19,11 +19,11 @@ from spotwake_trainer.integrations.trackers import closing, known_runs
 
 _TRACKER = "mlflow"
 _LOCAL_SCHEMES = ("", "file", "sqlite")
-# This module needs PyTorch, and has been imported if it hides anything.
+# `listings` needs PyTorch, so it is not imported here. It hides nothing unless it is loaded.
 _LISTINGS = "spotwake_trainer.integrations.files.listings"
 _earlier_params: dict[str, dict[str, str]] = {}
 _histories: dict[str, dict[str, set[tuple[int, float]]]] = {}
-"""This has the steps and values of each run that had ended, by the names that have been read."""
+"""This caches the logged steps and values of runs that had ended, by run id and metric name."""
 _seen: set[str] = set()
 
 
@@ -46,7 +46,7 @@ def _around(method: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable
 def _open_the_store(
     open_: Callable[..., None], _: Any, tracking_uri: Any, *rest: Any, **named: Any
 ) -> None:
-    """Show all of a file store, even if a training keeps its checkpoints in there."""
+    """Open the store, and have `listings` stop hiding any training's folder inside it."""
     parts = urlsplit(str(tracking_uri))
     if parts.scheme in ("", "file") and (listings := sys.modules.get(_LISTINGS)):
         listings.reveal_all_in(unquote(parts.path))
@@ -140,7 +140,7 @@ def _log_metric(
 
 
 def _is_a_repeat(client: Any, run_id: str, key: str, step: int, value: Any) -> bool:
-    """Return whether a run that had ended has this value. A loaded training logs its last again."""
+    """Return whether an ended run already has this value, which a loaded training logs again."""
     if run_id not in _histories or not isinstance(value, int | float):
         return False
     if key not in (known := _histories[run_id]):
@@ -149,7 +149,7 @@ def _is_a_repeat(client: Any, run_id: str, key: str, step: int, value: Any) -> b
 
 
 def _log(log: Callable[[bool | None], Any], client: Any, synchronous: bool | None) -> Any:
-    """Write to a store on this disk at once, since a checkpoint would lack what is still queued."""
+    """Call `log`, synchronously for a local store, since a checkpoint would lack queued values."""
     if urlsplit(client.tracking_uri).scheme not in _LOCAL_SCHEMES:
         return log(synchronous)
     log(True)
@@ -157,7 +157,7 @@ def _log(log: Callable[[bool | None], Any], client: Any, synchronous: bool | Non
 
 
 def _params_of_earlier_attempts(client: Any, run_id: str) -> dict[str, str]:
-    """Return the parameters that keep their first values, since MLflow fails on any other.
+    """Return the parameters that earlier attempts logged, which MLflow refuses to change.
 
     Some differ in each attempt, such as a folder with the time in its name.
     """

@@ -36,7 +36,7 @@ def _continuing(init: Callable[..., Any]) -> Callable[..., Any]:
         own_id = given.get("id") or _setting(given, "run_id") or ""
         wanted = replace(known_runs.describe(_TRACKER, _facts(given)), id=own_id)
         earlier = known_runs.take_over(wanted)
-        # W&B refuses `resume` beside these two, which only an argument can take back.
+        # W&B refuses `resume` beside these two, and they can be dropped only if they are arguments.
         if earlier and not (_setting(given, "fork_from") or _setting(given, "resume_from")):
             given |= {"id": earlier.id, "resume": "allow"}
             given = {k: v for k, v in given.items() if k not in ("fork_from", "resume_from")}
@@ -69,7 +69,7 @@ def _facts(given: Mapping[str, Any]) -> Iterator[tuple[object, object]]:
 
 
 def _allow_other_values(config: Any) -> None:
-    """Let the script set a value that was another in the earlier attempt, such as its first epoch.
+    """Let the script change a config value that an earlier attempt set, such as its first epoch.
 
     A resumed run gets its configuration from the server, and W&B raises an error at a change. The
     argument `allow_val_change` of `wandb.init` has no effect on that.

@@ -1,7 +1,7 @@
-"""This module steers one call of `Trainer.train`.
+"""This module saves and resumes one call of `Trainer.train`.
 
-Trainer is told to resume, so that its loops begin at the right step, but it is given only a number.
-The state and the place in the data come from our own save, which is made just before a step's
+Trainer is told to resume, so that its loops begin at the right step, but it loads no checkpoint.
+The state and the position in the data come from our own save, which is made just before a step's
 batches are fetched: by then the step before has been logged, evaluated and saved.
 """
 
@@ -58,7 +58,7 @@ class Resumer(TrainerCallback):
             every_seconds=every_seconds,
         )
         self._pending = self._training.saved
-        """This is the save, until the Trainer has been put into its state."""
+        """This is the save to resume from. It becomes None once it has been restored."""
         self._keeps_its_place = False
         self._progress: State = {}
         """These are the fields with which the TrainerState resumes."""

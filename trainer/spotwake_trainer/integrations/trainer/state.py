@@ -61,7 +61,7 @@ def released_name_of(trainer: Any) -> str:
 
 
 class TrainersState:
-    """TrainersState is the part of a save that Trainer's own objects and its loop make up."""
+    """TrainersState collects and restores the state of Trainer's own objects and its loop."""
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
@@ -77,7 +77,7 @@ class TrainersState:
         return getattr(self._trainer, "_tr_loss", self._loops_loss)
 
     def find_the_running_loss(self) -> None:
-        """Look for it in the calling loop, where Transformers 4 makes it anew in each step."""
+        """Find `tr_loss` in the calling loop, where Transformers 4 makes it anew in each step."""
         frame = None if hasattr(self._trainer, "_tr_loss") else inspect.currentframe()
         while frame := frame and frame.f_back:
             if "tr_loss" in frame.f_code.co_varnames:
@@ -96,7 +96,7 @@ class TrainersState:
         training.note_the_beginning(model, roots, saved, self._tuned())
 
     def layout(self, loader: object) -> list[int | None]:
-        """Return what must be the same for a position in an epoch to mean the same."""
+        """Return the loader's length, the batch size and the number of accumulation steps."""
         trainer = self._trainer
         sizes = [trainer._train_batch_size, trainer.args.gradient_accumulation_steps]
         return [length_of(loader), *sizes]
@@ -118,7 +118,7 @@ class TrainersState:
             "place": self.data and self.data.place(),
             "layout": self.layout(self._trainer.callback_handler.train_dataloader),
             "fetching_changes_state": self.fetching_changes_state,
-            # Trainer clears only the model's, so those of a loss's own weights add up.
+            # Trainer clears only the model's gradients, so those of a loss's own weights add up.
             "gradients": optimizers.gradients_of(self._trainer.optimizer),
             "totals": {name: packed(totals[name]) for name in names if name in totals},
         }

@@ -1,4 +1,4 @@
-"""This module finds the save of a training among those of all that the command has begun."""
+"""This module finds a training's save among the saves of all the command's trainings."""
 
 import itertools
 import json
@@ -32,7 +32,7 @@ def root(folder: str | Path) -> Path:
 
 @cache
 def start_as_before() -> str:
-    """Have the code above the training see what it saw in the first attempt.
+    """Hide restored files, so that the code before the training runs as in the first attempt.
 
     Return a name that tells this process from the command's other processes.
     """
@@ -53,14 +53,14 @@ def start_as_before() -> str:
 
 
 def reveal_the_skipped(saved: Start | None) -> None:
-    """Show the folders of the trainings that came before this saved one, or else of all."""
+    """Stop hiding the folders of the trainings before `saved`, or of all if it is None."""
     for began in _with_hidden_folders:
         if not saved or began.number < saved.number:
             listings.reveal(began.folders)
 
 
 def claim_a_folder(folder: Path, now: Start, released_name: str) -> str:
-    """Return the name of the folder that has this training's save, or else that of a new one."""
+    """Claim the folder that has this training's save, or else a new one, and return its name."""
     claimed = _claimed()
     now.number = len(claimed)
     saves = {f: began for f, began in _saves_in(folder).items() if f.parent.name not in claimed}
@@ -105,7 +105,7 @@ def _hide_the_folders(began: Start, has_finished: bool) -> None:
 
 
 def _suited(saves: dict[Path, Start | None], now: Start, released_name: str) -> Iterator[str]:
-    """Yield the folders whose save this training may have, the best first."""
+    """Yield the names of the folders that this training may resume from, the best match first."""
     described = [(file, began) for file, began in saves.items() if began]
     for file, began in sorted(described, key=lambda each: each[1].number):
         if not now.differences_from(began):
@@ -118,7 +118,7 @@ def _suited(saves: dict[Path, Start | None], now: Start, released_name: str) -> 
 
 
 def _goes_on_from(now: Start, saved: Start, has_finished: bool) -> bool:
-    """Return whether a training that differs from the one saved in its place takes that save."""
+    """Return whether a training resumes from a save even though their Starts differ."""
     if not now.has_the_layers_of(saved):
         return False
     is_alike = now.beginning == saved.beginning
@@ -148,7 +148,7 @@ def _warn_of_one_passed_over(saves: dict[Path, Start | None], now: Start) -> Non
 
 
 def _saves_in(folder: Path) -> dict[Path, Start | None]:
-    """Return each training's newest save with its Start, which an earlier release did not write."""
+    """Map each training's newest save to its Start, or to None if an old release wrote none."""
     found: dict[Path, Start | None] = {}
     for files in filter(None, map(stored_in, folder.glob(_OUR_FOLDERS))):
         copy = files[-1].with_name(_START_NAME)

@@ -1,4 +1,4 @@
-"""This module has what the frameworks' integrations share outside of a training's saves."""
+"""This module has helper functions that the Transformers and Lightning integrations share."""
 
 import os
 import re
@@ -24,7 +24,7 @@ def adopt_the_caller(trainer: object) -> None:
 
 
 def refuse(reason: str) -> NoReturn:
-    """Fail the run before it trains what an eviction would lose. All ranks call this."""
+    """Fail the run and exit, since this training cannot be saved. All ranks must call this."""
     ranks = Ranks()
     stop_the_run(
         f"`resume: auto` cannot save this training: {reason}.\nOr take `resume: auto` out of the "

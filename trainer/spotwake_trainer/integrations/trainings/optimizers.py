@@ -18,7 +18,7 @@ def groups_of(optimizer: Any, model: torch.nn.Module) -> Groups:
 
 
 def set_groups(optimizer: Any, model: torch.nn.Module, saved: Groups) -> None:
-    """Give the optimizer the weights that it had, since a script may add some as it thaws them."""
+    """Restore the optimizer's parameter groups, to which a script may add unfrozen weights."""
     weights: dict[str | None, Any] = dict(model.named_parameters())
     if groups_of(optimizer, model) == saved:
         return

@@ -47,7 +47,7 @@ class _Skipped:
 
 
 def folder_name(settings: Iterable[object], model: torch.nn.Module) -> str:
-    """Return what the name of such a training's folder begins with."""
+    """Return the prefix of the folder name that the second release gave this training."""
     weights = [each for each in model.parameters() if not torch.nn.parameter.is_lazy(each)]
     parts = [*settings, type(model).__name__, [tuple(weight.shape) for weight in weights]]
     stable = [_VOLATILE.sub("", each) if isinstance(each, str) else each for each in parts]
@@ -56,7 +56,7 @@ def folder_name(settings: Iterable[object], model: torch.nn.Module) -> str:
 
 
 def restore_the_first_generators(files: Iterable[Path], process: str) -> None:
-    """Give the generators the state that they had here in the first attempt, which had no seeds."""
+    """Restore the generators' state at startup from the format 1 save that `process` wrote."""
     reader = SimpleNamespace(__name__="", Unpickler=_Unpickler)
     for file in files:
         state = torch.load(file, "cpu", reader, weights_only=False, mmap=True)
@@ -66,7 +66,7 @@ def restore_the_first_generators(files: Iterable[Path], process: str) -> None:
 
 
 def put_back(shared: State, own: State, model: torch.nn.Module, owners: list[object]) -> None:
-    """Restore what that format kept of the script's own state."""
+    """Restore the modes, `requires_grad` flags and `owners`' attributes in a format 1 save."""
     modes = shared["modes"]
     for name, module in model.named_modules():
         module.training = modes["training"].get(name, module.training)

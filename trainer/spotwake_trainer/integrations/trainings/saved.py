@@ -34,11 +34,11 @@ class Saved:
         self.is_rebuilt = bool(self.own.get("is_rebuilt"))
         """This is true if training had added, replaced or pruned layers."""
         self.start = was = Start(**head["start"]) if head.get("start") else None
-        """The second release did not describe how a training started."""
+        """This is None for a save of the second release, which stored no Start."""
         self.is_released: bool = head["format"] == released.FORMAT
         self.has_other_ranks = count != ranks.count
         self.is_on_purpose = bool(was and beginning.is_on_purpose(was.run))
-        """This is true if another run made the save, whose settings give way to this run's."""
+        """This is true if another run made the save. This run then keeps its own settings."""
         has_another_length = bool(self.is_on_purpose and was and was.length != now.length)
         self.has_finished = file.name == protocol.FINISHED_NAME and not has_another_length
         began_otherwise = bool(was and was.beginning != now.beginning)

@@ -32,7 +32,7 @@ class ScriptChanges:
         self._epoch_start = self._watch.changes(small=True)
 
     def is_changed_by(self, action: Callable[[], object]) -> bool:
-        """Do something, and return whether it has changed the script's small state."""
+        """Call `action`, and return whether it changed any of the script's small values."""
         before = self._watch.changes(small=True)
         action()
         after = self._watch.changes(small=True)
@@ -46,7 +46,7 @@ class ScriptChanges:
             self._watch.put_back(start, on_purpose=saved.is_on_purpose, last=False, larger=larger)
 
     def put_back(self, saved: Saved, *, last: bool = True) -> None:
-        """Give the script the state that it had at the save, and this rank its generators."""
+        """Restore the script's values and this rank's generators. For `last`, see `Watch`."""
         changes = saved.own.get("changes", {})
         self._watch.put_back(changes, on_purpose=saved.is_on_purpose, last=last)
         if saved.is_rebuilt:  # only now does it have the saved layers

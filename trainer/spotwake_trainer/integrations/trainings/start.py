@@ -25,14 +25,14 @@ _SAMPLED_WEIGHTS, _SAMPLED_NUMBERS, _DEEPEST, _MOST_ATTRIBUTES = 64, 4, 6, 64
 
 @dataclass
 class Start:
-    """A Start has what can be seen of a training before its first step. It holds no text of it."""
+    """A Start identifies a training before its first step. Text settings are kept as digests."""
 
     beginning: Beginning
     length: list[float]
     """These are the limits on the steps and on the epochs."""
     weights: list[list[float]]
     inputs: str
-    """This is a digest of samples of the data, and of the script's lesser settings."""
+    """This is a digest of samples of the data, and of the model's layers and attributes."""
     folders: dict[str, list[str]]
     """These folders of the training's were new when its process began. See `listings`."""
     ranks: int = 1
@@ -41,7 +41,7 @@ class Start:
     run: str = field(default_factory=run_id)
     command: list[str] = field(default_factory=list)
     is_from_a_release: bool = False
-    """This is true if the training began under a release that had no seeds."""
+    """This is true if the training began under a release that did not seed the generators."""
 
     def differences_from(self, saved: "Start") -> list[str]:
         found = beginning.differences(saved.beginning, self.beginning)
@@ -76,7 +76,7 @@ def describe(
     folders: dict[str, list[str]],
     has_first_weights: bool = True,
 ) -> Start:
-    """Describe a training. Without `has_first_weights`, it begins with other weights."""
+    """Describe a training. Pass `has_first_weights=False` if its weights are yet to be replaced."""
     objects: dict[str, object] = {"model": model}
     objects |= {f"optimizer {n}" if n else "optimizer": each for n, each in enumerate(optimizers)}
     weights = [each for each in model.parameters() if not torch.nn.parameter.is_lazy(each)]
@@ -127,7 +127,7 @@ def _first_numbers(weights: list[Any]) -> list[list[float]]:
 
 
 def _settings_in(model: torch.nn.Module) -> list[object]:
-    """Return the public numbers, flags and words of the model and its layers."""
+    """Return the layers' public scalar attributes that should be the same in every attempt."""
     return [
         (name, value)
         for layer in model.modules()

@@ -34,13 +34,13 @@ from spotwake_trainer.resumable.state import watch
 
 
 class FrameworkState(Protocol):
-    """A FrameworkState gives what a save holds of a framework's own objects."""
+    """A FrameworkState collects and loads the state of a framework's own objects."""
 
     def shared(self) -> State:
-        """Return what all ranks have alike, or each has a shard of."""
+        """Return the state that is the same on all ranks, or is sharded across them."""
 
     def own(self) -> State:
-        """Return what is this rank's alone."""
+        """Return the state that belongs to this rank alone."""
 
     def load_the_model(self, training: "Training", saved: Saved) -> None:
         """Load the weights, the optimizers and the schedulers. The model has the saved layers."""
@@ -49,7 +49,7 @@ class FrameworkState(Protocol):
         """Return the checkpoints that the script may load by their paths when training ends."""
 
     def flush(self) -> None:
-        """Have the loggers write what they hold."""
+        """Have the loggers write their buffered values."""
 
 
 class Training:
@@ -104,7 +104,7 @@ class Training:
         saved_elsewhere: Iterable[object],
         tuned: Mapping[str, object],
     ) -> None:
-        """Note the script's state, before any is restored.
+        """Begin to watch the script's state, before any is restored. `Watch` explains `roots`.
 
         `tuned` has the optimizers and the schedulers, which hold settings beside their state.
         """
@@ -122,7 +122,7 @@ class Training:
         self.script = ScriptChanges(watching, self.ranks.own, load)
 
     def listen(self) -> None:
-        """Begin to save, which `note_the_beginning` must precede."""
+        """Begin to handle SIGTERM and to save. Call `note_the_beginning` first."""
         if not self._pacer:
             node, ranks = self._node, self.ranks
             saver = (

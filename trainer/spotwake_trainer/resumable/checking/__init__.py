@@ -1,1 +1,1 @@
-"""These modules check that a save is this training's, and that training goes on from it alike."""
+"""These modules check that a save belongs to this training, and that the resume is exact."""

@@ -40,7 +40,7 @@ def digest(beginning: Beginning) -> str:
 
 
 def differences(saved: Beginning, now: Beginning) -> list[str]:
-    """Name each part that differs, with both values if they can be read."""
+    """Name each part that differs, with both values unless they are digests."""
     return [
         name if "#" in (was[:1], value[:1]) else f"{name} ({was} then, {value} now)"
         for name in sorted(saved.keys() | now.keys())
@@ -73,7 +73,7 @@ def _plain(value: Any) -> object:
 
 
 def _short(value: object) -> str:
-    """Return a number as it is, and anything else as a digest, since text may hold a secret."""
+    """Return up to four numbers as text, and anything else as a digest, to keep secrets out."""
     parts = value if isinstance(value, list | tuple) else [value]
     is_readable = len(parts) <= 4 and all(type(each) in (int, float, bool) for each in parts)
     return repr(value) if is_readable else f"#{_hashed(value)}"

@@ -48,7 +48,7 @@ class Probe:
     """A Probe takes the readings of one training. Every rank makes one, and uses it alike."""
 
     def __init__(self, ranks: Ranks, *, writes: bool, leave: Callable[[int], NoReturn]) -> None:
-        """One rank of each node `writes` to the worker. `leave` ends the process with a code."""
+        """`writes` is true on one rank of each node. `leave` exits with the given exit code."""
         self._ranks, self._writes, self._leave = ranks, writes, leave
         self._expected: list[Reading] = []
         self._excuse: str | None = None
@@ -84,7 +84,7 @@ class Probe:
             self._tell(protocol.CheckResult(False, excuse or _NO_PROBE))
 
     def excuse(self, reason: str | None) -> None:
-        """Note a known reason for which the next step may differ, so that it stops no run."""
+        """Record a known reason why the next step may differ, so that it does not stop the run."""
         self._excuse = self._excuse or reason
 
     def note_batch(self, batch: object) -> None:
@@ -102,7 +102,7 @@ class Probe:
         return self._pending
 
     def call_when_read(self, action: Callable[[], None]) -> None:
-        """Have the reading that is under way followed by an action, inside the step."""
+        """Call `action` inside the step, as soon as the current reading has been taken."""
 
         def then(readings: list[Reading]) -> None:
             self._pending.settle(readings)

@@ -1,7 +1,7 @@
 """A reading is what a probe measures of one step. A save keeps it as its zip file's comment.
 
-The step comes after the save's instant, so the comment is added once the rest has been written. The
-save on a notice does not wait for that, and the worker keeps a reading that came too late for it.
+The step runs after the state is copied, so the comment is added once the file is written. The save
+on a notice does not wait for that, and the worker keeps a late reading in a separate file.
 """
 
 import json
@@ -37,7 +37,7 @@ class Reading:
     hardware: str = ""
 
     def differences_from(self, saved: "Reading") -> list[str]:
-        """Say what differs from the saved reading, if it shows in the loss."""
+        """List the differences from the saved reading. An identical nonzero loss means none."""
         if repr(self.loss) == repr(saved.loss) and self.loss:
             return []  # a batch may hold such things as the time
         found = ["its batch differs"] if self.batch != saved.batch else []
@@ -92,7 +92,7 @@ class Pending:
             self._is_added = True
 
     def keep_if_late(self, file: Path, taken: float) -> None:
-        """Keep readings that came after their save had been declared whole."""
+        """Store readings that missed their save: in the worker's probe file, or else in `file`."""
         if self._is_added:
             return
         if not (note := _note_of_the_workers()):

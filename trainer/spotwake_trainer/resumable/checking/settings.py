@@ -19,7 +19,7 @@ _DEEPEST, _LONGEST = 3, 1000
 
 
 def of(objects: Mapping[str, object]) -> Settings:
-    """Return the numbers that these objects hold. Call this before loading anything into them."""
+    """Return the objects' numeric settings by name. Call this before loading any state."""
     return {name: _plain(owner[key]) for name, owner, key in _places(objects)}
 
 

@@ -152,7 +152,7 @@ class DataPass:
         return batches
 
     def pass_over(self, place: Place) -> bool:
-        """Put the loaders into their state after the whole pass, without reading any batch.
+        """Restore the saved position and generators of a finished pass, without reading a batch.
 
         Return False, and do nothing, for loaders that have a state of their own.
         """

@@ -133,7 +133,7 @@ def make_replayable(loader: Any, epoch: int) -> None:
 def renew_workers(loader: Any, *, also_of_a_stream: bool = False) -> None:
     """Have each pass start new workers, since no save has the generators of persistent ones.
 
-    A stream may count its passes in its workers, and would then repeat the first.
+    A stream keeps its workers unless `also_of_a_stream` is set, since it may count epochs in them.
     """
     is_persistent = isinstance(loader := base_of(loader), DataLoader) and loader.persistent_workers
     if is_persistent and (also_of_a_stream or not isinstance(loader.dataset, IterableDataset)):

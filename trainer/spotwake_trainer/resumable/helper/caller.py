@@ -13,12 +13,12 @@ from spotwake_trainer.resumable.plain_values import unpacked
 from spotwake_trainer.resumable.state.holders.named import Variables
 
 _WRAPPERS = ("spotwake_trainer.resumable.", "tqdm.", "rich.")
-# With these, `break` and `return` drop a loop's iterator. An exception is raised by another.
+# `break` and `return` drop a loop's iterator with these opcodes. Exceptions come from others.
 _DROPS_AN_ITERATOR = ("POP_TOP", "POP_ITER")
 
 
 class Caller:
-    """A Caller is the frame whose `for` statement is taking its first turn."""
+    """A Caller has the script's frame that called the helper, past any progress bar's frames."""
 
     def __init__(self) -> None:
         frame = inspect.currentframe()
@@ -30,7 +30,7 @@ class Caller:
         self.frame = frame
 
     def has_left_on_purpose(self) -> bool:
-        """Tell `break` from an exception.
+        """Return whether the loop was left by `break` or `return`, and not by an exception.
 
         Python closes a generator in the same way for both, and shows it no exception. Only the
         caller's present instruction differs.
@@ -67,7 +67,7 @@ class Enumeration:
 
 
 class Turns(Iterator[int]):
-    """Turns yields a loop's turns. `break` is noticed when their generator is dropped."""
+    """Turns yields a loop's epoch or step numbers. Dropping its generator reveals a `break`."""
 
     def __init__(self, turns: Iterator[int]) -> None:
         self._turns = turns

@@ -1,4 +1,4 @@
-"""This module samples the data that a script has loaded, to tell a series' programs apart.
+"""This module samples a script's data, to tell apart the programs that one command runs.
 
 None of a data set's own code runs, since that could change it or draw random numbers.
 """
@@ -108,7 +108,7 @@ def _parts_of(value: Any, count: int) -> tuple[int, list[Any]]:
 
 
 def _text_or_file(text: str) -> object:
-    """Return a text, or the start of the file that it names, whose folder may be a new one."""
+    """Return a named file's size and first bytes, or else the text without its folder part."""
     if len(text) > _LONGEST_PATH or not os.path.exists(text):  # noqa: PTH110 (text can be no path)
         return text[:_LONGEST_PATH].rpartition("/")[2]
     if not (path := Path(text)).is_file():

@@ -23,7 +23,7 @@ from spotwake_trainer.resumable.saving.saver import State, stored_in
 
 @dataclass(frozen=True)
 class Origin:
-    """An Origin has all that tells a training from another before its first step."""
+    """An Origin identifies a training before its first step: settings, seed, command and data."""
 
     beginning: Beginning
     seed: int
@@ -80,7 +80,7 @@ def training_for(asked: Path, objects: Mapping[str, object], ranks: Ranks) -> Tr
 
 
 def _choose(training: Training, folders: list[Path], apart: Path, rank_count: int) -> Path:
-    """Return the one of these folders that has the training's save, or else an unused one."""
+    """Return the folder that has the training's save, or else `folders[0]` if free, or `apart`."""
     saves = {each: peek(stored[-1]) for each in folders if (stored := stored_in(each))}
     origin, usual = training.origin, folders[0]
     alike = {
@@ -142,7 +142,7 @@ def _warn_of_a_new_training(training: Training, saved: State) -> None:
         "to a new name"
     )
     if saved["loop_has_ended"] and saved["run"]:
-        # This is the next program of a series, unless it only meant to load the model.
+        # This is the command's next program, unless it only meant to load the model.
         atexit.register(lambda: None if training.has_begun else warn(text))
     else:
         warn(text)

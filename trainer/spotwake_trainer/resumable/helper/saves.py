@@ -97,7 +97,7 @@ class Saves:
             self._print_on_rank_0(f"Resumed from step {saved.step}")
 
     def note_the_restored_state(self) -> None:
-        """Note `run.state`, before the code at the top of an epoch changes it a second time."""
+        """Copy `run.state`, before the code at the top of an epoch changes it a second time."""
         self._state_at_the_save = dict(self._run_state())
 
     def return_to_the_save(self, excuse: str | None = None) -> None:

@@ -39,7 +39,7 @@ class ScriptState:
         self._loop = loop
 
     def begin_an_epoch(self, resumed: dict[str, Any]) -> None:
-        """Note the state at an epoch's start, or return to the one that a save has."""
+        """Record the state at an epoch's start, or restore it from `resumed` if that has one."""
         assert self._watch
         if not resumed:
             self.epoch_start = {

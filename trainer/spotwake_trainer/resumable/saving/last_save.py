@@ -18,7 +18,7 @@ from spotwake_trainer.resumable.saving.staging import Stager
 
 
 def write(state: Any, file: Path, stager: Stager) -> None:
-    """Save a staged state as `torch.save` does, and in full only if no worker takes the buffers."""
+    """Write a staged state with holes if the worker takes its buffers, and otherwise in full."""
     with _without_checksums():
         if stager.memory and _hand_over(state, file, stager.memory):
             stager.give_the_buffers_away()
@@ -37,7 +37,7 @@ def _hand_over(state: Any, file: Path, memory: SharedMemory) -> bool:
 
 
 class _FileWithHoles:
-    """This file object skips each write that comes from the shared memory, and notes its place.
+    """This file object leaves and records a hole for each write from the shared memory.
 
     PyTorch writes a tensor in a single call, from where it lies. The archive's first header is left
     out too, so that nothing can load the file by itself and take the holes for zeros.

@@ -28,13 +28,13 @@ from spotwake_trainer.resumable.saving.saver import Saver, State, best_interval
 
 # After a notice, the loop has this long to reach its next step before the spare copy is written.
 _PATIENCE_SECONDS = 3
-# A rank counts as stuck once the notice is this many times as old, which is half of Azure's notice.
+# A rank counts as stuck this many times _PATIENCE_SECONDS after a notice: half of Azure's 30 s.
 _PATIENCES_UNTIL_STUCK = 5
 # A periodic save is held open for its probe until this long after it began, or a notice comes.
 _PROBE_SECONDS = 30
 # Training goes on for this many times a spare copy's cost before the next is made.
 _WORK_PER_COPY_BEFORE_A_PAUSE, _WORK_PER_ROUTINE_COPY = 20, 200
-# Routine copies are this many times rarer until a step has outlasted the patience.
+# Routine copies are this many times rarer until a step has taken over _PATIENCE_SECONDS.
 _RARER_FOR_SHORT_STEPS = 10
 
 
@@ -120,7 +120,7 @@ class Pacer:
             interval = best_interval(self._saver.cost_seconds, self._reporter.hints)
         due = at - self._saved_at >= interval
         self._longest_step = max(self._longest_step, at - self._step_began)
-        # The first step also starts the loader and compiles, and a pause has a copy of its own.
+        # The first step, which compiles, is not timed. Nor is a validation, which has its own copy.
         self._step_began = at if self._copy_seconds and not before_a_pause else math.inf
         if before_a_pause:
             copy = at - self._pause_copied_at >= _WORK_PER_COPY_BEFORE_A_PAUSE * self._copy_seconds
@@ -233,7 +233,7 @@ class Pacer:
         self._pending = self._probe.begin_a_reading(self._reporter.step)
         if self._node.is_first_rank:
             protocol.declare("taken", taken)
-        # A node with nothing else to write still writes its mark.
+        # A node with nothing else to write still writes its marker file.
         if state or (self._node.is_one_of_several and self._node.is_first_rank):
             self._saver.stage(state, name, taken, self._pending)
         self._last_copy, self._holds_the_newest_state = (name, taken), True
@@ -245,7 +245,7 @@ class Pacer:
         if self._must_leave and not self._is_between_steps:
             self._reporter.write()
             self._leave()
-        # Otherwise the signal is only noted: in mid-step the model and the optimizer do not agree.
+        # Otherwise only a flag is set: in mid-step the model and the optimizer do not agree.
         self._note_the_notice()
 
     def _note_the_notice(self) -> None:

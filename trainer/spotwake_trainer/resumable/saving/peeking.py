@@ -1,4 +1,4 @@
-"""This module reads a save's own fields, while the script's classes in it cannot be found yet."""
+"""This module reads a save's plain fields before the script's classes in it can be imported."""
 
 import pickle
 import sys

@@ -58,7 +58,7 @@ class Saver:
     def __init__(
         self, folder: Path, node: int | None = None, when_written: Callable[[], None] | None = None
     ) -> None:
-        """On one of several nodes, `node` is the node's number, and each save ends with a mark."""
+        """`node` is the node's number if there are several. Each save then writes a marker file."""
         self.folder = folder
         self._node = node
         self._stager = Stager()

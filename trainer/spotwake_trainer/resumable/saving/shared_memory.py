@@ -14,7 +14,7 @@ _SEGMENT_BYTES = 4 * 1024**3
 class SharedMemory:
     """SharedMemory is an anonymous file, of which only the pages that are in use take memory.
 
-    Unlike a file in /dev/shm it has no size limit of its own, and goes with its last user.
+    Unlike a file in /dev/shm it has no size limit of its own, and is freed when no process uses it.
     """
 
     def __init__(self) -> None:

@@ -31,7 +31,7 @@ Fields = dict[str, Any]
 def assembled(name: str, owner: Any, parts: Sequence[Any], rank: int, a_weight: Any) -> Any:
     """Return a state for `owner` to load, sharded as it is now, from each rank's stored state.
 
-    `a_weight` shows where to put a tensor that its owner does not have yet.
+    A tensor that `owner` does not have yet gets the device or the mesh of `a_weight`.
     """
     own, shards = parts[rank % len(parts)], [leaves(part, is_a_shard) for part in parts]
     if not any(shards):

@@ -31,18 +31,18 @@ class Change:
     age: tuple[str, Any] | None = None
     """For a clock's reading, this has the clock and how long before the save it was read."""
     obstacle: str | None = None
-    """This says what kept the value from being stored, if it may be state."""
+    """This says why the value could not be stored, if the result may depend on it."""
     is_new: bool = False
-    """The value is a variable that the loop has made, and whose loss would be an error."""
+    """This is true for a variable that the loop has created. No warning names it if unstored."""
 
 
 def unstored_in(changes: Changes) -> str:
-    """Name what had changed and could not be stored, for the reason of a stop."""
+    """List the changed values that could not be stored, as text for an error message."""
     return listed([each for each in (opened(changes)[0] if changes else []) if each.obstacle])
 
 
 def outdated_by(earlier: Changes, later: Changes) -> Changes:
-    """Return the earlier changes without the large values of which the later have a newer one."""
+    """Return `earlier` without the large values that `later` stores too."""
     found, switched, pickles = opened(earlier)
     newer = {(each.address, each.key) for each in opened(later)[0] if each.number is not None}
     tensors = list(earlier["tensors"])
@@ -57,7 +57,7 @@ def outdated_by(earlier: Changes, later: Changes) -> Changes:
 
 
 def copied(changes: Changes) -> Changes:
-    """Return changes that stay as they are while training goes on."""
+    """Return the changes with their tensors copied to the CPU, so training cannot alter them."""
     return {**changes, "tensors": [each.to("cpu", copy=True) for each in changes["tensors"]]}
 
 

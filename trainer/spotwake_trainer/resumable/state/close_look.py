@@ -28,14 +28,14 @@ Test = Callable[[], bool]
 
 _BYTES_IN_A_PART, _ITEMS_IN_A_PART = 16 * 1024**2, 1024
 _DEEPEST = 2
-# These bound the noting of the parts, a look between two steps, and the look before a last save.
+# These limit the time for the first checksums, a look between steps, and one before a last save.
 _FIRST_SECONDS, _ROUTINE_SECONDS, _LAST_SECONDS = 10, 0.02, 2
 # Training goes on for this many times a look's cost before the next is taken.
 _WORK_PER_LOOK = 500
 
 
 class CloseLook:
-    """A CloseLook takes turns through the parts of large arrays and of long containers."""
+    """A CloseLook checks the parts of large arrays and long containers for changes, in rotation."""
 
     def __init__(self) -> None:
         self._parts = deque[tuple[Holder, Test, bool]]()
@@ -43,7 +43,7 @@ class CloseLook:
         self._due = 0.0
 
     def add(self, watched: list[Holder]) -> None:
-        """Note how these holders' parts begin, the smallest holder first."""
+        """Record the initial contents of the holders that are sampled, the smallest first."""
         end = time.monotonic() + _FIRST_SECONDS
         sampled = [each for each in watched if each.is_sampled and not each.sample_of]
         partly_entered = dict.fromkeys(each.sample_of for each in watched if each.sample_of)
@@ -124,7 +124,7 @@ def _is_an_array(value: Any) -> bool:
 
 
 def _size(holder: Holder) -> int:
-    """Return the bytes of an array or a table, or as many as a container takes the time of."""
+    """Estimate a holder's cost to compare: its bytes, or 1,000 for each item of a container."""
     return (
         1000 * len(holder.noted)
         if isinstance(holder, Items | Elements)
@@ -139,7 +139,7 @@ def _bytes_in(value: Any) -> int:
 
 
 def _block(value: Any, number: int, count: int) -> Any:
-    """Return one of `count` runs of a value's rows."""
+    """Split a value's rows into `count` blocks, and return the block with this number."""
     if count == 1:
         return value
     rows = slice(len(value) * number // count, len(value) * (number + 1) // count)

@@ -1,6 +1,6 @@
 """This module pickles the functions that a training makes, such as a `defaultdict`'s lambda.
 
-Pickle knows a function only by its name. Saves refer to this module's functions by theirs.
+Pickle knows a function only by its name. Saves name this module's functions, so do not rename them.
 """
 
 import linecache

@@ -1,8 +1,8 @@
 """This module tells the script's state from the inner workings of its libraries.
 
 A script's own objects are watched in full. So is a library's object that holds only data, such as a
-meter or a scheduler. One that holds other objects of a library, such as a logger or a framework's
-trainer, works for this process alone, and would break if it got another's attributes.
+meter or a scheduler. An object that holds other objects of a library, such as a logger or a
+trainer, is valid only in this process, and would break if it got an earlier process's attributes.
 """
 
 import argparse

@@ -106,7 +106,7 @@ class Writer:
         return len(self.pickles) - 1
 
     def _reference(self, value: Any) -> tuple[Any, ...] | None:
-        """Return what stands for an object that is not pickled in the usual way."""
+        """Return an object's persistent id, or None if it is to be pickled in the usual way."""
         self._spend(objects=1)
         if (kind := type(value)) in _NUMBERS:
             return None

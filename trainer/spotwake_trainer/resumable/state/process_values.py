@@ -1,4 +1,4 @@
-"""Some values belong to one process, and are known by what they are: clock readings and paths."""
+"""This module detects values that are valid in one process only: clock readings and paths."""
 
 import datetime
 import os
@@ -27,7 +27,7 @@ def age_of(value: object) -> tuple[str, Any] | None:
         return None
     if 0 <= (seconds := time.time() - value) <= window:
         return "time", seconds
-    # This clock's readings are small enough to meet a sum of losses. But they are whole
+    # This clock's readings are small enough to be confused with a sum of losses. But they are whole
     # nanoseconds, which a computed number hardly ever is unless it is a round one.
     if 0 <= (seconds := time.monotonic() - value) <= window:
         is_round = round(value, 5) == value or (value * 2**20).is_integer()
@@ -36,7 +36,7 @@ def age_of(value: object) -> tuple[str, Any] | None:
 
 
 def reading_of(clock: str, age: Any, saved: Any, present: object) -> Any:
-    """Return this process's own reading if it has made one, and else one that is as old."""
+    """Return `present` if this process read it from a clock, or else the clock's time `age` ago."""
     if age_of(present):
         return present
     if clock == "datetime":

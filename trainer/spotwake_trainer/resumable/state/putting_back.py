@@ -1,4 +1,4 @@
-"""This module gives a script the values that a save holds, beside those that it has made anew."""
+"""This module restores saved values, and decides when a value of this process stays instead."""
 
 import io
 import pickle
@@ -22,7 +22,7 @@ from spotwake_trainer.resumable.state.unpickling import Reader
 
 
 def load(changes: list[Change], reader: Reader, found: Addresses, on_purpose: bool) -> list[Change]:
-    """Put back these changes, and return those that are lost."""
+    """Restore these changes, and return those that failed. `Watch` explains `on_purpose`."""
     unstored = (each for each in changes if each.obstacle and not each.is_new)
     lost = [each for each in unstored if not _is_made_anew(each, found)]
     # A flag may say that the missing object has been opened.
@@ -46,7 +46,7 @@ def load(changes: list[Change], reader: Reader, found: Addresses, on_purpose: bo
 
 
 def undo_all_but(changes: list[Change], changed: list[Holder]) -> None:
-    """Undo what code that ran a second time has done to values that were as they began."""
+    """Reset the scalars, lists and queues that differ from their start but are not in `changes`."""
     saved = {(each.address, each.key) for each in changes}
     for holder in changed:
         if (holder.address, WHOLE) in saved:
@@ -79,7 +79,7 @@ def undo_the_building(changes: list[Change], structure: list[Holder]) -> None:
 
 
 def undo_the_copies(changes: list[Change], changed: list[Holder]) -> None:
-    """Put back each first object that has given way to an equal copy only in this attempt.
+    """Restore each original object that this attempt has replaced with an equal copy.
 
     A hook that loads a checkpoint makes such a copy, which other objects no longer share.
     """
@@ -108,7 +108,7 @@ def _contents_of(value: object) -> bytes:
 
 
 def _present(change: Change, found: Addresses) -> object:
-    """Return what a changed name holds in this process, or Absent if the change is no name's."""
+    """Return a changed name's current value, or Absent if the change is not to a single name."""
     holder = found.find_at(change.address)
     if not isinstance(holder, Named) or change.key is WHOLE:
         return Absent

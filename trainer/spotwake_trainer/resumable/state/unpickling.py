@@ -1,4 +1,4 @@
-"""This module makes the values that `pickling` has stored."""
+"""This module loads the values that `pickling` has stored."""
 
 import importlib
 import io
@@ -21,7 +21,7 @@ _OF_A_TENSOR = ("dtype", "device", "layout", "requires_grad")
 
 
 class Reader:
-    """A Reader makes the values that a Writer has stored. Each is a new copy."""
+    """A Reader loads the values that a Writer has stored. Each is a new copy."""
 
     def __init__(
         self,
@@ -34,9 +34,9 @@ class Reader:
         self._values: dict[int, tuple[Any, dict[int, Any]]] = {}
         self._made: dict[tuple[str, int], Any] = {}
         self._newest: set[int] = set()
-        """These are the ids of the objects that the last value has brought, and no earlier one."""
+        """These are the ids of the objects that were created by loading the latest value."""
         self._kept: dict[int, Any] = {}
-        """This has the script's objects that stand in for equal saved ones, by the latters' ids."""
+        """This maps a saved object's id to the script's equal object, which is used instead."""
         self._kept_ids: set[int] = set()
 
     def value(self, number: int) -> Any:
@@ -48,7 +48,7 @@ class Reader:
         return self._values[number][0]
 
     def keep_if_equal(self, saved: object, present: object) -> bool:
-        """Return whether a present object equals the last value, and so can stay in its place.
+        """Return whether `present` equals `saved`, the latest value loaded, and so can be kept.
 
         Later values that shared a part of the saved object then get that part of the present one.
         """

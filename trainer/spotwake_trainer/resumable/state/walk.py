@@ -37,9 +37,9 @@ from spotwake_trainer.resumable.state.holders.streams import MemoryFile, Positio
 from spotwake_trainer.resumable.state.holders.structure import HOOKS, Groups, Hooks
 from spotwake_trainer.resumable.state.stack import is_a_function, running_functions
 
-# A look compares this many items of a container. The containers inside it share that number.
+# A check for changes compares this many items of a container. Those inside it share that number.
 _BUDGET, _LEAST_BUDGET = 32768, 16
-# Of a container with more items than this, only a sample is entered. A model's copy is longer.
+# Only a sample of a longer container is walked. The limit for tensors fits a model's state dict.
 _MOST_ENTERED, _MOST_ENTERED_TENSORS, _SAMPLED = 256, 1024, 16
 # Comparing an item that is an object reads far more memory than comparing a number does.
 _BUDGET_FOR_AN_OBJECT = 16
@@ -53,7 +53,7 @@ _CLOSED = (io.IOBase, logging.Logger, types.FrameType, types.TracebackType, Base
 
 @dataclass(frozen=True)
 class _Way:
-    """A _Way says how the walk has reached an object."""
+    """A _Way has the context that an object inherits from the path by which the walk reached it."""
 
     budget: int = _BUDGET
     depth_in_a_library: int = 0

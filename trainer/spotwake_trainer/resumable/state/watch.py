@@ -1,4 +1,4 @@
-"""A `Watch` notes the state that a training begins with, and stores what differs from it later."""
+"""A `Watch` records the state that a training begins with, and stores what later differs."""
 
 import math
 import sys
@@ -42,7 +42,7 @@ _SMALL_OBJECTS, _SMALL_BYTES = 50_000, 16 * 1024**2
 
 
 class Watch:
-    """A Watch looks after all state that can be reached from some roots and from the script.
+    """A Watch tracks changes to all state that can be reached from `roots` and from the script.
 
     Make it when training begins, before anything that it watches is restored. It leaves to the
     caller the objects in `saved_elsewhere`, and of a module there the tensors in its state_dict.
@@ -79,7 +79,7 @@ class Watch:
         self._were_trained += [each.requires_grad for each in new]
 
     def follow_the_stack(self) -> None:
-        """Watch the locals of the functions that have been entered since training began."""
+        """Also watch the locals of script functions on the stack that began after this Watch."""
         self.leave_the_stack()
         for name, frame in running_functions().items():
             if self._frames.get(name) is not frame and frame.f_locals is not frame.f_globals:
@@ -113,7 +113,7 @@ class Watch:
         for holder in changed:
             holder.is_known_to_change = True
         if small:
-            # A copy of a model must leave room for the order of the data.
+            # Float tensors go last, so that a model's copy leaves room for the data's order.
             changed.sort(
                 key=lambda each: torch.is_tensor(each.value) and each.value.is_floating_point()
             )
@@ -167,7 +167,7 @@ class Watch:
         return putting_back.load(found, reader, self._found, on_purpose)
 
     def _switched_weights(self) -> list[tuple[Address, bool]]:
-        """Return the weights that have been frozen or thawed, and whether each is trained now."""
+        """Return the address and `requires_grad` of each weight that was frozen or unfrozen."""
         if (now := [each.requires_grad for each in self._weights]) == self._were_trained:
             return []
         weights = zip(self._found.weights, now, self._were_trained, strict=True)

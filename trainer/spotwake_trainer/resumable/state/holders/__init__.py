@@ -1,4 +1,4 @@
-"""A holder is an object whose contents training can change, with a note of how they began.
+"""A holder wraps an object that training can change, and remembers its initial contents.
 
-Looking at a holder costs at most its `budget`, whatever its size. A larger one is sampled.
+A check for changes compares about `budget` items at most. A larger object is only sampled.
 """

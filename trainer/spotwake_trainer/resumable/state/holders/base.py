@@ -38,7 +38,7 @@ class Holder:
         raise NotImplementedError
 
     def beginning(self, key: Any) -> object:
-        """Return a number for how a value began, if it may be a setting or come from a seed."""
+        """Return a summary of the initial value, or None. It shows if a run's settings differ."""
         return None
 
     def label(self, key: Any) -> str:

@@ -17,7 +17,7 @@ _listening = weakref.WeakSet["Imports"]()
 
 
 class Imports(Holder):
-    """Imports has each late module's name, and the generators as its import found them.
+    """Imports maps each module imported during training to the random state before its import.
 
     A resume imports those modules in the same way, so that their globals begin as they first did.
     """

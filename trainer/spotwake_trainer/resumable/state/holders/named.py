@@ -18,7 +18,7 @@ _MOST_OUTPUTS = 32
 
 
 class _Result:
-    """A _Result notes a result of a forward pass, without keeping its graph in memory."""
+    """A _Result is a weak reference to a forward pass's output, so that its graph can be freed."""
 
     def __init__(self, value: object) -> None:
         self.reference = weakref.ref(value)

@@ -1,4 +1,4 @@
-"""These holders watch what Python's library keeps out of sight: queues and functions' caches."""
+"""These holders watch queues and `lru_cache` functions, whose contents need special access."""
 
 import functools
 import gc
@@ -41,7 +41,7 @@ class Queued(Fingerprinted):
 
 
 def is_between_threads(store: object) -> bool:
-    """Return whether a function that runs in another thread has this queue within reach."""
+    """Return whether a function in another thread has this queue in a variable or an attribute."""
     for thread, innermost in sys._current_frames().items():
         frame = innermost if thread != threading.get_ident() else None
         while frame:
@@ -59,7 +59,7 @@ def _items_in(store: Any) -> list[Any]:
         return list(store.queue)
     if is_between_threads(store):
         return []
-    # A SimpleQueue shows its items only to one who takes them.
+    # A SimpleQueue can be read only by emptying it, so it is refilled at once.
     refill(store, items := [store.get_nowait() for _ in range(store.qsize())])
     return items
 
@@ -122,7 +122,7 @@ class Cache(Fingerprinted):
         return [(parts[1 + 3 * n], parts[2 + 3 * n]) for n in range(about.currsize)]
 
     def _call_of(self, key: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Return the arguments in a key, which has positional ones, a mark, named ones, types."""
+        """Return the positional and keyword arguments that an `lru_cache` key encodes."""
         key = key if type(key) is tuple else (key,)
         is_typed = self.value.cache_parameters()["typed"]
         mark = next((n for n, each in enumerate(key) if type(each) is object), None)

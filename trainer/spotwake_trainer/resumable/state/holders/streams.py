@@ -50,7 +50,7 @@ class RandomGenerator(Fingerprinted):
 
 
 class Position(Fingerprinted):
-    """A Position watches an iterator. One that can count its items is advanced on resuming."""
+    """A Position watches an iterator. If its items can be counted, a resume advances it."""
 
     def __init__(self, value: Iterator[Any]) -> None:
         super().__init__(value)
@@ -76,7 +76,7 @@ class Position(Fingerprinted):
         return -operator.length_hint(self.value) if can_count else None
 
     def fingerprint(self) -> object:
-        """Return the iterator's count, and what shows that one which cannot count has moved."""
+        """Return the iterator's count, and its inner state, in case it cannot be counted."""
         frame = self.value.gi_frame if type(self.value) is types.GeneratorType else None
         inner = dict(frame.f_locals) if frame else ownership.attributes_of(self.value)
         marks = [each if type(each) is int else id(each) for each in inner.values()]

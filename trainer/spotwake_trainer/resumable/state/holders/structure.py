@@ -88,7 +88,7 @@ class Structure:
         self._noted: tuple[list[object], list[object]] = [], []
 
     def add(self, holder: Holder, *, has_members: bool = False) -> None:
-        """Watch a container by its length, or `has_members` by what it holds too."""
+        """Watch a container's length, and with `has_members` the identity of its values too."""
         self.holders.append(holder)
         (self._weights if torch.is_tensor(holder.value) else self._sized).append(holder.value)
         if has_members:
