@@ -47,7 +47,7 @@ EndingCode = Literal[
     # The reason names the remedy.
     "resume-differs",
     # The run reached its `stall_timeout`, `max_runtime` or `max_cost`. `spotwake retry` goes on,
-    # with as much again.
+    # and renews the limit.
     "stalled",
     "max-runtime",
     "max-cost",

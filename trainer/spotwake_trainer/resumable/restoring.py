@@ -33,8 +33,8 @@ def newest_in(folder: Path, ranks: Ranks) -> Path | None:
         raise ValueError(
             f"Rank 0 finds {found[0]} in {folder}, but rank {other} finds {found[other]}. Nodes "
             "share no disk, and get one another's files only when an attempt starts. Give each "
-            "Resumable its own `folder`, or each program its own folder inside "
-            "SPOTWAKE_CHECKPOINT_DIR in that variable. Off the platform, save to a shared disk."
+            "Resumable its own `folder`, or set SPOTWAKE_CHECKPOINT_DIR for each program to a "
+            "subfolder of its present value. Off the platform, save to a shared disk."
         )
     return stored[-1] if stored else None
 

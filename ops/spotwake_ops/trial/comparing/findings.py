@@ -68,7 +68,7 @@ def _compare_columns(expected: Columns, found: Columns) -> Iterator[Finding]:
         kind = _kind_of(words, ours or theirs, is_an_array=place.endswith("[]") or not place)
         if kind != "tensor" and kind != "score" and _OF_THE_ATTEMPT.search(words):
             if ours != theirs:
-                yield Finding(place, "addition", "tells of the resuming")
+                yield Finding(place, "addition", "only records the resume")
             continue
         index, how = _first_difference(ours, theirs)
         if not (ours and theirs):

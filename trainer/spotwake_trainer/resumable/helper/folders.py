@@ -136,7 +136,7 @@ def _is_run_again(saved: State, origin: Origin, is_claimed: bool) -> bool:
 def _warn_of_a_new_training(training: Training, saved: State) -> None:
     found = beginning.differences(saved["beginning"], training.origin.beginning)
     text = (
-        "A training starts at step 0 and saves apart, since it differs from the saved one in "
+        "A training starts at step 0 in a new folder, since it differs from the saved one in "
         f"{', '.join(found or _other_inputs(saved, training.origin))}. To go on from a save with "
         "other settings, use `spotwake submit --from`, or off the platform set SPOTWAKE_RUN_ID "
         "to a new name"

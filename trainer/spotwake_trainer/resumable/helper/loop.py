@@ -234,7 +234,7 @@ class Resumable:
         if self._saves.saved and self._reporter.another_has_trained:
             warn(
                 "A loop trained nothing, since it loaded what an earlier one had just finished. "
-                "Give each program its own folder inside SPOTWAKE_CHECKPOINT_DIR in that variable"
+                "For each program, set SPOTWAKE_CHECKPOINT_DIR to a subfolder of its present value"
             )
         elif self._now.loop and not self._to_resume and self._ranks.own == 0:
             warn(

@@ -21,7 +21,7 @@ def over_budget(run: Run, at: datetime) -> Stop | None:
         (each, each.seconds if each.ended else (at - each.started).total_seconds())
         for each in run.this_round
     ]
-    remedy = "`spotwake retry` goes on from its last checkpoint, with as much again"
+    remedy = "`spotwake retry` goes on from its last checkpoint, and renews this limit"
     if (most := run.request.max_runtime) and sum(seconds for _, seconds in used) >= most:
         return Stop("budget", f"stopped at its max_runtime of {most:g} s; {remedy}", "max-runtime")
     if most := run.request.max_cost:

@@ -70,7 +70,6 @@ class Table(Fingerprinted):
 
     def __init__(self, value: Any) -> None:
         super().__init__(value)
-        super().__init__(value)
         self.is_sampled = True
 
     def changes(self) -> dict[Any, Any]:

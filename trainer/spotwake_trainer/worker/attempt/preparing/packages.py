@@ -81,7 +81,7 @@ class Packages:
             if any("training" in each.activities for each in self._run.attempts[:-1]):
                 self._warn(
                     "The requirements' versions may differ from those of earlier attempts, which "
-                    "had another image or index, or have left no note of theirs"
+                    "had another image or index, or did not record their versions"
                 )
             found = self._agreement.of_this_sweep() or self._of_an_earlier_run()
             wanted = self._agreement.adopt(found) if found else None
