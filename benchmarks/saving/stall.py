@@ -1,12 +1,13 @@
 """This benchmark measures how long a 1 GB save stalls training, and the memory that it takes."""
 
 import itertools
+import multiprocessing
 import shutil
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
@@ -26,6 +27,12 @@ from support.waiting import until
 
 
 def stall(folder: Path) -> Figures:
+    """Measure in a new process, since the helper would watch all the benchmarks as its script."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_measure, folder).result()
+
+
+def _measure(folder: Path) -> Figures:
     torch.set_num_threads(1)  # as in a pod on this machine, which leaves a core for the write
     warnings.filterwarnings("ignore", module="torch.distributed")
     model = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(80)))
@@ -108,7 +115,6 @@ def stall(folder: Path) -> Figures:
     # Each look follows a large copy, so that it finds the caches as cold as a save does.
     measures = {"helper": helper, "look": look(10_000), "copy": lambda: timed(copy)}
     seconds = in_turn({**measures, "look_100x": look(1_000_000), "dcp": async_save}, rounds=9)
-    run._pacer.stop_listening()  # or the later parts could not be ended with SIGTERM
     return {
         "stall_vs_copy": seconds["helper"] / seconds["copy"],
         "stall_vs_dcp": seconds["helper"] / seconds["dcp"],

@@ -23,6 +23,7 @@ from spotwake_trainer.resumable.state.holders.containers import Elements, Items
 from spotwake_trainer.resumable.state.holders.named import (
     ClassAttributes,
     Closure,
+    FunctionAttributes,
     Layer,
     Named,
     Variables,
@@ -265,7 +266,7 @@ class Walk:
             for name in () if isinstance(value, type | types.BuiltinFunctionType) else parts:
                 self._reach(holder, f".{name}", getattr(value, name, None), way)
             return
-        holder_kind = ClassAttributes if isinstance(value, type) else Named
+        holder_kind = ClassAttributes if isinstance(value, type) else FunctionAttributes
         holder = add(holder_kind(value, lambda name: not name.startswith(("__", "_abc_"))))
         self._enter_named(holder, way, passes_the_rest=False)
         if isinstance(value, type):

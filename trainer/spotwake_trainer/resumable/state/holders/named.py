@@ -91,11 +91,18 @@ class Layer(Named):
         return found | {key: found[key].detach() for key in pruned}
 
 
+class FunctionAttributes(Named):
+    """FunctionAttributes watches a function of the script's. Few of those have any attribute."""
+
+    def has_changed(self) -> bool:
+        return bool(self.value.__dict__ or self.noted) and super().has_changed()
+
+
 class ClassAttributes(Named):
     """ClassAttributes watches a class of the script's."""
 
     def now(self) -> Mapping[Any, Any]:
-        return dict(vars(self.value))
+        return vars(self.value)
 
     def put_back(self, key: Any, value: Any) -> None:
         delattr(self.value, key) if value is Absent else setattr(self.value, key, value)
@@ -145,7 +152,8 @@ class Variables(Named):
         return found
 
     def has_changed(self) -> bool:
-        return True
+        # Reading a function's locals costs as much as finding their changes.
+        return not isinstance(self.value, dict) or super().has_changed()
 
     def put_back(self, key: Any, value: Any) -> None:
         if isinstance(self.value, dict):
