@@ -226,7 +226,9 @@ class Lanes(RuleBasedStateMachine):
             name: {"metadata": {"generation": 1}, "spec": {"maxReplicaCount": slots}}
             for name, slots in self.slots.items()
         }
-        return SimpleNamespace(scaled_jobs=lambda: scaled_jobs, jobs=dict, leases=dict)
+        return SimpleNamespace(
+            scaled_jobs=lambda: scaled_jobs, jobs=dict, leases=dict, gpu_nodes=list
+        )
 
     def run(self, run_id):
         """Return the stored record, without heartbeats. The caller must not change it."""
