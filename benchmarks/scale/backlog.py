@@ -38,7 +38,7 @@ def _measure(finished: int, waiting: int) -> Figures:
         unfinished.update(runs.blobs, runs.open(run))
     scaled_job = {"metadata": {"generation": 1}, "spec": {"maxReplicaCount": _SLOTS}}
     cluster: Any = SimpleNamespace(
-        scaled_jobs=lambda: {"queue": scaled_job}, jobs=dict, leases=dict
+        scaled_jobs=lambda: {"queue": scaled_job}, jobs=dict, leases=dict, gpu_nodes=list
     )
     controller = Controller(cluster, runs, cast(Any, None), lambda _: Counts(_SLOTS + 1, 0), {})
     controller.reconcile()
