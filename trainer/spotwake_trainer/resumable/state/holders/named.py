@@ -102,7 +102,7 @@ class ClassAttributes(Named):
     """ClassAttributes watches a class of the script's."""
 
     def now(self) -> Mapping[Any, Any]:
-        return vars(self.value)
+        return dict(vars(self.value))
 
     def put_back(self, key: Any, value: Any) -> None:
         delattr(self.value, key) if value is Absent else setattr(self.value, key, value)
