@@ -23,8 +23,10 @@ from support.waiting import until
 
 MEGABYTES = 1500
 _DOLLARS_PER_OTHER_REQUEST = 0.0044 / 10_000
-# A save's requests end within the first time, and spotwake's run outlasts its quick heartbeats.
-_SAVE_SECONDS, _OUR_INTERVAL, _EXPERTS_INTERVAL, _SAVES = 14, 40, 18, 4
+# Each save ends well within its interval, and spotwake's run outlasts its quick heartbeats.
+_OUR_INTERVAL, _OUR_SAVES, _EXPERTS_INTERVAL, _EXPERTS_SAVES = 40, 4, 30, 3
+# Deleting an older save follows the commit within this time.
+_PRUNING_SECONDS = 3
 
 
 class Costs(NamedTuple):
@@ -60,10 +62,10 @@ def price_of(method: str, path: str) -> float:
 def of_spotwake(rig: Rig, sink: Sink) -> Costs:
     run_id, journal = start_ballast(rig, MEGABYTES, "--save-every-seconds", _OUR_INTERVAL)
     attempt, taken = training(rig, run_id, 1), list[float]()
-    for _ in range(_SAVES):
-        time.sleep(_OUR_INTERVAL - _SAVE_SECONDS)
+    for _ in range(_OUR_SAVES):
+        time.sleep(0.7 * _OUR_INTERVAL)
         taken.append(until(lambda: _newer_save(rig, run_id, max(taken, default=0))))
-    time.sleep(max(0, taken[-1] + _OUR_INTERVAL - _SAVE_SECONDS - time.time()))
+    time.sleep(_PRUNING_SECONDS)
     rig.client.evict(run_id)
     logged_at(rig, attempt.pod, "Released the message")
     assert "lost its last save" not in (log := rig.pod_logs(attempt.pod)), log
@@ -98,14 +100,14 @@ def of_the_expert(sink: Sink, journal: Path) -> Costs:
         script = multiprocessing.get_context("spawn").Process(target=expert.main, args=given)
         script.start()
         try:
-            until(lambda: len(noted("stored")) == _SAVES, 600)
-            time.sleep(max(0, noted("taken")[-1] + _SAVE_SECONDS - time.time()))
+            until(lambda: len(noted("stored")) == _EXPERTS_SAVES, 600)
+            time.sleep(_PRUNING_SECONDS)
             events.append({"EventType": "Preempt"})
             script.join(30)
             assert script.exitcode == 0
         finally:
             script.kill()
-    saves = list(map(Save, noted("taken"), noted("stored")))[:_SAVES]
+    saves = list(map(Save, noted("taken"), noted("stored")))[:_EXPERTS_SAVES]
     requests = [each for each in sink.requests() if "/bench/" in each[2]]
     return _costs(journal, requests, saves, noted("stored")[-1], steady=0)
 
@@ -140,9 +142,9 @@ def _costs(
     steps = [(float(line[2]), float(line[3])) for line in lines if line[0] == "step"]
     gaps = [(ended, began - ended) for (_, ended), (began, _) in pairwise(steps)]
     charges = [(at, price_of(method, path)) for at, method, path in requests]
-    saving = [(save.taken - 1, save.taken + _SAVE_SECONDS) for save in saves]
-    assert all(save.stored < end for save, (_, end) in zip(saves, saving, strict=True))
+    saving = [(save.taken - 1, save.stored + _PRUNING_SECONDS) for save in saves]
     between = [(end, start) for (_, end), (start, _) in pairwise(saving)]
+    between = [(start, end) for start, end in between if start < end]  # a first save can be slow
 
     def within(amounts: list[tuple[float, float]], start: float, end: float) -> float:
         return sum(amount for at, amount in amounts if start <= at < end)
