@@ -109,7 +109,8 @@ def of_the_expert(sink: Sink, journal: Path) -> Costs:
             script.kill()
     saves = list(map(Save, noted("taken"), noted("stored")))[:_EXPERTS_SAVES]
     requests = [each for each in sink.requests() if "/bench/" in each[2]]
-    return _costs(journal, requests, saves, noted("stored")[-1], steady=0)
+    # The script does nothing between its saves, so any gap there is the measurement's own.
+    return _costs(journal, requests, saves, noted("stored")[-1], steady=0)._replace(stalled_share=0)
 
 
 @contextmanager
