@@ -1,6 +1,6 @@
 """A capture has the files of one instant, and uploads them as they were then."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -15,7 +15,7 @@ from spotwake.model.formats.manifest import (
     encoded,
 )
 from spotwake.storage.blobs import Blobs
-from spotwake.storage.snapshots import snapshots
+from spotwake.storage.snapshots import placing, snapshots
 from spotwake.storage.snapshots.files import FileChangedError, Hashes
 from spotwake_trainer.worker.saves.contents import Sample, sample_of
 from spotwake_trainer.worker.saves.listing import Entry, Listing
@@ -85,15 +85,6 @@ class Capture:
         self._require_unchanged()
         return _described(manifest, sorted(sources), self.entries)
 
-    def hashes_in(self, manifest: Manifest) -> Hashes:
-        """Return the hashes of the large files' pieces, from the manifest that `upload` gave."""
-        hashes: dict[int, dict[tuple[int, int], str]] = {}
-        for piece in manifest.pieces:
-            (index, at, length), *others = piece.spans
-            if not others and (file := self.files.get(manifest.files[index].name)):
-                hashes.setdefault(file.path.stat().st_ino, {})[at, length] = piece.sha256
-        return hashes
-
     def _require_unchanged(self) -> None:
         for name, file in self.files.items():
             entry = self.entries[name]
@@ -103,6 +94,17 @@ class Capture:
             has_grown = sample and status.st_size > entry.size
             if not (sample and has_grown and sample_of(file.path, sample.length) == sample):
                 raise FileChangedError(name)
+
+
+def hashes_in(manifest: Manifest, inodes: Mapping[str, int]) -> Hashes:
+    """Return the hashes of the pieces that lie within one of the named files, by its inode."""
+    hashes: dict[int, dict[tuple[int, int], str]] = {}
+    files = placing.files_that_count(manifest)
+    for piece in manifest.pieces:
+        (index, at, length), *others = piece.spans
+        if not others and index in files and (name := files[index].name) in inodes:
+            hashes.setdefault(inodes[name], {})[at, length] = piece.sha256
+    return hashes
 
 
 def _described(manifest: Manifest, names: list[str], entries: Listing) -> Manifest:

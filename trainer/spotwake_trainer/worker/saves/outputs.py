@@ -11,10 +11,11 @@ from spotwake.model.codes import WarningCode
 from spotwake.model.formats.manifest import WORK, Manifest, Piece, overlay
 from spotwake.model.run import Snapshot
 from spotwake.storage import paths
-from spotwake.storage.snapshots import outputs, placing, snapshots
+from spotwake.storage.snapshots import outputs, snapshots
 from spotwake.storage.snapshots.files import Hashes
 from spotwake.validation import some_of
 from spotwake_trainer.worker.claim import Claim
+from spotwake_trainer.worker.saves.capture import hashes_in
 from spotwake_trainer.worker.saves.changes import ChangeTracker
 from spotwake_trainer.worker.saves.contents import is_whole
 from spotwake_trainer.worker.saves.listing import Listing, Tree
@@ -178,14 +179,9 @@ class OutputStore:
 
     def _hashes_of_the_unchanged(self, entries: Listing) -> Hashes:
         """Return the hashes of the large files that are stored, so that none is read again."""
-        hashes: dict[int, dict[tuple[int, int], str]] = {}
-        files = placing.files_that_count(self._manifest)
-        for piece in self._manifest.pieces:
-            (index, at, length), *others = piece.spans
-            entry = self._stored.get(files[index].name) if index in files and not others else None
-            if entry and entry.kind == "file" and entry == entries.get(files[index].name):
-                hashes.setdefault(entry.inode, {})[at, length] = piece.sha256
-        return hashes
+        files = ((name, each) for name, each in self._stored.items() if each.kind == "file")
+        unchanged = {name: each.inode for name, each in files if each == entries.get(name)}
+        return hashes_in(self._manifest, unchanged)
 
     def _commit(self, part: Snapshot, retry: Retry) -> outputs.Merged:
         """Commit this node's part, and return this node's outputs of all attempts."""

@@ -22,7 +22,7 @@ from spotwake.storage.snapshots.files import Hashes
 from spotwake.storage.snapshots.pruning import prune
 from spotwake_trainer.protocol import checkpoint_step, is_the_helpers
 from spotwake_trainer.worker.claim import Claim
-from spotwake_trainer.worker.saves.capture import Capture
+from spotwake_trainer.worker.saves.capture import Capture, hashes_in
 from spotwake_trainer.worker.saves.group.offers import Offers
 from spotwake_trainer.worker.saves.instants.instant import Instant
 from spotwake_trainer.worker.saves.instants.watcher import SaveWatcher
@@ -79,7 +79,8 @@ class Publisher:
             with suppress(snapshots.FileChangedError):  # `publish` will meet that too
                 manifest = own.upload(blobs, prefix, self._reusable(blobs))
                 new = [piece for piece in manifest.pieces if piece.blob.startswith(prefix)]
-                self._head_start = _HeadStart(own, new, own.hashes_in(manifest))
+                inodes = {name: file.path.stat().st_ino for name, file in own.files.items()}
+                self._head_start = _HeadStart(own, new, hashes_in(manifest, inodes))
 
     def publish(self, save: Instant, retry: Retry, also_reusable: Iterable[Piece] = ()) -> bool:
         """Upload the save and offer it. Return False if its files changed meanwhile."""
