@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import product
 from typing import get_args
 
 from spotwake.azure.vm_sizes import VmSize
@@ -156,15 +157,19 @@ def max_count(name: str, pools: Mapping[str, PoolSettings], queues: Iterable[Que
 def is_bounded_by_keda(
     name: str, pools: Mapping[str, PoolSettings], queues: Iterable[QueueSettings]
 ) -> bool:
-    """Return whether one queue alone uses the pool, and never starts more Jobs than fit in it."""
-    users = [queue for queue in queues if name in queue.pools + queue.on_demand_pools]
-    return len(users) == 1 and all(
-        jobs_at_once(size, pools, lane)
-        <= _capacity(job_size(size, pools_of(size, pools)), [pools[name]])
-        for size in sizes(users[0], pools).values()
-        for lane in get_args(Lane)
-        if name in _of_lane(size, pools, lane)
-    )
+    """Return whether all the Jobs that the pool's queues can start at once fit in `maxNodes`."""
+    return sum(_most_nodes(name, pools, queue) for queue in queues) <= pools[name].max_nodes
+
+
+def _most_nodes(name: str, pools: Mapping[str, PoolSettings], queue: QueueSettings) -> int:
+    """Return how many of a pool's nodes a queue needs if all of its Jobs go to that pool."""
+    needed = [0]
+    for size, lane in product(sizes(queue, pools).values(), get_args(Lane)):
+        if name in _of_lane(size, pools, lane):
+            job = job_size(size, pools_of(size, pools))
+            per_node = _jobs_per_node(job, usable(pools[name].size))
+            needed.append(math.ceil(jobs_at_once(size, pools, lane) / per_node))
+    return max(needed)
 
 
 def _of_lane(

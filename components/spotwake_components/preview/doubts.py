@@ -27,7 +27,8 @@ def doubts(settings: Settings) -> Iterator[str]:
         ):
             yield (
                 f"pools.{name}: its queues can start more runs than it holds, so it never grows "
-                "beyond maxNodes. It gets spare and surge nodes only while it is not full."
+                "beyond maxNodes. It gets spare and surge nodes only while it is not full. To "
+                "lift that limit, give its queues `maxParallel` values that fit in it together."
             )
         if "4" in pool.zones + pool.spread_zones:
             yield f"pools.{name}: nearly all regions have only the zones 1, 2 and 3."

@@ -24,6 +24,7 @@ def stack_with(queues=ONE_QUEUE, **pool):
         (ONE_QUEUE, {"spareNodes": 1}, 5),
         (ONE_QUEUE, {"surgeNodes": 0}, 2),
         (ONE_QUEUE, {"priority": "Regular"}, 2),
+        ({name: {"pools": ["gpupool"], "maxParallel": 1} for name in "ab"}, {"spareNodes": 1}, 5),
         # In these, the pool's own limit is all that keeps more runs from training there.
         ({"q": {"pools": ["gpupool", "other"]}}, {"spareNodes": 1}, 2),
         ({"q": {"pools": ["gpupool"], "maxParallel": 3}}, {}, 2),
