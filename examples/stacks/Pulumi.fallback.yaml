@@ -1,4 +1,4 @@
-# Two Spot sizes. Only the `urgent` queue goes on to on-demand when neither can be had.
+# Two Spot sizes. Only the `urgent` queue goes on to on-demand when neither is available.
 config:
   azure-native:location: italynorth
   spotwake:target: azure

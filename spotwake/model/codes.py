@@ -57,7 +57,7 @@ EndingCode = Literal[
     "unsaved-evictions",
     # No worker can start in the run's own image.
     "image-unusable",
-    # Only some of the run's `nodes` could be had, and they were given back.
+    # The run got only some of its `nodes` within `hold_nodes`, and gave them back.
     "nodes-unavailable",
     # A run that this one waited for did not succeed.
     "dependency-failed",

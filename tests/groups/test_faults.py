@@ -110,7 +110,7 @@ def test_a_partial_group_is_given_back_and_its_waiting_is_counted(group):
     group.until(lambda run: len(run.seats) == 2)
     assert (leaving.evict().settled(), staying.settled()) == ("released", "completed")
     run = group.run
-    assert run.reason == "only 1 of its 3 nodes could be had, and were given back"
+    assert run.reason == "it got only 1 of its 3 nodes within `hold_nodes`, and gave them back"
     assert tickets.is_held(run) and not run.attempts and run.waits[0].seconds > 8
     assert group.add(1).settled() == "completed"
     group.admit()

@@ -37,8 +37,9 @@ class RecordReader:
     @property
     def faults(self) -> list[str]:
         said = (
-            f"it cannot read the record of {some_of(sorted(self._unreadable))}, and goes on "
-            "without. `spotwake status` says why, and `spotwake delete` removes a damaged run"
+            f"it cannot read the record of {some_of(sorted(self._unreadable))}, so it schedules "
+            "only the other runs. `spotwake status` says why, and `spotwake delete` removes a "
+            "damaged run"
         )
         return [said] if self._unreadable else []
 

@@ -85,9 +85,9 @@ def _refuse_a_dynamic_rendezvous(options: Mapping[str, str], nodes: int) -> None
     if _is_standalone(options):
         if "nnodes" in known or "nnodes" not in options:
             raise SpotwakeError(
-                "command: with `--standalone`, each node would wait for the others where they "
-                f"cannot come. Remove it to train on all {nodes} together, or give it `--nnodes 1` "
-                "for a step that each does alone."
+                "command: with `--standalone`, each node listens on its own loopback address, so "
+                f"the nodes never meet. Remove it to train on all {nodes} together, or give it "
+                "`--nnodes 1` for a step that each does alone."
             )
     elif known.get("rdzv-backend", "static") != "static":
         raise SpotwakeError(

@@ -49,7 +49,7 @@ def plan_for(
         doing = f"waiting for Spot, and going on demand within {duration(switch)} if none comes"
     elif run.capacity != "spot" and rest and rest > at:
         doing = (
-            "only some on-demand nodes could be had; they were given back, and it asks again at "
+            "it got only some of its on-demand nodes and gave them back, and asks again at "
             f"{rest:%H:%M} UTC"
         )
     else:

@@ -155,7 +155,9 @@ def _give_back(run: Run, lane: Lane, had: int, at: datetime) -> None:
     if run.state != "queued":
         return
     run.code = "nodes-unavailable"
-    run.reason = f"only {had} of its {run.nodes} nodes could be had, and were given back"
+    run.reason = (
+        f"it got only {had} of its {run.nodes} nodes within `hold_nodes`, and gave them back"
+    )
     if run.given_back >= MOST_GIVE_BACKS:
         remedy = "Check the pool's quota, ask for fewer `nodes`, or retry it later"
         reason = f"{run.reason} {run.given_back} times in a row. {remedy}"

@@ -77,7 +77,7 @@ def test_a_resting_group_says_when_it_asks_again_and_takes_no_pod_for_its_own(qu
     queue.change(lambda run: seats.wait(run, "run-0", now() + timedelta(minutes=16)))
     show_pods(queue, another=None)
     phase = queue.phase()
-    given_back = "only 1 of its 2 nodes could be had, and were given back"
+    given_back = "it got only 1 of its 2 nodes within `hold_nodes`, and gave them back"
     assert phase.name == "resting"
     assert phase.text == f"{given_back}; asking again at {phase.until:%H:%M} UTC"
 

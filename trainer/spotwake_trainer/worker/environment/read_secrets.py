@@ -14,7 +14,7 @@ _OUTAGE_SECONDS = 60
 
 
 class MissingSecretError(Exception):
-    """A request asks for a secret that cannot be had."""
+    """A request asks for a secret that the stack lacks, or that the worker cannot read."""
 
     def __init__(self, reason: str, *, final: bool) -> None:
         super().__init__(reason)
