@@ -7,8 +7,8 @@ from pathlib import Path
 from benchmarks.measuring import Rig
 from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.host.processes import marked
-from spotwake_sandbox.simulated.cluster.containers import POD
-from spotwake_sandbox.simulated.cluster.image import image_under
+from spotwake_sandbox.simulated.pods.containers import POD
+from spotwake_sandbox.simulated.pods.image import image_under
 from support import ROOT
 from support.waiting import until
 

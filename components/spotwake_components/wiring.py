@@ -12,7 +12,7 @@ from spotwake.model.connection import (
     SpareLanes,
     StackLimits,
 )
-from spotwake.model.request import as_seconds
+from spotwake.model.fields.times import as_seconds
 from spotwake_components.access.principals import cluster_admins
 from spotwake_components.cluster.base import Aks
 from spotwake_components.cluster.existing import ExistingCluster, ExistingClusterArgs

@@ -6,8 +6,8 @@ from functools import partial
 
 from spotwake.client import sweeps
 from spotwake.errors import SpotwakeError
+from spotwake.model.fields.run_ids import check_run_id
 from spotwake.model.formats.versions import LaterFormatError
-from spotwake.model.request import check_run_id
 from spotwake.parallel import many_at_once
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.deletion import Deletion, deleting

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from hashlib import sha256 as _sha256
 
-from spotwake.model.request import check_run_id
+from spotwake.model.fields.run_ids import check_run_id
 
 RECORDS = "records/"
 NEWEST = "newest/"

@@ -23,8 +23,8 @@ from spotwake import SpotwakeError
 from spotwake.model.fields.gpus import count_in
 from spotwake_components.settings import DEFAULT_IMAGE
 from spotwake_sandbox.host.processes import marked
-from spotwake_sandbox.simulated.cluster.containers import POD
 from spotwake_sandbox.simulated.cluster.fleet import pod_path
+from spotwake_sandbox.simulated.pods.containers import POD
 from support.rig import running_rig
 from support.waiting import until
 

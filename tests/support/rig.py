@@ -30,7 +30,7 @@ from spotwake_sandbox.demo import ONE_STATE_WRITE
 from spotwake_sandbox.host import processes
 from spotwake_sandbox.kube import Kube
 from spotwake_sandbox.sandbox import Sandbox
-from spotwake_sandbox.simulated.cluster.containers import POD
+from spotwake_sandbox.simulated.pods.containers import POD
 from spotwake_sandbox.site import NO_ID
 from support import ROOT
 from support.command_server import run_spotwake

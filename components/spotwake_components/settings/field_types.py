@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator
 
 from spotwake.azure.vm_sizes import ALL_SIZES, VM_SIZES
 from spotwake.model.fields import images
-from spotwake.model.request import as_seconds
+from spotwake.model.fields.times import as_seconds
 from spotwake.validation import suggestion
 from spotwake_components.settings.regions import refuse_a_misspelling
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
-from spotwake_ops.checks import spot_availability
 from spotwake_ops.checks.findings import Finding
+from spotwake_ops.checks.places import spot_availability
 
 Json = dict[str, Any]
 

@@ -13,8 +13,9 @@ from spotwake.azure.credentials import object_id_of, sign_in, signed_in_as
 from spotwake.azure.errors import explained
 from spotwake.azure.resource_manager import ResourceManager
 from spotwake.errors import SpotwakeError
-from spotwake_ops.checks import access, capacity, regions
+from spotwake_ops.checks import access, capacity
 from spotwake_ops.checks.findings import Finding
+from spotwake_ops.checks.places import regions
 from spotwake_ops.stack import pulumi
 
 

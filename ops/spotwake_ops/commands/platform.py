@@ -65,7 +65,8 @@ def preflight(
     Compute Recommendations Role, and the ranking goes on without them. It exits with 1 if the stack
     fits into no region.
     """
-    from spotwake_ops.checks import findings, region_table
+    from spotwake_ops.checks import findings
+    from spotwake_ops.checks.places import region_table
     from spotwake_ops.checks.preflight import check_stack, rank_regions
 
     if rank or names:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from spotwake.client.submitting.request_file import read_request, request_of
+from spotwake.client.reading.request_file import read_request, request_of
 from spotwake.client.submitting.submission import Plan
 from spotwake.errors import SpotwakeError
 from spotwake.model.request import Request

@@ -52,8 +52,8 @@ def submit(
     gpus=... and --grid image=... also set those keys of the request. Another request or another
     grid is refused under an --id that is in use.
     """
-    from spotwake.client.submitting.request_file import sweep
-    from spotwake.model.request import check_run_id
+    from spotwake.client.reading.request_file import sweep
+    from spotwake.model.fields.run_ids import check_run_id
     from spotwake_ops.commands import request_input
     from spotwake_ops.output import comparison, live, progress, views
 

@@ -13,7 +13,7 @@ app = typer.Typer()
 
 
 def _seconds(text: str) -> float:
-    from spotwake.model.request import as_seconds
+    from spotwake.model.fields.times import as_seconds
 
     try:
         seconds = as_seconds(text)

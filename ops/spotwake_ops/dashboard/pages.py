@@ -9,7 +9,7 @@ from spotwake.client import Client
 from spotwake.client.results.report import report
 from spotwake.errors import SpotwakeError
 from spotwake.model import liveness
-from spotwake.model.request import check_run_id
+from spotwake.model.fields.run_ids import check_run_id
 from spotwake.model.timeline import timeline
 from spotwake.parallel import in_parallel
 from spotwake.storage.records.runs import UnknownRunError

@@ -11,7 +11,7 @@ from spotwake.accounting.bill import Purpose, Split
 from spotwake.client.results.report import Report, Usage, usage_of
 from spotwake.durations import duration
 from spotwake.errors import SpotwakeError
-from spotwake.model.request import as_seconds
+from spotwake.model.fields.times import as_seconds
 from spotwake.model.run import now
 from spotwake_ops.output.views import columns, printable
 

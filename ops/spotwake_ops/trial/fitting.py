@@ -10,7 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from spotwake.client.checks import launch_checks
 from spotwake.errors import SpotwakeError
-from spotwake.model.request import Request, is_local
+from spotwake.model.fields.files import is_local
+from spotwake.model.request import Request
 
 log = logging.getLogger("spotwake.trial")
 

@@ -15,13 +15,13 @@ from spotwake_sandbox.simulated.azure.management.resources import Resources
 from spotwake_sandbox.simulated.azure.queues import Queues
 from spotwake_sandbox.simulated.cluster.api_server import ApiServer
 from spotwake_sandbox.simulated.cluster.autoscaler import Autoscaler
-from spotwake_sandbox.simulated.cluster.blob_driver import BlobDriver
 from spotwake_sandbox.simulated.cluster.fleet import Fleet
 from spotwake_sandbox.simulated.cluster.keda import Keda
-from spotwake_sandbox.simulated.cluster.kubelet import Kubelet
 from spotwake_sandbox.simulated.cluster.listing import Listing
 from spotwake_sandbox.simulated.endpoints import Endpoints
 from spotwake_sandbox.simulated.network.metadata import Metadata
+from spotwake_sandbox.simulated.pods.blob_driver import BlobDriver
+from spotwake_sandbox.simulated.pods.kubelet import Kubelet
 from spotwake_sandbox.simulated.registry import Registry
 from spotwake_sandbox.simulated.servers import listen, serve_http
 from spotwake_sandbox.site import METADATA_ADDRESS, Site

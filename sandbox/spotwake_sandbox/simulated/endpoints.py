@@ -21,8 +21,8 @@ from spotwake_sandbox.simulated.azure.queues import Queues
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
 from spotwake_sandbox.simulated.cluster.api_server import ApiServer
 from spotwake_sandbox.simulated.cluster.fleet import Fleet, Vm
-from spotwake_sandbox.simulated.cluster.kubelet import Kubelet
 from spotwake_sandbox.simulated.cluster.maintenance import release_node_image
+from spotwake_sandbox.simulated.pods.kubelet import Kubelet
 from spotwake_sandbox.simulated.registry import Registry
 from spotwake_sandbox.simulated.servers import Call, Reply, Route, json_reply
 from spotwake_sandbox.site import Site

@@ -10,10 +10,11 @@ from typing import Any, BinaryIO
 
 import yaml
 
-from spotwake.client.submitting import request_syntax
+from spotwake.client.reading import request_syntax
 from spotwake.errors import SpotwakeError
+from spotwake.model.fields.files import is_local
 from spotwake.model.formats import versions
-from spotwake.model.request import MAX_NAME_CHARACTERS, MAX_REQUEST_BYTES, Request, is_local
+from spotwake.model.request import MAX_NAME_CHARACTERS, MAX_REQUEST_BYTES, Request
 from spotwake.model.run import Run
 
 MAX_SWEEP_RUNS = 2000

@@ -1,1 +1,1 @@
-"""These modules read a request, upload its files and queue its runs."""
+"""These modules check a request, upload its files and queue its runs."""

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from spotwake.client.submitting import starting_from
 from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
+from spotwake.model.fields.run_ids import run_and_checkpoint
 from spotwake.model.inputs import sources
-from spotwake.model.request import Request, run_and_checkpoint
+from spotwake.model.request import Request
 from spotwake.model.run import Run
 from spotwake.storage import paths, revisions
 from spotwake.storage.records.runs import Runs, UnknownRunError

@@ -18,9 +18,10 @@ from spotwake.client.submitting.queue_access import require_the_right_to_send
 from spotwake.client.submitting.uploads import LocalFiles, Progress, files_for
 from spotwake.errors import SpotwakeError
 from spotwake.model.connection import Connection, Offer
+from spotwake.model.fields.run_ids import check_run_id
 from spotwake.model.lanes import tickets
 from spotwake.model.lanes.message import RunMessage
-from spotwake.model.request import Request, check_run_id
+from spotwake.model.request import Request
 from spotwake.model.run import Run, now
 from spotwake.parallel import many_at_once
 from spotwake.storage import controller_call

@@ -9,8 +9,9 @@ from pathlib import Path, PurePosixPath
 from spotwake.client.checks import requirement_checks
 from spotwake.client.submitting import local_files
 from spotwake.errors import SpotwakeError
+from spotwake.model.fields.files import is_local
 from spotwake.model.inputs import projects
-from spotwake.model.request import Request, is_local
+from spotwake.model.request import Request
 from spotwake.storage.blobs import Blobs
 from spotwake.storage.snapshots import uploads
 from spotwake.validation import some_of

@@ -6,9 +6,9 @@ from typing import Any, Self
 from pydantic import BaseModel, field_validator
 
 from spotwake.model import migrations
+from spotwake.model.fields.run_ids import is_run_id
 from spotwake.model.formats import versions
 from spotwake.model.lanes.binding import Binding, Lane
-from spotwake.model.request import is_run_id
 from spotwake.model.run import Run
 
 UNREADABLE = "Unreadable"

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
+from spotwake.model.fields.files import STORED
 from spotwake.model.inputs import sources
-from spotwake.model.request import STORED
 from spotwake.model.run import Run, Snapshot
 from spotwake.parallel import many_at_once
 from spotwake.storage import paths

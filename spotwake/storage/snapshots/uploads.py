@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
+from spotwake.model.fields.files import STORED
 from spotwake.model.formats.manifest import Manifest, Piece, Span
-from spotwake.model.request import STORED
 from spotwake.model.run import Snapshot
 from spotwake.storage import paths
 from spotwake.storage.blobs import BLOCK_BYTES, Blobs

@@ -15,7 +15,7 @@ from spotwake_components.settings import DEFAULT_IMAGE
 from spotwake_controller.acting.nodes import perform
 from spotwake_controller.policies.actions import StartPlaceholder
 from spotwake_sandbox.kube import Kube, KubeError, path_of
-from spotwake_sandbox.simulated.cluster.volumes import service_account_token
+from spotwake_sandbox.simulated.pods.volumes import service_account_token
 from spotwake_sandbox.site import object_id
 from support import ROOT
 from support.counter import Counter

@@ -10,8 +10,8 @@ import pytest
 import requests
 
 from spotwake import Request, SpotwakeError
+from spotwake.client.reading.request_file import read_request, sweep
 from spotwake.client.submitting import shapes, submission
-from spotwake.client.submitting.request_file import read_request, sweep
 from spotwake.model.fields import images
 from support.shapes import DIGEST, FOUR_T4, NO_GPU, ONE_A100, connection_of
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from spotwake import SpotwakeError
+from spotwake.client.reading.request_file import read_request, sweep
 from spotwake.client.submitting import local_files
-from spotwake.client.submitting.request_file import read_request, sweep
 from spotwake.client.submitting.uploads import files_for
 
 CLEAN = """\

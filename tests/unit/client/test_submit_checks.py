@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from spotwake import SpotwakeError
+from spotwake.client.reading.request_file import read_request
 from spotwake.client.submitting import submission
-from spotwake.client.submitting.request_file import read_request
 from support.offline import CONNECTION
 
 

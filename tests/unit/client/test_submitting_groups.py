@@ -5,8 +5,8 @@ import io
 import pytest
 
 from spotwake import Request, SpotwakeError
+from spotwake.client.reading.request_file import read_request
 from spotwake.client.submitting import submission
-from spotwake.client.submitting.request_file import read_request
 from spotwake.model.connection import QueueOffer
 from spotwake.model.group import seats
 from spotwake.model.lanes import tickets

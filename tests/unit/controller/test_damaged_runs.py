@@ -11,9 +11,9 @@ import pytest
 from spotwake import Request, Run, SpotwakeError
 from spotwake.azure.service_bus import Counts
 from spotwake.model import transitions
+from spotwake.model.fields.files import STORED
 from spotwake.model.formats.manifest import Manifest, Piece, StoredFile
 from spotwake.model.lanes import tickets
-from spotwake.model.request import STORED
 from spotwake.model.run import now
 from spotwake.storage import deletion, paths
 from spotwake.storage.controller_report import read_report

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from spotwake_components.settings import preflight_input
-from spotwake_ops.checks import access, capacity, spot_availability
+from spotwake_ops.checks import access, capacity
+from spotwake_ops.checks.places import spot_availability
 from support.memory_blobs import http_error
 from support.mocked import stack_config
 

@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from spotwake import SpotwakeError
-from spotwake_ops.checks import region_table, regions
+from spotwake_ops.checks.places import region_table, regions
 from support.memory_blobs import http_error
 
 GPU, SYSTEM = "Standard_NC8as_T4_v3", "Standard_D4s_v5"

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from spotwake import Request, Run, SpotwakeError
-from spotwake.client.submitting.request_file import request_of
+from spotwake.client.reading.request_file import request_of
 from spotwake.model import transitions
 from spotwake.model.timeline import timeline
 from spotwake.storage import paths

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import typer
 
-from spotwake_ops.checks.regions import Region
+from spotwake_ops.checks.places.regions import Region
 from spotwake_ops.output.console import FAILED, print_json, say
 from spotwake_ops.output.views import columns, printable
 

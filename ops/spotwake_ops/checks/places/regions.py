@@ -14,8 +14,9 @@ from spotwake.azure.errors import first_line
 from spotwake.azure.resource_manager import ResourceManager
 from spotwake.errors import SpotwakeError
 from spotwake.parallel import in_parallel
-from spotwake_ops.checks import capacity, spot_availability
+from spotwake_ops.checks import capacity
 from spotwake_ops.checks.capacity import Json
+from spotwake_ops.checks.places import spot_availability
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.kube import Json, Kube, path_of
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
 from spotwake_sandbox.simulated.cluster.listing import Listing
-from spotwake_sandbox.simulated.cluster.volumes import service_account_token
+from spotwake_sandbox.simulated.pods.volumes import service_account_token
 
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _METADATA = {"name": "keda-operator", "namespace": "kube-system"}

@@ -11,9 +11,9 @@ from spotwake_sandbox.kube import Json, Kube
 from spotwake_sandbox.simulated.azure.entra import MANAGEMENT, issue
 from spotwake_sandbox.simulated.azure.management.resources import Resources
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
-from spotwake_sandbox.simulated.cluster.containers import POD
 from spotwake_sandbox.simulated.cluster.fleet import Fleet
 from spotwake_sandbox.simulated.network import policies
+from spotwake_sandbox.simulated.pods.containers import POD
 from spotwake_sandbox.simulated.servers import Call, Route
 from spotwake_sandbox.site import METADATA_ADDRESS, Site
 

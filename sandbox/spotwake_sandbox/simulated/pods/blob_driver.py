@@ -8,7 +8,7 @@ from spotwake_sandbox.simulated.azure.blobs import Blobs
 from spotwake_sandbox.simulated.azure.entra import STORAGE, Entra
 from spotwake_sandbox.simulated.azure.management.resources import Resources
 from spotwake_sandbox.simulated.azure.refusal import RefusalError
-from spotwake_sandbox.simulated.cluster.volumes import CannotStartError, service_account_token
+from spotwake_sandbox.simulated.pods.volumes import CannotStartError, service_account_token
 
 _NAME = "blob.csi.azure.com"
 

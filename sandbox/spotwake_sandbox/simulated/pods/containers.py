@@ -16,8 +16,8 @@ from spotwake_sandbox.conditions import Conditions
 from spotwake_sandbox.host import bubblewrap, processes
 from spotwake_sandbox.host.bubblewrap import Mount
 from spotwake_sandbox.kube import Json, Kube
-from spotwake_sandbox.simulated.cluster.image import image_under, in_a_container
-from spotwake_sandbox.simulated.cluster.volumes import (
+from spotwake_sandbox.simulated.pods.image import image_under, in_a_container
+from spotwake_sandbox.simulated.pods.volumes import (
     TOKEN_PATH,
     CannotStartError,
     fill_volumes,

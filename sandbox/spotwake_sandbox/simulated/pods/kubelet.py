@@ -13,12 +13,12 @@ from spotwake_sandbox.host import processes
 from spotwake_sandbox.kube import Json, Kube, timestamp
 from spotwake_sandbox.simulated.azure.entra import Entra
 from spotwake_sandbox.simulated.azure.management.resources import Resources
-from spotwake_sandbox.simulated.cluster import containers
-from spotwake_sandbox.simulated.cluster.blob_driver import BlobDriver
 from spotwake_sandbox.simulated.cluster.fleet import Fleet, Vm, pod_path
 from spotwake_sandbox.simulated.cluster.shapes import GPU
-from spotwake_sandbox.simulated.cluster.volumes import CannotStartError
 from spotwake_sandbox.simulated.network import policies
+from spotwake_sandbox.simulated.pods import containers
+from spotwake_sandbox.simulated.pods.blob_driver import BlobDriver
+from spotwake_sandbox.simulated.pods.volumes import CannotStartError
 from spotwake_sandbox.simulated.registry import Registry
 from spotwake_sandbox.site import Site
 

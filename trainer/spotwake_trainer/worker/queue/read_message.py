@@ -4,9 +4,10 @@ import json
 
 from spotwake.errors import SpotwakeError
 from spotwake.model import transitions
+from spotwake.model.fields.files import is_local
 from spotwake.model.formats import versions
 from spotwake.model.lanes.message import RunMessage
-from spotwake.model.request import Request, is_local
+from spotwake.model.request import Request
 from spotwake.model.run import Run
 from spotwake.storage.records.runs import Runs, UnknownRunError, no_such_run
 from spotwake_trainer.worker.queue.message_lock import Delivery

@@ -11,7 +11,8 @@ from pathlib import Path
 from spotwake.azure.errors import first_line, is_outage
 from spotwake.azure.retry import Retry
 from spotwake.errors import SpotwakeError
-from spotwake.model.request import STORED, Request
+from spotwake.model.fields.files import STORED
+from spotwake.model.request import Request
 from spotwake.parallel import in_parallel
 from spotwake.storage.snapshots import uploads
 from spotwake_trainer.worker.attempt import stages
