@@ -1,4 +1,4 @@
-"""This program runs the named benchmarks, or all, and writes the figures to build/bench.json."""
+"""This program runs the named benchmarks, or the usual ones, and writes build/bench.json."""
 
 import json
 import multiprocessing
@@ -11,6 +11,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from benchmarks.deadlines.costs import costs
 from benchmarks.groups.holds import holds
 from benchmarks.measuring import Figures
 from benchmarks.saving import footprint, stall, transfer
-from benchmarks.scale import backlog, commands, dashboard
+from benchmarks.scale import backlog, commands, history
 from benchmarks.starting import group_recovery, new_lane, recovery, replacement, restart, start
 from benchmarks.waste.comparing import waste
 from support import ROOT
@@ -68,8 +69,7 @@ ON_THE_SANDBOX = {
     "group-recovery": group_recovery.recovery,
     "group-uploads": group_recovery.uploads,
     "preview": commands.preview,
-    "list": commands.listing,
-    "dashboard": dashboard.opening,
+    "history": history.history,
     "cancel": commands.cancelling,
     "cancel-each": commands.cancelling_each_record,
     "throughput": start.many_runs,
@@ -82,8 +82,10 @@ ALONE = {
     "groups": holds,
     "backlog": backlog.round_cost,
 }
-# These count bytes or wait for timers, so they can share the cores.
-SIDE_BY_SIDE = ("recovery", "memory", "group-uploads", "frozen")
+# These have no target, and run only when they are named.
+ON_REQUEST = ("help", "backlog", "start", "group-uploads", "cancel-each", "throughput")
+# The parts of one row share the cores. The first row mostly waits, and the second counts bytes.
+SIDE_BY_SIDE = (("replacement", "recovery", "new-lane"), ("memory", "frozen", "group-uploads"))
 
 
 class Outcome(NamedTuple):
@@ -102,12 +104,13 @@ def main(parts: list[str]) -> None:
     RESULTS.parent.mkdir(exist_ok=True)
     results: dict[str, Any] = json.loads(RESULTS.read_text()) if parts and RESULTS.exists() else {}
     results["machine"] = f"{platform.machine()}, {os.cpu_count()} cores"
+    usual = [part for part in known if part not in ON_REQUEST]
     if not parts and "SPOTWAKE_TRACES" not in os.environ:
         print("Leaving out deadlines and groups, since SPOTWAKE_TRACES is not set")
-        known.remove("deadlines")
-        known.remove("groups")
+        usual.remove("deadlines")
+        usual.remove("groups")
     began, missed = time.monotonic(), list[str]()
-    for part, figures, commit, minutes in _outcomes(parts or known):
+    for part, figures, commit, minutes in _outcomes(parts or usual):
         print(f"{part} {'took' if figures else 'FAILED after'} {minutes} minutes", flush=True)
         missed += [] if figures else [f"all of {part}"]
         for key, figure in figures.items():
@@ -129,9 +132,10 @@ def main(parts: list[str]) -> None:
 def _outcomes(parts: list[str]) -> Iterator[Outcome]:
     # Each of these gets its own process, since a sandbox sets environment variables. They run
     # first, while forking is still safe.
-    with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
-        yield from pool.map(_outcome, [part for part in SIDE_BY_SIDE if part in parts])
-    yield from map(_outcome, [part for part in parts if part not in SIDE_BY_SIDE])
+    for row in SIDE_BY_SIDE:
+        with ProcessPoolExecutor(len(row), multiprocessing.get_context("fork")) as pool:
+            yield from pool.map(_outcome, [part for part in row if part in parts])
+    yield from map(_outcome, [part for part in parts if part not in chain(*SIDE_BY_SIDE)])
 
 
 def _outcome(part: str) -> Outcome:

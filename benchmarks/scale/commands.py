@@ -15,7 +15,6 @@ from spotwake.parallel import many_at_once
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, open_container
 from spotwake.storage.records import cancellations
-from spotwake.storage.records.runs import Runs
 from spotwake_sandbox.site import object_id
 from support.offline import CONNECTION
 from support.rig import QUEUE, copy_project
@@ -56,30 +55,12 @@ def preview(rig: Rig) -> Figures:
     }
 
 
-def listing(rig: Rig) -> Figures:
-    measures, request = {}, Request(name="a finished run", command="true", queue=QUEUE)
-    for count in (1000, 10_000):
-        runs = [Run(id=f"run-{n}", request=request, state="succeeded") for n in range(count)]
-        file, blobs = new_container(rig, str(count))
-        many_at_once(Runs(blobs).open, runs)
-        command = partial(_spotwake, rig, file, "list")
-        assert len(command("--all").splitlines()) == count + 1
-        measures[f"all {count}"] = partial(timed, partial(command, "--all"))
-        measures[f"default {count}"] = partial(timed, command)
-    seconds = in_turn(measures)
-    return {
-        "list_10x": seconds["all 10000"] / seconds["all 1000"],
-        "list_default_10x": seconds["default 10000"] / seconds["default 1000"],
-        "list_all_10000_seconds": seconds["all 10000"],
-    }
-
-
 def cancelling(rig: Rig) -> Figures:
     """Cancel a sweep of 2,000 runs, which all wait because Azure has no Spot capacity."""
     rig.deploy(nodes=2).conditions(spot_shortage=True)
     grid = [Request(command="true", env={"SEED": str(seed)}) for seed in range(_SWEEP_RUNS)]
     submit_seconds = timed(partial(rig.client.submit_sweep, grid, "grid"))
-    spotwake = partial(_spotwake, rig, rig.connection_file)
+    spotwake = partial(spotwake_command, rig, rig.connection_file)
     lists = {"all": ("list", "--all"), "sweep": ("list", "grid", "--all")}
     measures = {name: partial(timed, partial(spotwake, *words)) for name, words in lists.items()}
     seconds = in_turn(measures, rounds=3)
@@ -109,7 +90,7 @@ def cancelling_each_record(rig: Rig) -> Figures:
     request = Request(command="true", queue=QUEUE)
     runs = [Run(id=f"grid-{n:04}", sweep="grid", request=request) for n in range(_SWEEP_RUNS)]
     file, blobs = new_container(rig, "grid")
-    list_all = partial(_spotwake, rig, file, "list", "--all")
+    list_all = partial(spotwake_command, rig, file, "list", "--all")
 
     def store(run: Run) -> None:
         blobs.write(paths.record(run.id), record.encode(run), summary_of(run).as_metadata())
@@ -131,7 +112,7 @@ def cancelling_each_record(rig: Rig) -> Figures:
     }
 
 
-def _spotwake(rig: Rig, connection: Path, *arguments: str) -> str:
+def spotwake_command(rig: Rig, connection: Path, *arguments: str) -> str:
     """Run the command in a new process, imports and all, as a user does. Return its output."""
     return str(rig.command("spotwake", *arguments, "--connection", connection).stdout)
 

@@ -1,61 +1,24 @@
-"""This benchmark times the dashboard's pages in a browser, with 10,000 runs stored."""
+"""This benchmark times the dashboard's pages in a browser."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from benchmarks.measuring import ROUNDS, Figures, Rig, medians
-from benchmarks.scale.commands import new_container
-from spotwake import Request, Run
-from spotwake.model.formats import record
-from spotwake.model.summary import summary_of
-from spotwake.parallel import many_at_once
-from spotwake.storage import paths
-from spotwake.storage.records import indexes
-from spotwake.storage.records.runs import Runs
-from support import showcase
 from support.browser import chromium
 
-_RUNS, _SWEEP_RUNS, _VALUES = 10_000, 20, 1000
 _LINE = ".scatterlayer .js-line"
 
 
-def opening(rig: Rig) -> Figures:
-    connection = _store_the_runs(rig)
+def opening(rig: Rig, connection: Path, runs: int) -> Figures:
+    """Time the pages of a container with this many runs, among which is the sweep `grid`."""
     with chromium() as browser:
-        return medians([_one_visit(rig, connection, browser) for _ in range(ROUNDS + 1)][1:])
+        return medians([_one_visit(rig, connection, runs, browser) for _ in range(ROUNDS + 1)][1:])
 
 
-def _store_the_runs(rig: Rig) -> Path:
-    """Store finished runs, of which a few are a sweep with curves. Return the connection file."""
-    connection, blobs = new_container(rig, "dashboard")
-    client = SimpleNamespace(runs=Runs(blobs))
-    loss = {step: 1 / step for step in range(1, _VALUES + 1)}
-
-    def store(number: int) -> None:
-        sweep = "grid" if number <= _SWEEP_RUNS else None
-        run = Run(
-            id=f"{sweep or 'run'}-{number:02}",
-            request=Request(name=f"run number {number}", command="true", queue="queue"),
-            sweep=sweep,
-            state="succeeded",
-            submitted=showcase.ago(10 + number),
-            attempts=[showcase.attempt(1, 9, 1)],
-        )
-        # `Runs.open` would also enter the run in the index of unfinished runs.
-        blobs.write(paths.record(run.id), record.encode(run), summary_of(run).as_metadata())
-        indexes.add_to_newest(blobs, run)
-        if sweep:
-            showcase.report(client, run.id, {"loss": loss})
-
-    many_at_once(store, range(1, _RUNS + 1))
-    return connection
-
-
-def _one_visit(rig: Rig, connection: Path, browser: Any) -> Figures:
+def _one_visit(rig: Rig, connection: Path, runs: int, browser: Any) -> Figures:
     """Start the command, and open each page once in a browser with an empty cache."""
     began = time.perf_counter()
     with _dashboard(rig, connection) as address, browser.new_page() as page:
@@ -77,10 +40,10 @@ def _one_visit(rig: Rig, connection: Path, browser: Any) -> Figures:
             wait_for(name, selector)
             if name in ("run", "sweep"):
                 wait_for(f"{name}_curves", _LINE)
-        wait_for("all_runs", f"text=of {_RUNS:,}")
+        wait_for("all_runs", f"text=of {runs:,}")
         began = time.perf_counter()
         page.goto(f"{address}runs?search=number&sort=name")
-        wait_for("search", f"text=of {_RUNS:,}")
+        wait_for("search", f"text=of {runs:,}")
     slowest = max(seconds[name] for name in ("overview", "runs", "run", "sweep", "search"))
     figures = {f"dashboard_{name}_seconds": each for name, each in seconds.items()}
     return figures | {"dashboard_slowest_page_seconds": slowest}

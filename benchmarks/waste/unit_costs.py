@@ -16,6 +16,7 @@ from benchmarks.ballast_runs import start_ballast, training
 from benchmarks.measuring import Rig, logged_at
 from benchmarks.network.sink import Sink
 from benchmarks.workloads import expert
+from benchmarks.workloads.ballast import STEP_SECONDS
 from spotwake.storage.records.runs import Runs
 from spotwake_trainer.worker.attempt.background import WATCHED_SECONDS
 from spotwake_trainer.worker.attempt.reporting.save_costs import DOLLARS_PER_WRITE
@@ -109,8 +110,7 @@ def of_the_expert(sink: Sink, journal: Path) -> Costs:
             script.kill()
     saves = list(map(Save, noted("taken"), noted("stored")))[:_EXPERTS_SAVES]
     requests = [each for each in sink.requests() if "/bench/" in each[2]]
-    # The script does nothing between its saves, so any gap there is the measurement's own.
-    return _costs(journal, requests, saves, noted("stored")[-1], steady=0)._replace(stalled_share=0)
+    return _costs(journal, requests, saves, noted("stored")[-1], steady=0)
 
 
 @contextmanager
@@ -140,8 +140,8 @@ def _costs(
 ) -> Costs:
     """Split a run's stalls and requests into those of its saves, and those between them."""
     lines = (line.split() for line in journal.read_text().splitlines())
-    steps = [(float(line[2]), float(line[3])) for line in lines if line[0] == "step"]
-    gaps = [(ended, began - ended) for (_, ended), (began, _) in pairwise(steps)]
+    steps = [(float(line[1]), float(line[2])) for line in lines if line[0] == "step"]
+    gaps = [(began - gap, gap) for began, gap in steps]
     charges = [(at, price_of(method, path)) for at, method, path in requests]
     saving = [(save.taken - 1, save.stored + _PRUNING_SECONDS) for save in saves]
     between = [(end, start) for (_, end), (start, _) in pairwise(saving)]
@@ -163,7 +163,7 @@ def _costs(
         stall_seconds=of_a_save(gaps, stalled),
         save_dollars=of_a_save(charges, late),
         seconds_until_stored=median(save.stored - save.taken for save in saves),
-        last_save_seconds=last_stored - steps[-1][1],
+        last_save_seconds=last_stored - steps[-1][0] - STEP_SECONDS,
         stalled_share=stalled,
         dollars_per_second=late,
         dollars_per_start=within(charges, 0, first_step)

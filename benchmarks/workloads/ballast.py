@@ -33,13 +33,18 @@ def ballast(megabytes: int) -> nn.ParameterList:
     return nn.ParameterList(tensors)
 
 
-def step(weights: list[nn.Parameter], number: int, journal: Path, whole: bool = False) -> None:
-    """Make one step, which changes one value in every 256 kB, or every value with `whole`."""
+def step(weights: list[nn.Parameter], journal: Path, last_ended: float | None) -> float:
+    """Make one step, and return when it ended. The journal gets its start and the gap before it.
+
+    A script's first step changes every value, and a later one changes one value in every 256 kB.
+    """
     started = time.time()
     for weight in weights:
-        weight.data[:: 1 if whole else 65536].add_(1)
+        weight.data[:: 65536 if last_ended else 1].add_(1)
+    # This is part of the step, since a slow write between two steps would count as a stall.
+    note(journal, f"step {started} {started - (last_ended or started)}")
     time.sleep(max(0, started + STEP_SECONDS - time.time()))
-    note(journal, f"step {number} {started} {time.time()}")
+    return time.time()
 
 
 def note(journal: Path, line: str) -> None:
@@ -57,9 +62,9 @@ def main() -> None:
     model = ballast(arguments.megabytes)
     changing = list(model)[: round(len(model) * arguments.changing)]
     run = Resumable(model=model, save_every_seconds=arguments.save_every_seconds)
-    first = run.step
-    for number in run.steps(10**9):
-        step(changing, number, arguments.journal, whole=number == first)
+    ended = None
+    for _ in run.steps(10**9):
+        ended = step(changing, arguments.journal, ended)
 
 
 if __name__ == "__main__":

@@ -64,6 +64,7 @@ def main(url: str, events_url: str, journal: Path, megabytes: int, interval: flo
     threading.Thread(target=poll, daemon=True).start()
     copy = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     background, saved_at = threading.Thread(), time.monotonic()
+    weights, ended = list(model), None
     for number in itertools.count():
         if noticed.is_set():
             upload(model.state_dict(), number, f"bench/expert/{time.time()}-last")
@@ -74,4 +75,4 @@ def main(url: str, events_url: str, journal: Path, megabytes: int, interval: flo
             background = threading.Thread(target=upload, args=(copy, number, next(names)))
             background.start()
             saved_at = time.monotonic()
-        step(list(model), number, journal, whole=number == 0)
+        ended = step(weights, journal, ended)
