@@ -1,10 +1,8 @@
 """Gives tests the earlier releases: what each of them stored, and its code from the history."""
 
-import io
 import json
 import os
 import subprocess
-import tarfile
 from dataclasses import dataclass
 
 import pytest
@@ -48,8 +46,8 @@ class Release:
         archive = subprocess.run(["git", "archive", self.commit], cwd=ROOT, capture_output=True)
         if archive.returncode != 0:
             pytest.skip(f"needs the commit {self.commit}; run `git fetch --unshallow`")
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
         parts = ("", "components", "controller", "trainer", "ops")
         return {"PYTHONPATH": os.pathsep.join(str(folder / part) for part in parts)}
 
