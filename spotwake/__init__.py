@@ -1,4 +1,4 @@
-"""Submit and follow training runs on a spotwake platform."""
+"""This package submits and follows training runs on a spotwake platform."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""Assemble the `spotwake` command, and turn its errors into exit codes.
+"""This module assembles the `spotwake` command, and turns its errors into exit codes.
 
 The Azure SDKs are imported inside the commands, so that `--help` is quick.
 """

@@ -1,4 +1,4 @@
-"""Serve a web application from this process, to this machine only."""
+"""This module serves a web application from this process, to this machine only."""
 
 import logging
 import socket

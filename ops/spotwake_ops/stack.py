@@ -1,4 +1,4 @@
-"""Find the platform, from a connection file or from a Pulumi stack's output."""
+"""This module finds the platform, from a connection file or from a Pulumi stack's output."""
 
 import os
 import subprocess

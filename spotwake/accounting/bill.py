@@ -53,7 +53,7 @@ def of_run(run: Run, connection: Connection, since: datetime | None = None) -> l
             line = _line(connection, member.machine, sum(own.values()), needed)
             kind = is_on_demand(attempt.lane, member.machine)
             lines.append(replace(line, node=member.node, is_on_demand=kind))
-    # Waits have no dates, so they count for the time in which the run was submitted.
+    # Waits have no dates, so they count for the period in which the run was submitted.
     for wait in run.waits if not since or run.submitted >= since else []:
         line = _line(connection, wait.machine, wait.seconds)
         # A lone node waits only for a retry or a handover.

@@ -1,4 +1,4 @@
-"""A session is the time for which one node was up. Each is stored as a blob's metadata."""
+"""A session is a period in which one node was up. Each is stored as a blob's metadata."""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Delete the runs and sweeps that a user has named by their ids."""
+"""This module deletes the runs and sweeps that a user has named by their ids."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

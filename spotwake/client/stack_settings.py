@@ -1,4 +1,4 @@
-"""Read a stack's queues, prices and limits as they are now, given only its addresses."""
+"""This module reads a stack's current queues, prices and limits, given only its addresses."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""Read and cancel several runs at once.
+"""This module reads and cancels several runs at once.
 
 The id of a run in a sweep is the sweep's id, a hyphen and a number.
 """
@@ -86,7 +86,7 @@ class Selection:
         # Without a controller, nobody would write these runs' records afterwards.
         if len(together) > _MOST_ONE_BY_ONE and current_report(blobs):
             at = blobs.clock.now()
-            # The time must not precede the run's own times, which came from another clock.
+            # The timestamp must not precede the run's own, which came from another clock.
             news = {
                 run.id: Cancellation(round=run.round, at=max(at, run.changed, run.submitted))
                 for run in together
@@ -108,7 +108,7 @@ class Selection:
         return run
 
     def _is_cached(self, run_id: str, etag: str) -> bool:
-        """Return whether the cached run has this ETag and no seats, whose heartbeats change."""
+        """Return whether the cached run has this ETag and no workers, whose heartbeats change."""
         known, run = self._cached.get(run_id, (None, None))
         return known == etag and not (run and run.seats)
 

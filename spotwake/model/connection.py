@@ -51,7 +51,7 @@ class PoolOffer(BaseModel, frozen=True):
 
 
 class Offer(BaseModel, frozen=True):
-    """An offer gives runs these pools, and this many GPUs on each node."""
+    """An offer says what a queue gives a run: these pools, and this many GPUs on each node."""
 
     pools: list[str]
     gpus: int
@@ -68,7 +68,7 @@ class Offer(BaseModel, frozen=True):
 
 
 class SizeOffer(Offer, frozen=True):
-    """A size is an offer together with the share of a node that each of its workers gets."""
+    """A size has pools and GPUs, and the share of a node that each of its workers gets."""
 
     millicores: int
     memory_mib: int
@@ -80,7 +80,7 @@ class SizeOffer(Offer, frozen=True):
 
 
 class QueueOffer(Offer, frozen=True):
-    """A queue's offer is for the runs that name neither their GPUs nor their image."""
+    """A queue gives these pools and GPUs to runs that name neither their GPUs nor their image."""
 
     sizes: dict[str, SizeOffer] = {}
     """The other runs get one of these. A key is a count such as `0`, `T4:2`, or `default`."""
@@ -94,7 +94,10 @@ class QueueOffer(Offer, frozen=True):
         return size if size in self.sizes else next(ending, None)
 
     def size(self, size: str | None) -> SizeOffer | None:
-        """Return a size's offer, or None if the queue lacks it. No `size` means the default."""
+        """Return what a run of this size gets, or None if the queue lacks that size.
+
+        No `size` means the default.
+        """
         return self.sizes.get(self.key_of(size or OWN_SIZE) or "")
 
 

@@ -1,8 +1,8 @@
 """This module alone decides whether a worker is alive.
 
-A seated worker writes a heartbeat at least every 6 s, outside the run's record. Whoever reads the
-record merges the heartbeats into it, so that its seats and its progress are up to date.
-Heartbeats grant nothing: only the record says which workers may write.
+A worker that has joined a run writes a heartbeat at least every 6 s, outside the run's record.
+Whoever reads the record merges the heartbeats into it, so that what it says of its workers and its
+progress is up to date. Heartbeats grant nothing: only the record says which workers may write.
 """
 
 import re
@@ -86,13 +86,13 @@ def is_dead(heartbeat: datetime, at: datetime) -> bool:
 
 
 def live_seats(run: Run, lane: Lane, at: datetime) -> list[Seat]:
-    """Return the seats in this lane whose workers are neither silent nor marked as lost."""
+    """Return the run's workers in this lane that are neither silent nor marked as lost."""
     here = (seat for seat in run.seats if seat.lane == lane and not seat.is_given_up)
     return [seat for seat in here if not is_silent(seat.heartbeat, at)]
 
 
 def apply(run: Run, heartbeats: Mapping[str, Heartbeat]) -> None:
-    """Bring the run up to date with those heartbeats of its seated workers that are newer."""
+    """Bring the run up to date with those heartbeats of its workers that are newer."""
     for seat in run.seats:
         if (heartbeat := heartbeats.get(seat.worker)) and heartbeat.at > seat.heartbeat:
             note_alive(run, seat, heartbeat.at)
@@ -100,7 +100,7 @@ def apply(run: Run, heartbeats: Mapping[str, Heartbeat]) -> None:
 
 
 def note_alive(run: Run, seat: Seat, at: datetime) -> None:
-    """Record that the seat's worker was alive at this time."""
+    """Record that this worker of the run was alive at the moment `at`."""
     seat.heartbeat = max(seat.heartbeat, at)
     count_the_wait(run, seat, at)
     if turn_of(run, seat.worker):

@@ -155,7 +155,10 @@ def _give_checkpoints_numbers(run: Document) -> None:
 
 
 def _give_attempts_members(run: Document) -> None:
-    """Make the worker of each attempt of one node its only member, and seat it if it trains."""
+    """Make the worker of each attempt of one node its only member.
+
+    If it still trains, it also gets its place among the run's `seats`.
+    """
     seats = run.get("seats", []) if run.get("state") in ("queued", "running") else []
     run["seats"] = [seat for seat in seats if seat.get("round", 0) == run.get("round", 0)]
     for attempt in run.get("attempts", []):
@@ -198,10 +201,13 @@ def _give_warnings_codes(run: Document) -> None:
 
 
 def _give_lanes_tickets(run: Document) -> None:
-    """Say with tickets which messages count. Format 1 had two further rules for that."""
+    """Record which of the run's messages are valid in each lane, as `lanes.tickets` does today.
+
+    Format 1 had two further rules for that.
+    """
     request, round_ = run.get("request") or {}, run.get("round", 0)
     tickets, is_alone = run.setdefault("tickets", {}), request.get("nodes", 1) == 1
-    # The first release's workers knew no tickets, and may have begun a run with a void message.
+    # The first release's workers could not tell a void message, and may have begun a run with one.
     has_begun = any(each.get("round", 0) == round_ for each in run.get("attempts", []))
     if is_alone and has_begun and not run.get("deadline"):
         tickets.pop("main", None)

@@ -59,7 +59,7 @@ class Snapshot(BaseModel):
     """This is set in the run's `kept` checkpoints."""
     step: int | None = None
     taken: datetime | None = None
-    """The snapshot has the folders as they were at this instant."""
+    """The snapshot has the folders as they were at this moment."""
     trained_seconds: float = 0
     """The command has run for this long, over all attempts, to get to this checkpoint."""
     habits: SaveHabits | None = None
@@ -70,7 +70,7 @@ class Snapshot(BaseModel):
     parts: dict[int, "Snapshot"] = {}
     """A run's snapshot has a part for each node, and the prefix and manifest of the newest part."""
     helper_save: int | None = None
-    """This time, in nanoseconds, is the same in all nodes' parts of one save by the helper."""
+    """This Unix time, in nanoseconds, is the same in all nodes' parts of one save by the helper."""
 
     @property
     def attempt(self) -> int:
@@ -168,7 +168,7 @@ class Offer(BaseModel):
     has_trained_on: bool = False
     """The command printed or wrote well after this part, so it does not wait for another node."""
     is_spent: bool = False
-    """The offer did not fit the other nodes' offers, so a later one may take its place."""
+    """The part did not fit the other nodes' parts, so a later one may take its place."""
 
 
 class PastSave(BaseModel):
@@ -189,11 +189,11 @@ class Turn(BaseModel):
     signs_of_life: int = 0
     offer: Offer | None = None
     earlier_offer: Offer | None = None
-    """This is the offer of the helper's previous save, which may be an evicted node's last."""
+    """This is the uncommitted part of the helper's previous save, maybe an evicted node's last."""
     quiet_until: datetime | None = None
-    """Until then, the command wrote nothing newer than its offer, or without one its last part."""
+    """Until this moment, the command wrote nothing newer than the node's last uploaded part."""
     has_moved_on: bool = False
-    """The command has written files newer than its offer, or without one than its last part."""
+    """The command has written files that are newer than the node's last uploaded part."""
     command_ended: Literal["in order", "otherwise"] | None = None
     verdict: Ending | None = None
     """This says why the node stops. It is set as soon as that is known, so the others stop too."""
@@ -221,7 +221,10 @@ class ResumeCheck(BaseModel):
 
 
 class Attempt(Holder):
-    """An attempt is one execution of the command on all nodes. Its holder is node 0's worker."""
+    """An attempt is one execution of the command on all nodes.
+
+    The fields that it has from `Holder` describe node 0's worker.
+    """
 
     number: int
     members: list[Member] = []
@@ -247,7 +250,7 @@ class Attempt(Holder):
     stalled_seconds: float = 0
     """Saves have held up the training loop for this long."""
     seconds_left: float | None = None
-    """This is the time that the command last reported to be left."""
+    """The command last reported that this many seconds were left."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -297,7 +300,7 @@ class Ticket(BaseModel):
     not_before: datetime | None = None
     """A run that has given its nodes back asks this lane for none until then."""
     binding: Binding | None = None
-    """The messages of an open ticket are in this spare lane, or else in the queue's own."""
+    """The run's valid messages are in this spare lane, or with None in the queue's own."""
 
 
 class RunWarning(BaseModel, frozen=True):

@@ -65,7 +65,7 @@ def spent_on(attempt: Attempt, stretches: list[Stretch]) -> dict[Kind, float]:
 
 
 def _kept_until(run: Run) -> list[datetime]:
-    """Return for each attempt the time up to which its training is still part of the result."""
+    """Return for each attempt the moment up to which its training is still part of the result."""
     horizon = _time_of(run.checkpoints[-1] if run.checkpoints else None) or run.submitted
     horizons = []
     for attempt in reversed(run.attempts):

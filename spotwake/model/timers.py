@@ -4,7 +4,7 @@ from pydantic import BaseModel, PositiveFloat
 
 
 class WorkerTimers(BaseModel, frozen=True, extra="forbid"):
-    """These are the periods of the worker's background tasks, and the times that it waits."""
+    """These say how often the worker's background tasks run, and how long it waits."""
 
     heartbeat_seconds: PositiveFloat = 2
     """A worker writes its heartbeat and reads the run's record this often."""

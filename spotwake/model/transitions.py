@@ -95,7 +95,7 @@ def fail_for_lost_message(
 
 
 def fail_for_its_image(run: Run, cause: str, at: datetime) -> None:
-    """Fail a waiting run in whose image no worker can start."""
+    """Fail a waiting run in whose image no worker can start, unless it has had an attempt."""
     if run.state == "queued" and not run.attempts and run.request:
         reason = (
             f"no worker can start in its image {run.request.image}: {cause.rstrip('.')}. An image "

@@ -34,7 +34,10 @@ class AutoPause(BaseModel, frozen=True):
 
 
 class Start(BaseModel, frozen=True):
-    """A start is the time from a pod's creation until its worker came, if its node had to boot."""
+    """A start has the seconds from a pod's creation until its worker came.
+
+    It is measured only if the pod's node had to boot.
+    """
 
     pod: str
     lane: Lane
@@ -42,7 +45,7 @@ class Start(BaseModel, frozen=True):
 
 
 def starts_key(queue: str, size: str | None) -> str:
-    """Return the key under which the start times of a queue and size are stored."""
+    """Return the report's key for the measurements of how long a queue and size take to start."""
     return f"{queue}/{size}" if size else queue
 
 

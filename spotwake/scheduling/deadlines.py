@@ -33,7 +33,10 @@ _HANDOVER = timedelta(seconds=20)
 
 @dataclass(frozen=True, kw_only=True)
 class TimeBudget:
-    """A time budget says how a run stands with its deadline at one moment. Times are in seconds."""
+    """A time budget says how a run stands with its deadline at one moment.
+
+    Its durations are in seconds.
+    """
 
     until_the_deadline: float
     left: float | None

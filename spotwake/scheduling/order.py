@@ -60,7 +60,7 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
 
     @property
     def may_have_workers(self) -> bool:
-        """Return whether the run trains, or is a gang, whose workers stay seated while it waits."""
+        """Return whether the run trains, or is a gang, which keeps its workers while it waits."""
         return bool(self.pod or (self.is_gang and self.lanes))
 
     @property

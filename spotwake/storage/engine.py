@@ -179,7 +179,7 @@ class _Credentials:
         self._token, self._renewing = AccessToken("", 0), threading.Lock()
 
     def renew(self) -> None:
-        """Renew the token if it is due. Doing so outside obstore keeps an error's own type."""
+        """Renew the token if it expires soon. Doing so outside obstore keeps an error's type."""
         if self._credential and not isinstance(self._credential, str):
             with self._renewing:
                 if self._token.expires_on - time.time() < _RENEWAL_SECONDS:

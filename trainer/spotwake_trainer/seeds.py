@@ -107,7 +107,10 @@ def are_repeatable() -> bool:
 
 
 def is_from_the_clock(number: Any) -> bool:
-    """Return whether this is a time of this process or the hour before, in any usual unit."""
+    """Return whether this is a Unix time, in any usual unit, of the recent past.
+
+    That reaches from an hour before this process began until now.
+    """
     times = (number / 1000**power for power in range(4))
     return 0 < number < 2**64 and any(_began - 3600 <= each <= time.time() + 1 for each in times)
 

@@ -89,7 +89,7 @@ def handle_dead_letters(
 
 
 def replace_messages(seen: Run, lane: Lane, runs: Runs, send: Send) -> None:
-    """Send a full set of messages with the lane's next ticket, and then void the earlier ones.
+    """Send a new message for each of the run's nodes, and then void its earlier ones in the lane.
 
     After a crash between the two steps the dead letter still counts, so both are done again.
     """

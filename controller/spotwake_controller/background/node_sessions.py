@@ -60,7 +60,10 @@ class NodeSessions:
 
 
 def _extended(session: Session, pods: Sequence[Json], until: datetime) -> Session:
-    """Return the session extended to `until`, with the boot and pull times that its pods show."""
+    """Return the session extended to `until`, with the seconds of booting and pulling.
+
+    Those are worked out from the node's pods.
+    """
     # A node that was only out of reach for a while has pods from before it became ready again.
     came = [pod for pod in pods if objects.scheduled(pod) >= session.ready]
     waits = [(session.ready - objects.created(pod)).total_seconds() for pod in came]

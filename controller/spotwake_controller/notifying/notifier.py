@@ -57,7 +57,10 @@ class Notifier:
             self._has_a_hint = True
 
     def poll(self) -> list[str]:
-        """Look for events if that is due, send at most one message, and return any fault."""
+        """Look for events unless the last look was too recent, and send at most one message.
+
+        Return any fault.
+        """
         pause = _AFTER_A_HINT if self._has_a_hint else _WITHOUT_A_HINT
         if now() - self._looked_at >= max(pause, self._least_pause):
             self._has_a_hint, began = False, time.thread_time()
@@ -94,7 +97,7 @@ class Notifier:
 
 
 def oldest_untold(runs: Runs) -> datetime | None:
-    """Return the time of the oldest ending that has not been put into a message yet."""
+    """Return the moment of the oldest ending that has not been put into a message yet."""
     found = ledger.read(runs.blobs)
     stored = found[0] if found else Ledger()
     endings = events.list_records(runs, stored.since).endings

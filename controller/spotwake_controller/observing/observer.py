@@ -55,7 +55,7 @@ class _Records:
 
     runs: list[Run]
     is_complete: bool
-    """These records hold every seat, so a pod that has none in them has no run."""
+    """These records name every run's workers, so a pod that they do not name has no run."""
     released: dict[str, datetime] = field(default_factory=dict)
     listed_since: datetime | None = None
     """If all records were listed, `released` covers the attempts that ended since this time."""
@@ -249,7 +249,7 @@ class Observer:
     ) -> _Records:
         every_run = indexes.all_runs(self._runs.blobs)
         running = [each.id for each in every_run if each.state == "running"]
-        # A held gang has seats too, if a controller died while it was sending the messages.
+        # A held gang has workers too, if a controller died while it was sending the messages.
         gangs = [run for run, entry in entries.items() if entry.is_gang]
         found = list({run.id: run for run in read + self._reader.read(running + gangs)}.values())
         # An older pod is removed whether or not it has had an attempt.

@@ -11,11 +11,11 @@ def seats_by_pod(runs: Iterable[Run]) -> dict[str, Seat]:
 
 
 def release_times(run: Run) -> dict[str, datetime]:
-    """Return, for each pod of a past attempt, the latest time at which it can have had work."""
+    """Return, for each pod of a past attempt, the latest moment at which it can have had work."""
     times: dict[str, datetime] = {}
     for attempt in run.attempts:
         if end := attempt.ended:
-            # A member can stay seated until its lane is closed or the run is over.
+            # A member can stay in the run until its lane is closed or the run is over.
             ticket = run.tickets.get(attempt.lane)
             end = max(end, ticket.at if ticket else end, run.changed if run.finished else end)
             times |= {member.pod: end for member in attempt.members}

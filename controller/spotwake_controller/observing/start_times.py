@@ -13,9 +13,10 @@ _LONGEST_START_SECONDS = 30 * 60
 
 
 class StartTimes:
-    """This keeps, for each queue and size, the latest start times of pods whose node had to boot.
+    """This keeps, for each queue and size, how long the latest pods took to start.
 
-    A start on a node that was already running says nothing of the next one, and is left out.
+    Only pods whose node had to boot count. A start on a node that was already running says nothing
+    of the next one.
     """
 
     def __init__(self, kubernetes: Kubernetes, blobs: Blobs) -> None:
@@ -39,7 +40,7 @@ class StartTimes:
             if not seat or name in measured:
                 continue
             measured.add(name)
-            # A seat dates from its worker's arrival, however long the rest of its group takes.
+            # `started` is when the worker arrived, however long the rest of its group takes.
             seconds = (seat.started - created(pod)).total_seconds()
             known = self.by_queue().get(key, [])
             if seconds > _LONGEST_START_SECONDS or any(each.pod == name for each in known):

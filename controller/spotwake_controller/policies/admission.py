@@ -100,7 +100,10 @@ def _gang_to_make_way(view: QueueView) -> list[str]:
 
 
 def _overdue_gangs(view: QueueView) -> dict[str, int]:
-    """Count the live seats of each gang that has waited longer than a slow start, oldest first."""
+    """Count the live workers of each gang that has waited longer than a slow start.
+
+    The oldest gang comes first.
+    """
     due = view.at - timedelta(seconds=changeover_seconds(view.starts))
     overdue = sorted(
         (entry.sent, run)

@@ -69,7 +69,7 @@ def _contention(demands: Mapping[str, tuple[TimeBudget, int]], slots: int) -> di
     A demand is a run's budget and its number of slots. This plans the slots backwards from the last
     deadline, as if Spot never came back.
     """
-    # The heap has the time when each slot's next run must start, negated so the latest is first.
+    # The heap says when each slot's next run must start, negated so the latest is first.
     taken_from, contention = [-math.inf] * slots, {}
     by_deadline = sorted(demands.items(), key=lambda item: item[1][0].until_the_deadline)
     for run, (budget, nodes) in reversed(by_deadline):

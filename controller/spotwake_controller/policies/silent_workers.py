@@ -13,7 +13,7 @@ from spotwake_controller.views.lane import LaneView
 
 # A kubelet renews its node's lease every 10 s, whatever the stack's timers say.
 _SILENT_KUBELET = timedelta(seconds=20)
-# Once it has left its seat, a worker only deletes old checkpoints and settles its message.
+# Once it has left its run, a worker only deletes old checkpoints and settles its message.
 _LINGERING = timedelta(minutes=2)
 # A worker allows ten minutes to install, ten for its roles, and five for a lock to lapse.
 LONGEST_IDLE = timedelta(minutes=30)

@@ -72,7 +72,7 @@ class LaneView:
     newest_change: datetime | None = None
     """The state or the messages of one of the lane's runs last changed at this time."""
     seats: dict[str, Seat] = field(default_factory=dict)
-    """This maps a pod's name to its worker's seat, if that worker trains a run or waits to."""
+    """This maps a pod's name to its worker's place in a run, if it trains one or waits to."""
     released: dict[str, datetime] = field(default_factory=dict)
     """This says when each pod of a past attempt was last needed, if all records were listed."""
     leases: dict[str, datetime] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from spotwake.scheduling.order import Entry
 
 @dataclass(frozen=True)
 class LastPass:
-    """A last pass has its time, each queue's unfinished runs, and the report that it made."""
+    """A last pass has its timestamp, each queue's unfinished runs, and the report that it made."""
 
     at: datetime
     runs: dict[str, dict[str, Entry]]

@@ -31,7 +31,7 @@ class QueueView:
     workers: int | None = None
     """The main lane's pools have room for at most this many workers, if the stack says so."""
     seated: dict[str, int] = field(default_factory=dict)
-    """This maps a run's id to the number of its live seats in the main lane."""
+    """This maps a run's id to the number of its live workers in the main lane."""
     on_demand_slots: int = 0
     deadline_facts: dict[str, DeadlineFacts] = field(default_factory=dict)
     """Each run that has a deadline has its facts here."""

@@ -51,5 +51,5 @@ class StackView:
     lanes: dict[LaneKey, LaneView]
     free_spares: list[int]
     seats: dict[str, list[Seat]] = field(default_factory=dict)
-    """This maps a run's id to its live seats."""
+    """This maps a run's id to its live workers, whether they train or wait."""
     starts: dict[str, list[Start]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Give TensorBoard the runs' metrics through its DataProvider interface.
+"""This module gives TensorBoard the runs' metrics through its DataProvider interface.
 
 Event files would not do, because TensorBoard cannot take back a value that it has read from one.
 """

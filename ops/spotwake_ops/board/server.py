@@ -1,4 +1,4 @@
-"""Serve TensorBoard's own web application from this process, on loopback."""
+"""This module serves TensorBoard's own web application from this process, on loopback."""
 
 import io
 import logging
@@ -39,7 +39,7 @@ def _application(data: CurvesProvider) -> Any:
     inner = application.TensorBoardWSGIApp(board.flags, board.plugin_loaders, data, _assets)
 
     def with_host_check(environ: Any, start_response: Any) -> Any:
-        """Refuse other host names, with which a web page could read metrics by DNS rebinding."""
+        """Refuse any host name but loopback's, or a page could read metrics by DNS rebinding."""
         host = Request(environ).host
         if host in _OWN_NAMES or host.rpartition(":")[0] in _OWN_NAMES:
             return inner(environ, start_response)

@@ -1,4 +1,4 @@
-"""Check that the deployer has the rights that `pulumi up` needs, and can get into the cluster."""
+"""This module checks that the deployer may run `pulumi up`, and can get into the cluster."""
 
 import shutil
 from collections import defaultdict

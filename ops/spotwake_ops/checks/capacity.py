@@ -1,4 +1,4 @@
-"""Check that the subscription offers the providers, VM sizes and quota that a stack needs."""
+"""This module checks that the subscription has a stack's providers, VM sizes and quota."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,7 @@
-"""Check that the controller runs, and report the queues that it has paused and silent workers."""
+"""This module checks that the controller runs, and reports silent workers.
+
+It also reports the queues that the controller has paused.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

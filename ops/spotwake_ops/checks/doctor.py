@@ -1,4 +1,7 @@
-"""Find out why runs do not start, by examining the queues, KEDA, the workers and the autoscaler."""
+"""This module finds out why runs do not start.
+
+It examines the queues, KEDA, the workers and the autoscaler.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

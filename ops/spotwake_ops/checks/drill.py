@@ -1,4 +1,7 @@
-"""Prove that a run survives an eviction, by comparing its final weights with a control run's."""
+"""This module proves that a run survives an eviction.
+
+It compares the run's final weights with those of a control run.
+"""
 
 import json
 import tempfile

@@ -1,4 +1,4 @@
-"""Define and print the findings of `preflight` and `doctor`."""
+"""This module defines and prints the findings of `preflight` and `doctor`."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""Submit the built-in run that tests a GPU, with the figures that each VM size must reach."""
+"""This module submits the built-in test of a GPU, with the figures that its VM size must reach."""
 
 import json
 import tempfile

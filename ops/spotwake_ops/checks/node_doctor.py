@@ -1,4 +1,4 @@
-"""Find out why a node offers no GPU, or gets no eviction notice."""
+"""This module finds out why a node offers no GPU, or gets no eviction notice."""
 
 import shlex
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Check, before anything is deployed, that the subscription can give a stack what it asks for."""
+"""This module checks, before deploying, that the subscription can give a stack what it asks for."""
 
 import json
 import os

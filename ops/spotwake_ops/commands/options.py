@@ -1,4 +1,4 @@
-"""Declare the arguments that several commands share."""
+"""This module declares the arguments that several commands share."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Read the request that `submit` or `run` is given, and show it for `--dry-run`."""
+"""This module reads the request that `submit` or `run` is given, and shows it for `--dry-run`."""
 
 import sys
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Keep other web sites, and the machine's other users, from reading the dashboard.
+"""This module keeps other web sites, and the machine's other users, from reading the dashboard.
 
 The token is part of every page's path. A cookie would not do, since a browser sends a cookie of
 127.0.0.1 to every port, and so to any other user's server there.

@@ -1,4 +1,4 @@
-"""Assemble the dashboard's Flask application, and turn its errors into pages."""
+"""This module assembles the dashboard's Flask application, and turns its errors into pages."""
 
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Cache the list of all runs, which takes too long to read anew for each page."""
+"""This module caches the list of all runs, which takes too long to read anew for each page."""
 
 import threading
 import time

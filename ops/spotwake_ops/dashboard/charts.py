@@ -1,4 +1,4 @@
-"""Choose the metrics to draw, and downsample their curves for the browser."""
+"""This module chooses the metrics to draw, and downsamples their curves for the browser."""
 
 import math
 from collections.abc import Iterable, Mapping

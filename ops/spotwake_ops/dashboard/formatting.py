@@ -1,4 +1,4 @@
-"""Give the templates the words and the number formats that the commands use."""
+"""This module gives the templates the words and the number formats that the commands use."""
 
 from datetime import datetime
 from urllib.parse import urlencode

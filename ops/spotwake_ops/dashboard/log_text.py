@@ -1,4 +1,4 @@
-"""Turn the end of a log into the plain text that a terminal would be left showing."""
+"""This module turns the end of a log into the plain text that a terminal would be left showing."""
 
 from rich.text import Text
 

@@ -1,4 +1,4 @@
-"""Cut a long table into pages."""
+"""This module cuts a long table into pages."""
 
 import math
 from collections.abc import Sequence

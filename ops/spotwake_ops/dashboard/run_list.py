@@ -1,4 +1,4 @@
-"""Filter and sort the list of runs, as the page's query asks."""
+"""This module filters and sorts the list of runs, as the page's query asks."""
 
 from collections.abc import Iterable, Mapping
 from typing import get_args

@@ -1,4 +1,4 @@
-"""Serve the dashboard from this process, on loopback."""
+"""This module serves the dashboard from this process, on loopback."""
 
 import secrets
 from collections.abc import Iterator

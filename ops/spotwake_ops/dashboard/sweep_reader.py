@@ -1,4 +1,4 @@
-"""Read a sweep's runs, and cache a large sweep so that sorting it does not read it again."""
+"""This module reads a sweep's runs. It caches a large sweep, so sorting does not read it again."""
 
 import time
 
@@ -10,7 +10,7 @@ _REST_PER_SECOND_OF_READING = 10
 
 
 class SweepReader:
-    """A SweepReader caches the last sweep that was slow to read, for ten times its reading time."""
+    """A SweepReader caches the last slow sweep, for ten times as long as it took to read."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

@@ -1,4 +1,4 @@
-"""Show several runs side by side: what differs between their requests, and how far each has got."""
+"""This module shows runs side by side: how their requests differ, and how far each has got."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Plot runs' metrics by step."""
+"""This module plots runs' metrics by step."""
 
 import math
 import textwrap

@@ -1,4 +1,4 @@
-"""Format a run's stored files as text or as JSON."""
+"""This module formats a run's stored files as text or as JSON."""
 
 from dataclasses import asdict
 from typing import Any

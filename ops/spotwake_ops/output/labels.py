@@ -1,4 +1,4 @@
-"""Make the labels that name runs beside their curves."""
+"""This module makes the labels that name runs beside their curves."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Follow runs with a live view on a terminal, or with a line for each change in a pipe."""
+"""This module follows runs in a live view on a terminal, or with a line per change in a pipe."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""Format an overview as one screen of text."""
+"""This module formats an overview as one screen of text."""
 
 from collections.abc import Iterator
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Plot a report's timeline, and save any plot to a file."""
+"""This module plots a report's timeline, and saves any plot to a file."""
 
 import math
 import warnings
@@ -49,7 +49,7 @@ def check_that_it_can_be_drawn(report: Report) -> None:
 
 
 def plot(report: Report, metrics_of: MetricsByAttempt, file: Path) -> None:
-    """Draw a bar of each run's time, under the loss that each of its attempts reported."""
+    """Draw each run's timeline as a bar, under the loss that each of its attempts reported."""
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch

@@ -1,4 +1,4 @@
-"""Show how far a transfer has got, with a bar on a terminal or an occasional line in a pipe."""
+"""This module shows a transfer's progress as a bar on a terminal, or occasional lines in a pipe."""
 
 import sys
 import time

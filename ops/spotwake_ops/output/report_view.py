@@ -1,4 +1,4 @@
-"""Format a report as text or as JSON."""
+"""This module formats a report as text or as JSON."""
 
 from dataclasses import asdict
 from datetime import datetime, timedelta
@@ -101,7 +101,7 @@ def _split(report: Report, by: Split) -> dict[str, Usage]:
 
 
 def _beside(report: Report) -> dict[str, Usage]:
-    """Return the time and cost that the report's own runs do not account for, by purpose."""
+    """Return the seconds and cost that the report's own runs do not account for, by purpose."""
     found = {
         purpose: usage_of([line for line in report.bill if line.purpose == purpose])
         for purpose in get_args(Purpose)

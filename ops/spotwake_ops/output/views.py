@@ -1,4 +1,4 @@
-"""Format runs as text or as JSON."""
+"""This module formats runs as text or as JSON."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Run a worker for each node of one attempt, show their output, and pass Ctrl-C on to them."""
+"""This module runs an attempt's workers, one per node, shows their output, and passes Ctrl-C on."""
 
 import io
 import signal

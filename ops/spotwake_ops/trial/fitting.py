@@ -1,4 +1,4 @@
-"""Adapt a request to this machine, and refuse what only a platform can provide."""
+"""This module adapts a request to this machine, and refuses what only a platform can provide."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Create a trial's working folder and its results folder, without touching the user's files."""
+"""This module creates a trial's working and results folders, without touching the user's files."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Imitate a pod's disk and variables for the worker, from a folder and this machine's settings."""
+"""This module imitates a pod's disk and variables, from a folder and this machine's settings."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Work out where two attempts were in their training, from the steps or epochs they printed."""
+"""This module works out where two attempts were in training, from their printed steps or epochs."""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""Run a trial, from its request to its exit code."""
+"""This module runs a trial, from its request to its exit code."""
 
 import os
 import secrets

@@ -1,4 +1,7 @@
-"""Judge whether a run resumed after its eviction. A good verdict needs positive evidence."""
+"""This module judges whether a run resumed after its eviction.
+
+A good verdict needs positive evidence.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Refuse commands that the shell would run, but not in the way that their author meant.
+"""This module refuses commands that the shell would run, but not as their author meant.
 
 Most of them come from YAML's rules for values of several lines. A command that the shell rejects at
 once is left for the shell to report.
@@ -39,9 +39,11 @@ def join_folded_lines(lines: list[str], first_line: int) -> str:
 
 
 def check(command: str | list[str] | None) -> None:
-    """Refuse a line that was meant to continue the one before it.
+    """Refuse a shell command in which a line fails to continue the one before it.
 
-    The shell would first run the whole training without that line's options, and only then fail.
+    That is so if a space follows the backslash, or if a line begins with an option and no backslash
+    precedes it. The shell would first run the whole training without that line's options, and only
+    then fail.
     """
     if not isinstance(command, str) or "<<" in command:
         return

@@ -1,4 +1,4 @@
-"""Turn a conda environment's file into a list for pip, which the user can paste into a request."""
+"""This module turns a conda environment's file into a list for pip, to paste into a request."""
 
 import json
 import re

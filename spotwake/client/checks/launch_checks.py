@@ -1,4 +1,4 @@
-"""Refuse torchrun options with which a run's nodes would hang, or would each train alone.
+"""This module refuses torchrun options with which a run's nodes would hang, or each train alone.
 
 torchrun reports none of these at once. The worker gives it the number of nodes, their ranks and
 their address in `PET_*` variables, and a flag in the command silently overrides those.
@@ -78,7 +78,11 @@ def _refuse_if_all(mistakes: Sequence[str | None]) -> None:
 
 
 def _refuse_a_dynamic_rendezvous(options: Mapping[str, str], nodes: int) -> None:
-    """Refuse `--standalone` and c10d, which hang or fail whatever else the command launches."""
+    """For a run of several nodes, refuse `--standalone` and any rendezvous backend but `static`.
+
+    They hang or fail whatever else the command launches. A torchrun with `--nnodes 1` is allowed,
+    and so is `--standalone` with an `--nnodes` that only the shell can work out.
+    """
     known = _known(options)
     if _node_counts(options) == {1}:
         return

@@ -1,4 +1,4 @@
-"""Warn of a distributed run on a VM size where NCCL cannot start.
+"""This module warns of a distributed run on a VM size where NCCL cannot start.
 
 The run is not refused, since its script may use gloo, which works there.
 """

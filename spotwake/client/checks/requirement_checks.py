@@ -1,4 +1,4 @@
-"""Refuse requirements that pip accepts on the user's machine, and that no node can install.
+"""This module refuses requirements that pip accepts on the user's machine, but no node can install.
 
 Only a paid start would reveal these. The syntax of a requirement is judged by `packaging`, which
 is the parser that pip itself uses. Every other mistake is left for pip to report.

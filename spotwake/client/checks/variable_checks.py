@@ -1,4 +1,7 @@
-"""Refuse `${{ }}` variables and unusable `resume_args`, and warn of secrets in plain text."""
+"""This module refuses `${{ }}` variables and unusable `resume_args`.
+
+It also warns of secrets in plain text.
+"""
 
 import logging
 import re

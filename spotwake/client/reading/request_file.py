@@ -1,4 +1,4 @@
-"""Read a request from a YAML or JSON file, and apply `--set` and `--grid` to it."""
+"""This module reads a request from a YAML or JSON file, and applies `--set` and `--grid` to it."""
 
 import json
 import os

@@ -1,4 +1,7 @@
-"""Parse a request's YAML or JSON, keeping each value as typed and naming each mistake's line."""
+"""This module parses a request's YAML or JSON.
+
+It keeps each value as it was typed, and names the line of each mistake.
+"""
 
 import json
 from collections.abc import Iterable

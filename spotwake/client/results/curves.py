@@ -1,4 +1,4 @@
-"""Read the metrics of runs, once or as they grow."""
+"""This module reads the metrics of runs, once or as they grow."""
 
 import time
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Download a run's outputs or its checkpoint."""
+"""This module downloads a run's outputs or its checkpoint."""
 
 import filecmp
 import logging

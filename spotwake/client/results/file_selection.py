@@ -1,4 +1,4 @@
-"""Select some of a snapshot's files, by patterns as in `.gitignore`."""
+"""This module selects some of a snapshot's files, by patterns as in `.gitignore`."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Join the metrics of a run's attempts, so that a step which was trained again counts once."""
+"""This module joins the metrics of a run's attempts, so that a step trained again counts once."""
 
 import math
 from collections import defaultdict
@@ -16,7 +16,7 @@ class Curve(dict[int, float]):
 
 
 class _Series:
-    """A _Series maps steps to one metric's time and value, in the order of their writing."""
+    """A _Series maps steps to one metric's timestamp and value, in the order of their writing."""
 
     def __init__(self) -> None:
         self.points: dict[int, tuple[float, float]] = {}
@@ -71,11 +71,11 @@ class History:
         return dict(sorted(found.items()))
 
     def _first_time_redone(self, batch: Batch) -> float:
-        """Return the time of the oldest TensorBoard value that this batch redoes, or else infinity.
+        """Return the timestamp of the oldest TensorBoard value that this batch redoes.
 
-        Event files do not say where a script resumed, and each tag can count steps in its own
-        way, so tags are compared by time. The checkpoint's time alone will not do, since
-        scripts also write an epoch's values after its save.
+        It is infinity if there is none. Event files do not say where a script resumed, and each tag
+        can count steps in its own way, so tags are compared by their timestamps. The checkpoint's
+        timestamp alone will not do, since scripts also write an epoch's values after its save.
         """
         times = [math.inf]
         for name, given in batch.tensorboard.items():

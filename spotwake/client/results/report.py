@@ -1,4 +1,4 @@
-"""Add up where the time and the money of runs went."""
+"""This module adds up where the time and the money of runs went."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""List the files of a run's outputs and of its checkpoints, without downloading them."""
+"""This module lists the files of a run's outputs and checkpoints, without downloading them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Store everything that new runs need, and reserve their ids."""
+"""This module stores everything that new runs need, and reserves their ids."""
 
 import logging
 from collections.abc import Callable, Sequence

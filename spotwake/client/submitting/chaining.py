@@ -1,4 +1,4 @@
-"""Work out what a new run takes from other runs, and which of them it has to wait for."""
+"""This module works out what a new run takes from other runs, and which of them it waits for."""
 
 import logging
 import secrets

@@ -1,4 +1,4 @@
-"""Apply the stack's limits to a request."""
+"""This module applies the stack's limits to a request."""
 
 from spotwake.durations import duration
 from spotwake.errors import SpotwakeError

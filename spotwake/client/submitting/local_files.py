@@ -1,4 +1,4 @@
-"""Choose which files of a user's folder are uploaded."""
+"""This module chooses which files of a user's folder are uploaded."""
 
 import json
 import os

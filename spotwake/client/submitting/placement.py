@@ -1,4 +1,7 @@
-"""Decide a new run's deadline, the runs that it awaits, and whether the controller holds it."""
+"""This module decides a new run's deadline, and the runs that it waits for.
+
+It also decides whether the run gets its message at once, or later from the controller.
+"""
 
 import logging
 import math
@@ -52,7 +55,12 @@ def place(
     is_repeated: bool = False,
     connection: Connection | None = None,
 ) -> None:
-    """Set the deadline, the awaited runs and the ticket of new runs, before they are stored.
+    """Set new runs' deadline and awaited runs, and hold back those that get no message yet.
+
+    Call this before the runs are stored. The controller sends a held run's message later. This
+    raises SpotwakeError if the stack is of an earlier release, if a run in `after` is unknown,
+    failed or cancelled, or if the controller's report shows that the queue cannot hold the nodes or
+    meet the deadline.
 
     The runs may differ only as those of a sweep do. They await `also_after` and the unfinished runs
     in the request's `after`. With `is_repeated`, for a repeated `submit`, they await only

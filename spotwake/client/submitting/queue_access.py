@@ -1,4 +1,4 @@
-"""Refuse a submitter whom a queue does not admit."""
+"""This module refuses a submitter whom a queue does not admit."""
 
 from http import HTTPStatus
 

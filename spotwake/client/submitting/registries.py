@@ -1,4 +1,4 @@
-"""Ask an image's registry which digest its tag stands for, by the OCI distribution protocol.
+"""This module asks a registry which digest a tag stands for, by the OCI distribution protocol.
 
 Nodes pull without signing in, or from an Azure Container Registry as their own identity. This asks
 in the same two ways, and so reads no Docker configuration.

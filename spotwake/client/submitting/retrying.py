@@ -1,4 +1,4 @@
-"""Queue failed or cancelled runs again."""
+"""This module queues failed or cancelled runs again."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Match a request's `gpus` and `image` with what its queue can give."""
+"""This module matches a request's `gpus` and `image` with what its queue can give."""
 
 import logging
 

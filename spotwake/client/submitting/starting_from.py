@@ -1,4 +1,4 @@
-"""Give a new run the checkpoint of the run that its `start_from` names."""
+"""This module gives a new run the checkpoint of the run that its `start_from` names."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""Check requests against a platform, and queue them."""
+"""This module checks requests against a platform, and queues them."""
 
 import secrets
 from collections import defaultdict

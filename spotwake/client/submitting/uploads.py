@@ -1,4 +1,4 @@
-"""Find the files that a request needs from this machine, and upload them."""
+"""This module finds the files that a request needs from this machine, and uploads them."""
 
 import logging
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""Add to a run's recorded phase what the controller, the queue and the cluster know."""
+"""This module adds to a run's recorded phase what the controller, queue and cluster know."""
 
 from collections.abc import Callable
 from dataclasses import replace

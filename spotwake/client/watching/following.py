@@ -1,4 +1,4 @@
-"""Follow runs and their logs as they go on, through outages of Blob Storage and of sign-in."""
+"""This module keeps following runs and their logs through outages of Blob Storage and sign-in."""
 
 import math
 import time

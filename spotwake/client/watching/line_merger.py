@@ -1,4 +1,4 @@
-"""Merge several nodes' logs into one, in which each line begins with its node's number."""
+"""This module merges several nodes' logs into one, and begins each line with its node's number."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Find the workers that runs have, from their seats and their attempts' members."""
+"""This module finds a run's workers: those that train, and those that wait for an attempt."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -39,7 +39,7 @@ def busy_pods(entries: Mapping[str, Entry], groups: Mapping[str, Run]) -> set[st
 
 
 def gathered(run: Run, at: datetime) -> list[Seat]:
-    """Return the live seats of the lane that has the most."""
+    """Return the run's live workers in the lane that has the most of them."""
     return max((liveness.live_seats(run, lane, at) for lane in tickets.OTHER), key=len)
 
 
@@ -61,7 +61,7 @@ def check_number(run: Run, node: int) -> None:
 
 
 def chosen(run: Run, choice: Choice, at: datetime) -> dict[int, Seat | Member]:
-    """Return the chosen workers by node: a running run's members, or else its live seats."""
+    """Return the chosen workers by node: those that train the run, or else those that wait to."""
     held: dict[int, Seat | Member] = {seat.number: seat for seat in gathered(run, at)}
     if run.state == "running":
         held = dict(enumerate(run.attempts[-1].members))

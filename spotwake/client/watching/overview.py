@@ -1,4 +1,4 @@
-"""Put together an overview from what is stored, so that a submitter can have one too."""
+"""This module builds an overview from what is stored, so that a submitter can have one too."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence

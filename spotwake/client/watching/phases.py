@@ -1,4 +1,4 @@
-"""Work out a run's phase: what it is doing or waiting for, and since when."""
+"""This module works out a run's phase: what it is doing or waiting for, and since when."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

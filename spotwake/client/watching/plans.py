@@ -1,4 +1,4 @@
-"""Describe how a run stands with its deadline, and what the controller will do about it."""
+"""This module describes how a run stands with its deadline, and what the controller will do."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Work out where a waiting run stands among its queue's runs, and among their pods."""
+"""This module works out where a waiting run stands among its queue's runs, and among their pods."""
 
 import math
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ def position_of(
         run_id: group.nodes - len(liveness.live_seats(group, lane, at))
         for run_id, group in groups.items()
     }
-    # A run of one node needs a pod unless the index names one. A group's seats have to be counted.
+    # A run of one node needs a pod unless the index names one. A group's workers are counted.
     pods_ahead = sum(not entry.is_gang and entry.pod is None for entry in in_its_lane)
     for run_id in groups.keys() - {run.id}:
         if entries[run_id] in in_its_lane and lane in entries[run_id].lanes:

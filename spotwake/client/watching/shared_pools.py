@@ -1,4 +1,4 @@
-"""Say what a held run waits for when runs of several shapes share the pools and the spare lanes."""
+"""This module says what a held run waits for when several shapes share pools and spare lanes."""
 
 from spotwake.model.connection import Connection
 from spotwake.model.run import Run

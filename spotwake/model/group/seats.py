@@ -1,6 +1,7 @@
-"""A run of N nodes has N messages. Whoever holds one takes a seat, and N seats begin an attempt.
+"""A run of N nodes has N messages, and a worker that holds one takes a seat: a place in the run.
 
-Like those in `transitions`, these functions change the run inside a conditional write.
+N seats begin an attempt. Like those in `transitions`, these functions change the run inside a
+conditional write.
 """
 
 from collections.abc import Mapping
@@ -41,9 +42,10 @@ def held_until(run: Run, lane: Lane, at: datetime) -> datetime | None:
 
 
 def take(run: Run, seat: Seat, deaths: Mapping[str, str], at: datetime) -> None:
-    """Seat a worker, unless its message is not needed. The last seat begins an attempt.
+    """Give a worker a place in the run, unless its message is not needed.
 
-    `deaths` has the cause for those of the last attempt's pods that died by themselves.
+    The last worker to come begins an attempt. `deaths` has the cause for those of the last
+    attempt's pods that died by themselves.
     """
     transitions.reopen(run, seat.round, at)
     is_void = tickets.is_void(run, seat.lane, tickets.message_of(run, seat))
@@ -69,9 +71,10 @@ def take(run: Run, seat: Seat, deaths: Mapping[str, str], at: datetime) -> None:
 
 
 def wait(run: Run, worker: str, at: datetime) -> None:
-    """Record a waiting worker's heartbeat, and begin an attempt or give the nodes back when due.
+    """Record a waiting worker's heartbeat, and begin an attempt if every node has a live worker.
 
-    `at` is the time of the worker's newest heartbeat, so that waiting alone changes no record.
+    If the run has waited too long for the others, it gives its nodes back. `at` is the moment of
+    the worker's newest heartbeat, so that waiting alone changes no record.
     """
     if not (seat := seat_of(run, worker)):
         return
@@ -120,9 +123,9 @@ def _held_by(run: Run, seat: Seat) -> float:
 
 
 def _seat_to_take_over(run: Run, new: Seat, at: datetime) -> Seat | None:
-    """Return the seat that a new worker replaces, if there is one.
+    """Return the place in the run that a new worker takes from an earlier one, if any.
 
-    Being handed the same message proves that its last holder lost the lock. A further message
+    Being handed the same message proves that the earlier worker lost its lock. A further message
     proves nothing, and is a spare unless a worker of the full lane is dead.
     """
     here = [seat for seat in run.seats if seat.lane == new.lane]

@@ -1,6 +1,6 @@
 """One lane's workers take a run over from the other lane's. This needs no controller.
 
-The standby workers take their seats and wait. The open attempt sees them, saves, and ends.
+The standby workers join the run and wait. The open attempt sees them, saves, and ends.
 """
 
 from datetime import datetime
@@ -12,7 +12,7 @@ from spotwake.model.run import Run
 
 
 def standby_lane(run: Run) -> Lane | None:
-    """Return the lane that the run should move to, if a worker is seated there for every node."""
+    """Return the lane that the run should move to, if a worker waits there for every node."""
     if not run.this_round:
         return None
     other = tickets.OTHER[run.attempts[-1].lane]

@@ -24,7 +24,7 @@ class RunMessage(BaseModel):
     round: int = 0
     ticket: int = 0
     submitted: str | None = None
-    """This time tells the run from an earlier one that had the same id, and was deleted."""
+    """This timestamp tells the run from an earlier one that had the same id, and was deleted."""
     binding: Binding | None = None
     """The message was sent to this spare lane, or else to one of the queue's own."""
 

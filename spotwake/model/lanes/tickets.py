@@ -88,7 +88,7 @@ def note_replacements(run: Run, lane: Lane, message: RunMessage, at: datetime) -
 
 
 def unseat_those_of_other_bindings(run: Run, lane: Lane, binding: Binding | None) -> None:
-    """Remove the lane's seats of any other binding, so that no group waits in two spare lanes."""
+    """Drop the lane's workers of any other binding, so that no group waits in two spare lanes."""
     run.seats = [seat for seat in run.seats if seat.lane != lane or seat.binding == binding]
 
 
@@ -101,7 +101,10 @@ def close(run: Run, lane: Lane, at: datetime) -> None:
 
 
 def void(run: Run, lane: Lane, at: datetime, not_before: datetime | None = None) -> None:
-    """Close the lane in any case, and unseat its workers. `not_before` delays its reopening."""
+    """Close the lane in any case, and drop its workers from the run.
+
+    `not_before` delays its reopening.
+    """
     number = next_message(run, lane).ticket + 1
     run.tickets[lane] = Ticket(
         round=run.round, number=number, is_open=False, at=at, not_before=not_before

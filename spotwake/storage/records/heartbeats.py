@@ -1,4 +1,4 @@
-"""Each seated worker stores its heartbeat as the metadata of an empty blob of its own.
+"""Each worker of a run stores its heartbeat as the metadata of an empty blob of its own.
 
 Soft delete keeps a snapshot of a blob whenever it is overwritten, but none when only its metadata
 is set. One listing returns the heartbeats of all of a run's workers.

@@ -102,7 +102,7 @@ class Runs:
 
     def delete_unseated_heartbeats(self, run_id: str) -> None:
         """Delete the heartbeats of the workers that have left the run, or were replaced."""
-        # In this order, since a worker has its seat before it writes its first heartbeat.
+        # In this order, since a worker is in the record before it writes its first heartbeat.
         names = set(self.blobs.names(paths.heartbeats(run_id)))
         seats = self.read(run_id, known={}).seats if names else []
         for name in sorted(names - {paths.heartbeat(run_id, seat.worker) for seat in seats}):

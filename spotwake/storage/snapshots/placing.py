@@ -66,7 +66,7 @@ def place(manifest: Manifest, staged: Mapping[int, Path], folder: Path, aside: P
         for link in links:
             placer.link(link.name, decoded(link.target or ""), link.modified_ns)
         undo.pop_all()
-    # Last and from the inside out, since adding to a folder changes its time and needs its mode.
+    # Last and from the inside out, since adding to a folder changes its date and needs its mode.
     for entry, path in sorted(folders, key=lambda each: each[1], reverse=True):
         if path in placer.created:
             _set_metadata(path, entry.mode, entry.modified_ns)

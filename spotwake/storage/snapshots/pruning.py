@@ -21,7 +21,7 @@ def prune(blobs: Blobs, run: Run, attempt: int, node: int) -> None:
     its own blobs and those of the snapshots in `run`.
     """
     kept = _parts_in(run, node)
-    if turn := run.attempts[attempt - 1].members[node].turn:  # its offers may yet be committed
+    if turn := run.attempts[attempt - 1].members[node].turn:  # its uploads may yet be committed
         kept += [each.part for each in (turn.offer, turn.earlier_offer) if each]
     needed, lost = {paths.manifest(part.prefix) for part in kept}, []
     try:

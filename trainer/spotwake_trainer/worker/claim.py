@@ -50,7 +50,7 @@ class Claim:
 
     @property
     def is_alone(self) -> bool:
-        """Return whether no other worker has a seat in the run."""
+        """Return whether the run has no other worker, either training or waiting."""
         return all(seat.worker == self._worker for seat in self.run.seats)
 
     def own_turn(self, run: Run) -> Turn:
@@ -134,8 +134,8 @@ class Claim:
     ) -> None:
         """Record this node's verdict and mark it as done. The last node also ends the attempt.
 
-        `change` is applied in the same write. A node with peers keeps its seat for the next
-        attempt, unless it `must_leave`. One without leaves, so the next attempt gets a fresh pod.
+        `change` is applied in the same write. A node with peers stays in the run for the next
+        attempt, unless it `must_leave`. A lone node leaves, so the next attempt gets a fresh pod.
         """
 
         def give_the_verdict(run: Run) -> None:

@@ -135,7 +135,7 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
 
 
 def _join(runs: Runs, run_id: str, seat: Seat) -> Run:
-    """Take a seat after the lower-numbered nodes, and return the run once the attempt begins."""
+    """Join the run after the lower-numbered nodes, and return it once the attempt begins."""
     _wait_until(lambda: len(runs.read(run_id).seats) == seat.message - 1, _GATHER_SECONDS)
     runs.update(run_id, lambda run: seats.take(run, seat, {}, now()))
 

@@ -1,4 +1,4 @@
-"""Print the regions that `preflight` has ranked."""
+"""This module prints the regions that `preflight` has ranked."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

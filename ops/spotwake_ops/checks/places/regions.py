@@ -1,4 +1,4 @@
-"""Rank Azure's regions by how well each would serve a stack's pools."""
+"""This module ranks Azure's regions by how well each would serve a stack's pools."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""Report Azure's Spot placement scores and eviction rates.
+"""This module reports Azure's Spot placement scores and eviction rates.
 
 These are hints, and never stop a deployment.
 """

@@ -36,7 +36,10 @@ def is_a_recent_moment(value: object) -> bool:
 
 
 def names_a_time(words: str) -> bool:
-    """Return whether a name, with underscores between its words, is that of a time or a speed."""
+    """Return whether a name suggests a timestamp, a duration or a speed.
+
+    The name has underscores between its words.
+    """
     return _TIME_NAME.search(words) is not None
 
 

@@ -47,7 +47,7 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 def _files_in(folder: Path, ignored: Sequence[str]) -> list[str]:
     """Return the files' names, oldest first, without TensorBoard's, W&B's and MLflow's own files.
 
-    Those files have the time and random ids in them, and each attempt adds to them.
+    Those files have timestamps and random ids in them, and each attempt adds to them.
     """
     files = []
     for parent, folders, names in os.walk(folder):

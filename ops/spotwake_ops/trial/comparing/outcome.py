@@ -55,8 +55,8 @@ def sort_out(
 ) -> Outcome:
     """Sort the evicted run's findings into equal, differing, noise and additions.
 
-    `control` has the findings on a second undisturbed run, if there was one. A rounded time of at
-    most `seconds`, the length of a run, is noise even if the undisturbed runs agree on it.
+    `control` has the findings on a second undisturbed run, if there was one. A rounded duration of
+    at most `seconds`, the length of a run, is noise even if the undisturbed runs agree on it.
     """
     noisy = {each.name for each in control or [] if each.difference and each.kind != "addition"}
     outcome = Outcome([], [], [], [])

@@ -39,7 +39,7 @@ class Queue:
 
     @property
     def active(self) -> list[Entry]:
-        """Return the messages that are due, with the locked ones, as Service Bus counts them."""
+        """Return the active messages, which include locked ones but none scheduled for later."""
         with self._guard:
             while self._scheduled and self._scheduled[0][0] <= time.time():
                 self._active.append(Entry(self._scheduled.pop(0)[1], next(self._numbers)))

@@ -31,7 +31,7 @@ def start_of(trainer: Any) -> start.Start:
     given = {name: getattr(trainer, name) for name in _SETTINGS}
     given["seed"] = int(seed) if seed.isdecimal() else seed
     given["the schedule"] = settings.of(_schedulers_of(trainer))
-    # Text may hold the time, and a flag may say that the script is resuming.
+    # Text may hold a timestamp, and a flag may say that the script is resuming.
     numbers = {k: v for k, v in module.hparams.items() if type(v) in (int, float)}
     given |= {f"hparams.{name}": value for name, value in numbers.items()}
     folders = [getattr(each, "dirpath", None) for each in trainer.checkpoint_callbacks]

@@ -55,8 +55,9 @@ def describe(tracker: str, facts: Iterable[tuple[object, object]]) -> TrackerRun
 def take_over(wanted: TrackerRun) -> TrackerRun | None:
     """Claim and return the earlier attempt's tracker run that `wanted` continues, if any.
 
-    Names and settings often change between attempts, since they hold a time or a flag to resume.
-    So while an interrupted run is left, the closest run is taken. Otherwise only an equal one is.
+    Names and settings often change between attempts, since they hold a timestamp or a flag to
+    resume. So while an interrupted run is left, the closest run is taken. Otherwise only an equal
+    one is.
     """
     with _locked() as file:
         latest = {(run.tracker, run.id): run for run in _runs_in(file)}.values()

@@ -16,7 +16,7 @@ from spotwake_trainer.resumable.plain_values import unpacked
 from spotwake_trainer.resumable.saving.saver import State
 
 FORMAT = 1
-# That release left times and random ids out of the name of a training's folder.
+# That release left timestamps and random ids out of the name of a training's folder.
 _VOLATILE = re.compile(
     r"""
     20\d\d[-_./]?[01]\d[-_./]?[0-3]\d[\dThms_:./\ -]*

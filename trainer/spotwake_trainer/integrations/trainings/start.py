@@ -137,7 +137,7 @@ def _settings_in(model: torch.nn.Module) -> list[object]:
 
 
 def _lasts(name: object, value: object) -> bool:
-    """Return False for a value that may differ between attempts, such as a time or a path."""
+    """Return False for a value that may differ between attempts, such as a timestamp or a path."""
     if isinstance(value, str | PurePath):
         is_steady = bool(re.fullmatch(r"[A-Za-z_]+\d?", str(value)))
     elif isinstance(value, numbers.Real):

@@ -1,4 +1,7 @@
-"""This module looks up the holders that a walk has found, by object and by address."""
+"""This module looks up the holders that a walk has found, by object and by address.
+
+A holder wraps an object that training can change.
+"""
 
 import torch
 

@@ -1,4 +1,7 @@
-"""This module finds every holder that can be reached when a training begins."""
+"""This module finds every changeable object that can be reached when a training begins.
+
+It wraps each in a holder, which remembers the object's initial contents.
+"""
 
 import functools
 import io

@@ -33,7 +33,7 @@ class Resuming:
 
     @property
     def began(self) -> float:
-        """Return the command's start time, less the training seconds of the save it resumed."""
+        """Return the Unix time of the command's start, less the resumed save's training seconds."""
         before = None if self._status.ignored_the_checkpoint else self._status.restored
         return self._started - (before.trained_seconds if before else 0)
 

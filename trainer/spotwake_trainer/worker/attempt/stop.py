@@ -109,7 +109,7 @@ class StopSignal:
 
     @property
     def seconds_to_store(self) -> float:
-        """Return how long uploads may go on. A Preempt event can cut SIGTERM's time short."""
+        """Return how long uploads may go on. A Preempt event can shorten SIGTERM's grace period."""
         return 0 if self.has("replaced") else self._notices.seconds_left - WRAP_UP_SECONDS
 
     @property

@@ -228,7 +228,10 @@ class Storing:
         return bool(has_own_files and is_recent and is_the_last)
 
     def _raise_if_superseded(self, save: Instant) -> None:
-        """Raise StoppedError if time is up, or if a newer, last save waits and fits in the time."""
+        """Raise StoppedError if time is up, or if a newer, last save waits and fits in the time.
+
+        A node with peers gives way to the newer save only if it is being evicted itself.
+        """
         self._stop.raise_if_out_of_time()
         # A node that stays has time for both saves, but an evicted peer may store only this one.
         if self._claim.has_peers and not self._stop.has("notice"):

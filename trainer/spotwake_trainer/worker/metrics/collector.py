@@ -58,7 +58,10 @@ class Collector:
         self._system_samples.append((time.time(), values))
 
     def collect(self, *, everything: bool) -> None:
-        """Read new values, and store them if due or `everything` is set. It is safe to retry."""
+        """Read new values, and store them unless the last were stored too recently.
+
+        With `everything`, they are stored in any case. It is safe to retry.
+        """
         self._writer.send()
         if self._has_to_read_the_naming:
             self._naming = self._writer.read_naming()
@@ -119,7 +122,7 @@ class Collector:
         for folder, scalars in self._events.read():
             for tag, step, value, at in scalars:
                 name = self._name_of(folder, tag)
-                # Readers tell attempts apart by these times, and a script can write any time, so
+                # Readers tell attempts apart by these timestamps, and a script can write any, so
                 # each is clamped to this attempt.
                 at = min(max(self._began, at), time.time())
                 self._add(self._batch.tensorboard, name, step, value, at)

@@ -12,7 +12,7 @@ from spotwake_trainer.worker.metrics import event_format
 
 # After a search, wait this many times its CPU time, so that a large tree costs little.
 _SEARCH_PAUSE_FACTOR = 100
-# Two changes this close together can leave a folder with the same time.
+# Two changes this close together can leave a folder with the same timestamp.
 _SETTLED_SECONDS = 0.1
 _PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, struct.error)
 
@@ -41,7 +41,10 @@ class EventFiles:
         self._search_at = 0.0
 
     def search(self, *, at_once: bool) -> list[Path]:
-        """Look for new event files if due or `at_once`. Return all files' folders, oldest first."""
+        """Look for new event files, and return all files' folders, oldest first.
+
+        Without `at_once`, the search is skipped if the last one was too recent.
+        """
         if at_once or time.monotonic() >= self._search_at:
             started = time.thread_time()
             for path in self._walk():

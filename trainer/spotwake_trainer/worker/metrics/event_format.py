@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, BinaryIO
 
 Scalar = tuple[str, int, float, float]
-"""A scalar is a tag, a step, a value and a time."""
+"""A scalar is a tag, a step, a value and a timestamp."""
 
 _WALL_TIME, _STEP, _SUMMARY = 1, 2, 5
 _TAG, _SIMPLE_VALUE, _TENSOR, _METADATA = 1, 2, 8, 9

@@ -1,6 +1,6 @@
 """This module gives a TensorBoard scalar the same name in every attempt and run of a sweep.
 
-Folders that differ only in a time, a host, a random id or Lightning's `version_N` continue one
+Folders that differ only in a timestamp, a host, a random id or Lightning's `version_N` continue one
 curve from attempt to attempt. Within an attempt they are told apart by their order, as in
 `lightning_logs-2/loss`.
 """
@@ -44,7 +44,7 @@ class EventNames:
     def _stable_name(self, folder: Path) -> str:
         """Return a name for the folder that is the same in every attempt.
 
-        The name leaves out times, host names and version numbers. Folders whose names are then
+        The name leaves out timestamps, host names and version numbers. Folders whose names are then
         equal are numbered in the order in which they were first seen.
         """
         if folder not in self._stable_names:

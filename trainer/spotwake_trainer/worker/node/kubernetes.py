@@ -65,7 +65,7 @@ class Kubernetes:
                 if any(taint.items() <= each.items() for each in taints):
                     return True
                 others = [each for each in taints if each["key"] != taint["key"]]
-                # The controller goes by this time when it lifts the taint.
+                # The controller goes by this timestamp when it lifts the taint.
                 dated = {**taint, "timeAdded": _timestamp()}
                 # With the version, the patch fails rather than undo another change to the taints.
                 version = {"resourceVersion": node["metadata"]["resourceVersion"]}

@@ -1,4 +1,4 @@
-"""This module finds the run that a message is for, and has the worker take a seat in it."""
+"""This module finds the run that a message is for, and has the worker join that run."""
 
 import logging
 from functools import partial

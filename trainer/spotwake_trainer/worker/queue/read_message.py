@@ -25,7 +25,7 @@ def run_for(runs: Runs, delivery: Delivery) -> tuple[Run, RunMessage]:
 
     Raises UnknownRunError if the run has been deleted.
     """
-    # This id is the same on every delivery. The time tells apart two queues of the same name.
+    # This id is the same on every delivery. The date tells apart two queues of the same name.
     own_id = f"{delivery.queue}-{delivery.sequence_number}-{delivery.enqueued:%Y%m%d-%H%M%S}"
     own = Run(id=own_id, request=None, submitted=delivery.enqueued, changed=delivery.enqueued)
     message = None

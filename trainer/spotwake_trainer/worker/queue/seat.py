@@ -1,4 +1,4 @@
-"""A worker holds a seat in its run through all of the attempts that its node takes part in."""
+"""A worker holds a seat, its place in a run, through all attempts that its node takes part in."""
 
 import logging
 import time
@@ -50,7 +50,7 @@ def hold_a_seat(delivery: Delivery, runs: Runs, run: Run, seat: Seat, pod: Pod) 
     deaths = _deaths(run, seat, pod)
 
     def take(run: Run) -> None:
-        # Without the lock, this would take the seat away from the message's new holder.
+        # Without the lock, this would displace the worker that now has the message.
         if not delivery.lock_lost:
             seats.take(run, seat.model_copy(update={"started": now()}), deaths, now())
 
@@ -76,14 +76,14 @@ def hold_a_seat(delivery: Delivery, runs: Runs, run: Run, seat: Seat, pod: Pod) 
 
 
 def _stay(delivery: Delivery, runs: Runs, run: Run, worker: str, pod: Pod) -> Run:
-    """Run each attempt and wait between them. Return the run once this worker has no seat."""
+    """Run each attempt and wait between them. Return the run once this worker is out of it."""
     silence = SilenceDetector(pod.timers.silent_seconds)
     beat_at, at_the_last_beat = 0.0, None
     while seats.seat_of(run, worker):
         if members.node_of(run, worker) is not None:
             run = _train(runs, run, worker, pod)
             continue
-        # A change of the state or the seats may let the next attempt begin, so it is acted on now.
+        # A change of the state or the workers may let the next attempt begin, so act on it now.
         situation = (run.state, len(run.attempts), [seat.worker for seat in run.seats])
         if delivery.lock_lost or pod.has_a_notice():
             call = partial(runs.update, run.id, lambda run: seats.leave(run, worker, now()))
@@ -108,7 +108,7 @@ def _train(runs: Runs, run: Run, worker: str, pod: Pod) -> Run:
 
 
 def _beat(runs: Runs, run_id: str, worker: str, silence: SilenceDetector) -> Run:
-    """Store a waiting worker's heartbeat, drop silent workers, and begin an attempt if due.
+    """Store a waiting worker's heartbeat, drop silent workers, and begin an attempt if all came.
 
     A queued run that is over its budget is failed.
     """
@@ -132,7 +132,7 @@ def _prune(runs: Runs, run: Run, worker: str) -> None:
 
 
 def _deaths(run: Run, seat: Seat, pod: Pod) -> dict[str, str]:
-    """Return the cause of death by pod name, if this message's last holder died by its own fault.
+    """Return the cause of death by pod name, if this message's last worker died by its own fault.
 
     The kubelet sends SIGTERM to a pod that takes too much, so that too can look like an eviction.
     """

@@ -1,4 +1,4 @@
-"""A capture has the files of one instant, and uploads them as they were then."""
+"""A capture has the files of one moment, and uploads them as they were then."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -108,7 +108,7 @@ def hashes_in(manifest: Manifest, inodes: Mapping[str, int]) -> Hashes:
 
 
 def _described(manifest: Manifest, names: list[str], entries: Listing) -> Manifest:
-    """Return the manifest with the entries' modes, times, folders, and hard and symbolic links."""
+    """Return the manifest with the entries' modes, dates, folders, and hard and symbolic links."""
 
     def metadata(entry: Entry) -> dict[str, int]:
         return {"mode": entry.mode, "modified_ns": entry.modified_ns}

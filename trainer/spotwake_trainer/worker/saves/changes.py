@@ -49,7 +49,7 @@ class ChangeTracker:
         self.count = 0
         """This many calls of `update` have found a change."""
         self.written_at = 0.0
-        """This is the time of the newest file that the command has written."""
+        """This is the Unix time at which the command last modified a file."""
         self.half_written: set[str] = set()
         self.held_open: set[str] = set()
         self.growing: set[str] = set()
@@ -82,7 +82,7 @@ class ChangeTracker:
             self._samples[name] = sample_of(self._tree.path_of(name), self.entries[name].size)
 
     def is_harmless(self, name: str, file: OpenFile) -> bool:
-        """Return whether an open file is whole at any instant, as a log or a database is."""
+        """Return whether an open file is whole at any moment, as a log or a database is."""
         return name in self.held_open or (file.is_appended_to and name not in self.half_written)
 
     def update(self) -> list[Write]:
@@ -146,7 +146,7 @@ class ChangeTracker:
         closed = [changed[name].size for name in changed.keys() - self._open.keys() - self.growing]
         self._most_bytes = max([self._most_bytes, self.peers_bytes, *closed])
         self.held_open = held = set(filter(self._is_held_open, self._open.keys() - filling))
-        # The writes to these files have no single time, so `update` does not return them.
+        # The writes to these files have no single moment, so `update` does not return them.
         self._held_for_long = {name for name in held if not self._open[name].is_appended_to}
         self.databases = {name for name in held if self._open[name].is_updated_in_place}
         self.half_written = (self._open.keys() & changed.keys()) - held

@@ -14,7 +14,7 @@ from spotwake_trainer.protocol import PARTIAL_SUFFIX
 from spotwake_trainer.worker.saves.memory_files import MemoryFile
 
 TICK_SECONDS = 0.02
-"""File times move in ticks, and lag behind the clock by up to this."""
+"""Files' timestamps move in ticks, and lag behind the clock by up to this."""
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -116,7 +116,7 @@ class Tree:
             return
         kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
         mode = stat.S_IMODE(status.st_mode)
-        # A pipe's times change with the data that passes through it, so they are ignored.
+        # A pipe's timestamps change with the data that passes through, so they are ignored.
         modified, changed = (
             (status.st_mtime_ns, status.st_ctime_ns) if kind != "special" else (0, 0)
         )

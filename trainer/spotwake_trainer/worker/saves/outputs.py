@@ -60,7 +60,10 @@ class OutputStore:
         return max((file.size for file in files), default=0)
 
     def store_if_changed(self, retry: Retry) -> bool:
-        """Store closed files and logs, if a check is due. Return whether anything was stored."""
+        """Store closed files and logs, unless the last check was too recent.
+
+        Return whether anything was stored.
+        """
         if (started := time.monotonic()) < self._look_at:
             return False
         if stored := self.store_the_closed_files(retry, also_logs=started >= self._logs_at):

@@ -1,4 +1,4 @@
-"""The publisher uploads a node's save, offers it as a part, and deletes what it replaces."""
+"""The publisher uploads a node's save, records it as a part, and deletes what it replaces."""
 
 import logging
 import math
@@ -68,7 +68,7 @@ class Publisher:
         self._head_start = _HeadStart()
         self.last_upload = Upload()
         self.began = time.time()
-        """This is the command's start time, less the training seconds of the save it resumed."""
+        """This is the Unix time of the command's start, less its resumed training seconds."""
         self._logged_at = -math.inf
 
     def start_ahead(self, save: Instant, retry: Retry) -> None:
@@ -83,7 +83,7 @@ class Publisher:
                 self._head_start = _HeadStart(own, new, hashes_in(manifest, inodes))
 
     def publish(self, save: Instant, retry: Retry, also_reusable: Iterable[Piece] = ()) -> bool:
-        """Upload the save and offer it. Return False if its files changed meanwhile."""
+        """Upload the save and record it as a part. Return False if its files changed meanwhile."""
         claim, started, failures = self._claim, time.monotonic(), []
 
         def note_the_failure(error: BaseException) -> bool:

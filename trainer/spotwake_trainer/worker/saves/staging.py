@@ -1,4 +1,4 @@
-"""This module keeps the files of one instant unchanged, while the command goes on writing."""
+"""This module keeps the files as they were at one moment, while the command goes on writing."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ from spotwake_trainer.worker.saves.open_files import OpenFile, open_files, pause
 _SMALL_BYTES = 16 * 1024**2
 _SMALL_FILES, _SMALL_FILES_BYTES = 256, 64 * 1024**2
 _TRIES = 3
-# Taking instants may use a fiftieth of the time. Unused time carries over for up to ten minutes.
+# Capturing files may use a fiftieth of the time. Unused time carries over for up to ten minutes.
 _WORK_PER_COST, _CREDIT_SECONDS, _SECONDS_A_FILE = 50, 600, 0.0001
 
 
@@ -49,11 +49,11 @@ class Staging:
 
     @property
     def is_affordable(self) -> bool:
-        """Return whether the time budget allows taking an instant that may not be chosen."""
+        """Return whether the time budget allows a capture that may never be uploaded."""
         return time.monotonic() >= self._paid_until
 
     def instant(self, is_wanted: Callable[[str], bool] = bool) -> Capture | None:
-        """Capture the entries whose names are wanted at one instant, or None if they keep changing.
+        """Return the wanted entries as captured at one moment, or None if they keep changing.
 
         Two equal listings show that nothing changed between them. If they differ, the command is
         paused for them, as are the processes that have a database or a mapped file open.
@@ -128,14 +128,14 @@ class Staging:
         }
 
     def _copy_of(self, name: str, entry: Entry, is_in_place: bool, folder: _Folder) -> Path:
-        """Return a copy of the file in the folder. One that an earlier instant holds is reused."""
+        """Return a copy of the file in the folder. One that an earlier capture holds is reused."""
         staged = folder.path / uuid.uuid4().hex
         if not is_in_place and entry in self._copies:
             with suppress(FileNotFoundError):
                 staged.hardlink_to(self._copies[entry])
                 self._copies[entry] = staged
                 return staged
-        # A file that is newer than a tick can change and keep its time.
+        # A file that is newer than a tick can change and keep its timestamp.
         is_settled = not is_in_place and entry.modified_ns < time.time_ns() - TICK_SECONDS * 1e9
         self._copy(name, entry, staged)
         if is_settled:

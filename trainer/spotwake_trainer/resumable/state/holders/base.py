@@ -1,4 +1,4 @@
-"""This module defines what all holders have in common."""
+"""This module defines what all holders have in common. Each wraps an object that can change."""
 
 from typing import Any
 

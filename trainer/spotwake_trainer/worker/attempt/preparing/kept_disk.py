@@ -60,5 +60,5 @@ def _listing(folder: Path) -> Listing:
 
 def _differs(found: Listing, fetched: Listing, name: str) -> bool:
     if name in found and found[name].kind == fetched[name].kind == "folder":
-        return False  # its time changes with each file that is added
+        return False  # its timestamp changes with each file that is added
     return found.get(name) != fetched[name]

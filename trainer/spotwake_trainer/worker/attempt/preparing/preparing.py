@@ -70,9 +70,10 @@ class Preparing:
             start("installing", partial(self._provide_the_packages, code, inputs, stage))
 
     def finish(self) -> None:
-        """Set the code files' times to after `fetching` began, and before `training` begins.
+        """Date the code's files after `fetching` began, and before `training` begins.
 
-        `submit --from` recognises code by those times, and it may have arrived during `restoring`.
+        `submit --from` recognises code by those modification times, and it may have arrived during
+        `restoring`.
         """
         if self.request.code and (earliest := self.tasks.shown_by_ns.get("fetching")):
             for file in self.folders.work.rglob("*"):

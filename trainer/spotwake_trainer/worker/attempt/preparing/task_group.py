@@ -21,7 +21,7 @@ class TaskGroup:
         self._tasks: list[tuple[Activity, Future[None]]] = []
         self._failures: list[BaseException] = []
         self.shown_by_ns: dict[Activity, int] = {}
-        """This maps each activity to a time just after its start in the record, in nanoseconds."""
+        """This maps each activity to a Unix time just after its recorded start, in nanoseconds."""
 
     def __enter__(self) -> Self:
         return self

@@ -98,7 +98,10 @@ class SaveWarnings:
             )
 
     def _check_that_it_saved(self, largest_output: int) -> None:
-        """Warn if the command succeeded without changing an interrupted attempt's save."""
+        """Warn if the command succeeded without changing an interrupted attempt's save.
+
+        Only node 0 warns, and only if the command has reported no progress.
+        """
         restored = self._status.restored
         is_unchanged = self._saves.has_left_its_save_alone(largest_output)
         is_ours_to_say = not (self._status.progress or self._claim.node)

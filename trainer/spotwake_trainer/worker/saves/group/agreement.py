@@ -1,4 +1,4 @@
-"""This module decides when the nodes' offered parts are one save.
+"""This module decides when the parts that the nodes have uploaded are one save.
 
 Parts that were written at the same time, or on a request to stop, belong together at once. If a
 node finished up to a minute earlier, it must then write nothing for as long as that gap, since a
@@ -20,20 +20,23 @@ _PATIENCE = 12
 
 
 def base_of(run: Run) -> Snapshot | None:
-    """Return the checkpoint that the open attempt's offers build on."""
+    """Return the checkpoint that the open attempt's newly uploaded parts build on."""
     attempt, newest = run.attempts[-1], run.checkpoints[-1] if run.checkpoints else None
     return newest if newest and newest.attempt == attempt.number else attempt.restored
 
 
 def quiet_needed_until(run: Run, quiet_seconds: float) -> datetime | None:
-    """Return the time up to which nodes must report `quiet_until`, or None if no save is open."""
+    """Return the moment up to which nodes must report `quiet_until`, or None with no open save."""
     offers = (turn.offer for turn in members.turns_of(run))
     written = [offer.written for offer in offers if offer and offer.written]
     return max(written) + _patience(quiet_seconds) if written else None
 
 
 def settle(run: Run, quiet_seconds: float) -> None:
-    """Commit the offers if they form one save, or mark them as replaceable if they never will."""
+    """Commit the nodes' uploaded parts as a checkpoint, if they form one save.
+
+    If they never will, mark them as replaceable.
+    """
     _commit_the_helpers_earlier_save(run, turns := members.turns_of(run))
     base = base_of(run)
     offers = {node: turn.offer for node, turn in enumerate(turns) if turn.offer}
@@ -55,7 +58,7 @@ def settle(run: Run, quiet_seconds: float) -> None:
         for turn in turns:
             turn.offer = turn.earlier_offer = None
     elif any(_is_overtaken(turns[node]) for node in lagging):
-        # All offers are replaced together, or nodes that upload slower than they save never match.
+        # All parts are replaced together, or nodes that upload slower than they save never match.
         for offer in offers.values():
             offer.is_spent = True
 
@@ -67,7 +70,7 @@ def _is_behind(run: Run, checkpoint: Snapshot) -> bool:
 
 
 def _commit_the_helpers_earlier_save(run: Run, turns: list[Turn]) -> None:
-    """Commit the helper's previous save, if some nodes have already offered the one after it."""
+    """Commit the helper's previous save, if some nodes have already uploaded the one after it."""
     offers = dict(enumerate(filter(None, (turn.earlier_offer or turn.offer for turn in turns))))
     is_one_save = len({offer.part.helper_save for offer in offers.values()}) == 1
     if any(turn.earlier_offer for turn in turns) and len(offers) == len(turns) and is_one_save:
@@ -82,7 +85,7 @@ def _patience(quiet_seconds: float) -> timedelta:
 
 
 def _must_wait_for_a_save(offers: dict[int, Offer], base: Snapshot | None) -> bool:
-    """Return whether the offers are only logs, which would be newer than another node's save."""
+    """Return whether the new parts are only logs, and would be newer than another node's save."""
     if not (base and all(offer.part.logs_only for offer in offers.values())):
         return False
     staying = (part for node, part in base.parts.items() if node not in offers)
@@ -152,7 +155,8 @@ def _rests_with(
 def _has_ended_with(turn: Turn, last: Turn, has_written: bool, asked: datetime | None) -> bool:
     """Return whether a node's command has ended, and its share of `last`'s save is not missing.
 
-    `has_written` says that it took part in the last such save. `asked` is the first stop's time.
+    `has_written` says that it took part in the last such save. `asked` is when the first node began
+    to stop.
     """
     if not turn.command_ended or turn.has_moved_on:
         return False
@@ -166,7 +170,7 @@ def _has_ended_with(turn: Turn, last: Turn, has_written: bool, asked: datetime |
 
 
 def _seconds_ahead(turn: Turn, last: Turn) -> float:
-    """Return the time from the end of this node's save to the beginning of the last writer's."""
+    """Return the seconds from the end of this node's save to the start of the last writer's."""
     assert last.offer and last.offer.began
     written = turn.offer.written if turn.offer else None
     return max(0, (last.offer.began - written).total_seconds()) if written else math.inf

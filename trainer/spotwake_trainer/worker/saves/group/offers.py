@@ -1,4 +1,7 @@
-"""A node offers each part that it has uploaded, and the parts of one save become a checkpoint."""
+"""A node offers each uploaded part by noting it in the run's record.
+
+The parts of one save then become a checkpoint.
+"""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -14,10 +17,10 @@ from spotwake_trainer.worker.saves.instants.watcher import SaveWatcher
 
 
 class Offers:
-    """This makes one node's offers, one at a time, and reports what the node has written since.
+    """This records one node's uploaded parts, one at a time, and what it has written since.
 
     `agreement` judges from those reports which parts belong together. The save of a node without
-    peers is committed by the very write that offers it.
+    peers is committed by the very write that records it.
     """
 
     def __init__(self, claim: Claim, saves: SaveWatcher) -> None:
@@ -42,7 +45,7 @@ class Offers:
         return self._rest_in(self._claim.run).has_ended
 
     def next_save(self) -> Instant | None:
-        """Return the instant to offer next: a save, or else the logs that go with a peer's save."""
+        """Return the files to upload next: a save, or else the logs that go with a peer's save."""
         if theirs := self._peers_saved_at(self._claim.run, self._answering):
             own, turns = self._saves.rest.follows, members.turns_of(self._claim.run)
             largest = max((turn.offer.size for turn in turns if turn.offer), default=0)
@@ -57,7 +60,7 @@ class Offers:
         return save
 
     def make(self, part: Snapshot, save: Instant, retry: Retry) -> Snapshot | None:
-        """Offer an uploaded part. Return the checkpoint, if that write has completed one."""
+        """Note an uploaded part in the record. Return the checkpoint, if that completes one."""
         claim, entries = self._claim, save.capture.entries
         if any(map(is_a_node_mark, entries)):
             dated = (entry.modified_ns for name, entry in entries.items() if is_a_checkpoint(name))
@@ -94,14 +97,14 @@ class Offers:
             if (offer := turn.offer) and offer.written:
                 offer.has_trained_on = self.alive_at - offer.written.timestamp() > quiet_seconds
         turn.command_ended = self.command_ended
-        # `quiet_until` is capped at the time that a decision needs, to avoid constant writes.
+        # `quiet_until` is capped at the moment that a decision needs, to avoid constant writes.
         needed = agreement.quiet_needed_until(run, quiet_seconds)
         if needed and (self.command_ended or not self._peers_saved_at(run, self._answered)):
             turn.quiet_until = min(_moment(rest.until), needed)
         agreement.settle(run, quiet_seconds)
 
     def _peers_saved_at(self, run: Run, after: datetime) -> datetime | None:
-        """Return when the newest of the other nodes' offered saves ended, if after this time."""
+        """Return when the newest of the peers' uncommitted saves ended, if later than `after`."""
         turns = enumerate(members.turns_of(run))
         offers = (turn.offer for node, turn in turns if turn.offer and node != self._claim.node)
         return max((o.written for o in offers if o.written and o.written > after), default=None)
@@ -120,7 +123,7 @@ class Offers:
 
 
 def _shares_the_save(other: Offer | None, offer: Offer) -> bool:
-    """Return whether another node has offered a save of at least a tenth of this one's size."""
+    """Return whether another node has uploaded a save of at least a tenth of this one's size."""
     return bool(other and other.written and not writers.is_small(other.size, offer.size))
 
 

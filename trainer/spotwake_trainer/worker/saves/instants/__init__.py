@@ -1,1 +1,1 @@
-"""This package chooses the instants of the command's folders that become checkpoints."""
+"""This package chooses the instants: captured states of the files, to upload as checkpoints."""

@@ -1,4 +1,4 @@
-"""This module chooses the last instant of a command that was stopped, or has crashed."""
+"""This module chooses the last state of the files to upload, after a stop or a crash."""
 
 import math
 from collections.abc import Collection
@@ -11,7 +11,7 @@ _VARYING_BYTES = 256
 
 
 def choose_a_familiar_save(history: History) -> None:
-    """Choose the candidate without a full rest, if earlier saves ended with the same writes."""
+    """Choose the captured files without the usual wait, if earlier saves ended with such writes."""
     if history.candidate and not (history.changes.half_written or history.cut_short()):
         rested = history.rested_seconds(history.changes.looked_at)
         history.choose(history.candidate if history.pauses.has_ended_a_save(rested) else None)

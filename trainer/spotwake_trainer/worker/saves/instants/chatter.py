@@ -14,8 +14,9 @@ _WRITES_TO_A_FILE, _FILES_IN_A_FOLDER = 2, 3
 class ChatterFilter:
     """The filter drops the small writes that come again and again between two large ones.
 
-    A row of metrics or a picture for each step is such chatter. It neither makes a save nor ends a
-    rest. A small file that is written once with each save, such as its step number, is kept.
+    A row of metrics or a picture for each step is such chatter. It neither makes a save nor ends
+    the pause after one. A small file that is written once with each save, such as its step number,
+    is kept.
     """
 
     def __init__(self, quiet_seconds: float, started: float, habits: SaveHabits) -> None:
@@ -42,7 +43,7 @@ class ChatterFilter:
         return size > TIMES_SMALLER * self.save_bytes
 
     def filter(self, writes: Sequence[Write]) -> list[Write]:
-        """Learn from the writes that one look has found, and return those that are no chatter."""
+        """Learn from newly found writes, and return them without the small, repeated ones."""
         largest = max(writes, key=lambda write: write.size)
         if self.is_large(largest.size):
             began = min(each.began for each in writes if each.size * TIMES_SMALLER >= largest.size)
@@ -63,7 +64,7 @@ class ChatterFilter:
             self.save_bytes, self._chatty_places, self._started = 0, set(), last
 
     def _end_an_interval(self, large: Write) -> None:
-        """Mark files and folders as chatter by their small writes since the previous large one."""
+        """Mark the files and folders that got repeated small writes since the last large one."""
         previous = self.last_large
         is_the_first = self.dwarfs_all_before(large.size)
         since = self._started if is_the_first or not previous else previous.ended

@@ -1,4 +1,4 @@
-"""This module chooses the instants that the script's mark or the helper declares."""
+"""This module captures the files when the script's mark or the helper declares a save."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +27,10 @@ class Marks:
 
     @property
     def are_in_use(self) -> bool:
-        """Return whether only marks make instants. After one was seen too late, rests do too."""
+        """Return whether only the mark says when a save is whole.
+
+        After a mark was seen too late, a pause in the writing does too.
+        """
         return WHOLE_MARK in self._history.changes.entries and not self._was_missed
 
     def choose(self) -> None:
@@ -70,7 +73,7 @@ class HelperSaves:
             self._waiting = dict([*earlier, (taken, others)])
 
     def choose(self) -> None:
-        """Choose the newest fully written save. Its last file's time says when it was taken."""
+        """Choose the newest fully written save. Its last file's date says when it was taken."""
         history = self._history
         own = {name: each for name, each in history.tree.listing().items() if is_the_helpers(name)}
         dates = [each.modified_ns / 1e9 for name, each in own.items() if is_a_checkpoint(name)]

@@ -1,4 +1,4 @@
-"""This module keeps what the command has written since the newest instant, and takes new ones."""
+"""This module tracks the command's unsaved writes, and captures states of its files to upload."""
 
 import math
 import time
@@ -21,9 +21,10 @@ _REMEMBERED_LOGS = 20
 
 
 class History:
-    """The history has the burst of writes that is under way, and the instant that was chosen last.
+    """The history has the writes of the save under way, and the files last chosen for upload.
 
-    `rests`, `declared` and `at_exit` each choose instants from it in their own way.
+    Those writes are the burst, and a captured state of the files is an instant. `rests`, `declared`
+    and `at_exit` each choose instants from the history in their own way.
     """
 
     def __init__(self, tree: Tree, staging: Path, quiet_seconds: float) -> None:
@@ -35,9 +36,9 @@ class History:
         self.rest = Rest(time.time())
         self.burst: Burst | None = None
         self.unsaved: dict[str, Write] = {}
-        """This has the burst's last write to each file, in order."""
+        """This has the last write to each file of the save under way, in order."""
         self.candidate: Instant | None = None
-        """This instant is at the burst's end, and is chosen if a rest follows."""
+        """These files were captured after the newest write, and are chosen if a pause follows."""
         self.unpublished: Instant | None = None
         self.chosen: Listing = {}
         self.asked_to_stop = self.exited = math.inf
@@ -57,10 +58,10 @@ class History:
         self.chatter_is_due = time.time() + 2 * self.quiet_seconds
 
     def update(self) -> None:
-        """Look at the folders, and add what has been written to the burst."""
+        """Look at the folders, and add the new writes to those of the save under way."""
         before, writes = self.changes.entries, self.changes.update()
         began = min((write.began for write in writes), default=self.changes.looked_at)
-        # Looks at a large folder can be so far apart that a whole rest lies between two.
+        # Looks at a large folder can be so far apart that they miss the pause after a save.
         if writes and not self.changes.half_written:
             self.choose_if_rested(began)
         self.chatter.give_up_on_an_overdue_save(began)
@@ -82,7 +83,11 @@ class History:
         self.rest.has_ended, self.rest = True, Rest(at, self.burst)
 
     def rested_seconds(self, until: float) -> float:
-        """Return the seconds from the burst's end to `until`, a later stop request or the exit."""
+        """Return the seconds from the save's last write to `until`.
+
+        The count ends sooner at the command's exit, or at a request to stop that came after the
+        save began.
+        """
         assert self.burst
         if self.burst.began < self.asked_to_stop:
             until = min(until, self.asked_to_stop)
@@ -94,7 +99,7 @@ class History:
             self.choose(self.candidate)
 
     def take(self) -> Instant | None:
-        """Return the folders' current state as an instant, or None if they keep changing."""
+        """Capture the folders' current state and return it, or None if they keep changing."""
         capture = self.staging.instant()
         return self.instant_of(capture) if capture else None
 
@@ -114,7 +119,7 @@ class History:
         return Instant(capture, time.time(), self.rest, habits, logs_only)
 
     def choose(self, instant: Instant | None) -> None:
-        """Make the instant the one to publish next. That ends the burst."""
+        """Make this captured state the next to be uploaded. Later writes belong to a new save."""
         if not instant:
             return
         self.chatter_is_due = time.time() + (2 if self.burst else MINUTE) * self.quiet_seconds
@@ -122,7 +127,7 @@ class History:
         self._habits, self.burst, self.candidate, self.unsaved = instant.habits, None, None, {}
 
     def cut_short(self) -> list[str]:
-        """Return those of the burst's files whose content shows that they are not whole."""
+        """Return the newly written files whose content shows that they are not whole."""
         if self.candidate:
             paths = {name: file.path for name, file in self.candidate.capture.files.items()}
         else:
@@ -143,7 +148,7 @@ class History:
         return not self.is_chosen(entries)
 
     def is_chosen(self, entries: Listing) -> bool:
-        """Return whether the last chosen instant has these entries unchanged, ignoring folders."""
+        """Return whether these entries, but for folders, are as when last chosen for upload."""
         return all(e.kind == "folder" or self.chosen.get(name) == e for name, e in entries.items())
 
     def shown(self, names: Collection[str]) -> str:
@@ -153,7 +158,7 @@ class History:
         last = next(reversed(self.unsaved), "")
         was_known = self.pauses.ends_a_save(last)
         self.pauses.add(writes, self.chatter.interval)
-        # Only the second save can show that the pause after the first was a rest.
+        # Only the second save can show that the first had ended at the pause.
         if self.pauses.ends_a_save(last) and not (was_known or self.cut_short()):
             self.choose(self.candidate)
         for write in writes:
@@ -168,7 +173,10 @@ class History:
         return self._has_the_newest_large_file() and not self._has_only_made_room()
 
     def _has_only_made_room(self) -> bool:
-        """Return whether a large file has gone since the last instant, and none has new content."""
+        """Return whether a large file of the last chosen save is gone, and no new one has come.
+
+        A large file that was only renamed is not new.
+        """
         entries, is_large = self.changes.entries, self.chatter.is_large
         gone = [self.chosen[name] for name in self.chosen.keys() - entries.keys()]
         if not (self.burst and any(each.kind == "file" and is_large(each.size) for each in gone)):

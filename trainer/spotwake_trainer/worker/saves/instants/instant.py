@@ -1,4 +1,4 @@
-"""An instant is a state of the command's folders that is fit to be a checkpoint."""
+"""An instant is a captured state of the command's folders, fit to upload as a checkpoint."""
 
 from dataclasses import dataclass, field
 
@@ -17,17 +17,20 @@ class Burst:
 
 @dataclass
 class Rest:
-    """A rest is a time in which the command writes nothing but chatter. Nodes compare theirs."""
+    """A rest is a period in which the command writes no save, and at most small, repeated writes.
+
+    The nodes of a run compare theirs.
+    """
 
     until: float
     follows: Burst | None = None
-    """This is None for the rest that the command starts with."""
+    """The rest follows these writes. This is None before the command's first save."""
     has_ended: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Instant:
-    """An instant has the files of one moment, and what is known of the writes that led to it."""
+    """An instant holds the files as captured at one moment, and what is known of their writing."""
 
     capture: Capture
     moment: float

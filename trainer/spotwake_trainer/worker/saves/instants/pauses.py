@@ -1,7 +1,7 @@
-"""This module tells a pause within a save from the rest after one, by the script's earlier saves.
+"""This module tells a pause within a save from a rest, which is the pause between two saves.
 
-It goes by the times and sizes of the writes, and by whether two of them were to the same file.
-So it learns whatever a framework writes last, and needs no list of their marks.
+It goes by the moments and sizes of the script's earlier writes, and by whether two were to the same
+file. So it learns whatever a framework writes last, and needs no list of their marks.
 """
 
 from collections import deque
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from spotwake_trainer.worker.saves.changes import MINUTE, Write
 
-# Writes that are closer than this form one batch, and a rest is at least twice as long.
+# Writes that are closer than this form one batch, and two saves are at least twice as far apart.
 _BATCH_SECONDS = 0.1
 _REMEMBERED_BATCHES = 100
 # A script that saves prints before and after a file. One that prints more often is training.
@@ -32,7 +32,7 @@ class _Forecast:
     """A forecast says what followed a batch like the newest in the script's previous save."""
 
     rest: float
-    """The script rests for this long between two saves."""
+    """The script pauses for this many seconds between two saves."""
     pause: float = 0
     """The save may still go on after a pause of this length."""
     is_complete: bool | None = None
@@ -40,10 +40,10 @@ class _Forecast:
 
 
 class Pauses:
-    """This class learns a script's pauses, and says how long a pause ends a save.
+    """This class learns a script's pauses, and says how long a pause must be to end a save.
 
-    If the script writes a file again, the longest pause since it last did was the rest. If its
-    files are new each time, a rest is any pause of at least half the longest recent one.
+    If the script writes a file again, the longest pause since it last did lay between two saves. If
+    its files are new each time, so does any pause of at least half the longest recent one.
     """
 
     def __init__(self, quiet_seconds: float, longest_pause: float) -> None:
@@ -83,10 +83,11 @@ class Pauses:
         self._by_file.clear()
 
     def add(self, writes: Iterable[Write], time_to_begin: float) -> None:
-        """Learn from writes that are no chatter, and forecast what follows them.
+        """Learn from writes that belong to a save, and forecast what follows them.
 
-        Until a rest has been seen, it is assumed to last `time_to_begin`, the time that the script
-        took to begin saving. That keeps a first save of many files in one piece.
+        Until a pause between two saves has been seen, it is assumed to last `time_to_begin`, the
+        seconds that the script took to begin saving. That keeps a first save of many files in one
+        piece.
         """
         for batch in _in_batches(writes):
             batch.pause_before = max(time_to_begin, 2 * self._quiet)
@@ -125,9 +126,9 @@ class Pauses:
         return []
 
     def _learn_from(self, lap: list[_Batch]) -> None:
-        """Take the lap's longest pause for the rest, and its other pauses to be within a save.
+        """Take the lap's longest pause to lie between two saves, and the others within a save.
 
-        The pause that was the rest before, or else the lap's last, counts double. So the choice
+        The pause that ended a save before, or else the lap's last, counts double. So the choice
         does not alternate between pauses of about the same length.
         """
         if not (pauses := [following.pause_before for following in lap[1:]]):
@@ -144,7 +145,7 @@ class Pauses:
             self.longest_pause = max(self.longest_pause, forecast.pause)
 
     def _forecast_for_new_files(self) -> _Forecast:
-        """Cut the batches into saves at their rests, and compare the last save with the one before.
+        """Cut the batches into saves at the long pauses, and compare the last two saves.
 
         A pause stops being recent once the script has gone on writing for as long again.
         """

@@ -1,4 +1,7 @@
-"""This module chooses the start of a rest, for a script that declares no save."""
+"""This module chooses what to upload for a script that declares no save.
+
+It captures the files at the start of a rest, the long pause in writing that follows a save.
+"""
 
 import math
 import time
@@ -13,7 +16,11 @@ _SAME_MOMENT_SECONDS = 0.03
 
 
 def choose(history: History) -> str | None:
-    """Choose an instant if one is due. Return the reason if the newest writes are in none yet."""
+    """Capture the files, and choose that state for upload once the command has stopped writing.
+
+    If it never stops, its finished files are chosen. If it has no save besides its logs, those are
+    chosen now and then. Return why the newest writes cannot be uploaded yet, or else None.
+    """
     burst, half_written = history.burst, history.changes.half_written
     if burst and not history.candidate:
         if history.lacks_its_save():
@@ -54,7 +61,7 @@ def choose_the_logs_as_of(history: History, moment: float) -> None:
 
 
 def _take_if_whole(history: History) -> Instant | None:
-    """Return the current instant, or None if a save is being written or has been deleted."""
+    """Capture the files as they are now. Return None if a save is half-written or was deleted."""
     instant = history.take()
     history.update()
     if not instant or instant.capture.half_written or instant.rest.has_ended:

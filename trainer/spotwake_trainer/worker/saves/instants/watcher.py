@@ -1,4 +1,4 @@
-"""The watcher chooses the instants that become checkpoints. docs/saves.md gives its rule."""
+"""The watcher chooses which states of the files become checkpoints. docs/saves.md has its rule."""
 
 import threading
 import time
@@ -21,7 +21,7 @@ _PAUSE_PER_LOOK, _LONGEST_PAUSE_SECONDS = 50, 15
 
 
 class SaveWatcher:
-    """The watcher takes an instant when a save is declared, when a rest begins, and at the exit.
+    """The watcher captures the files at a declared save, at a pause in writing, and at the exit.
 
     Any thread may call it.
     """
@@ -38,7 +38,7 @@ class SaveWatcher:
         self.changes = self._history.changes
         self._marks, self._helper = Marks(self._history), HelperSaves(self._history)
         self.obstacle: str | None = None
-        """This says why the newest writes are in no instant yet."""
+        """This says why the newest writes cannot be uploaded yet."""
         self.blocked_since = time.monotonic()
         self._look_at = 0.0
         self._caught_writing: set[str] = set()
@@ -46,7 +46,7 @@ class SaveWatcher:
 
     @property
     def rest(self) -> Rest:
-        """Return the newest rest, which may be the one that the command starts with."""
+        """Return the pause in writing since the newest save, or since the command's start."""
         return self._history.rest
 
     def has_left_its_save_alone(self, largest_output: int) -> bool:
@@ -66,14 +66,17 @@ class SaveWatcher:
         self._marks = Marks(self._history)
 
     def look(self) -> None:
-        """List the folders and choose an instant if due. Large folders are listed less often."""
+        """List the folders, and choose their state for upload if it is a new, whole save.
+
+        A call that follows the last too soon does nothing, so large folders are listed less often.
+        """
         is_due = time.monotonic() >= self._look_at or self._marks.is_new
         with self._lock:
             if is_due and time.time() < self._history.exited:
                 self._look()
 
     def whole_save(self) -> Instant | None:
-        """Return the newest instant that is fit to be a checkpoint, and is not published yet."""
+        """Return the newest captured state that is fit to be a checkpoint, if not yet published."""
         return self._history.unpublished
 
     def keep_up_with(self, ended: float, size: int) -> None:
@@ -90,7 +93,7 @@ class SaveWatcher:
                 self._history.unpublished = None
 
     def give_up_on(self, save: Instant, changed: str) -> None:
-        """Drop an instant whose file `changed` before the upload. Later instants copy that file."""
+        """Drop a save whose file `changed` before the upload. Later captures copy that file."""
         with self._lock:
             self.changes.overwritten.add(changed)
             self.changes.growing.discard(changed)
@@ -128,7 +131,7 @@ class SaveWatcher:
         return instant.moment >= self._history.asked_to_stop
 
     def last_save(self, *, in_order: bool, perhaps_in_order: bool = False) -> Instant | None:
-        """Return the newest instant that the ended command has left, if it is not published.
+        """Return the newest whole save that the ended command has left, if it is not published.
 
         `in_order` says that the command ended as it meant to when it was asked to stop. With
         `perhaps_in_order`, a wrapper has hidden whether it did.
@@ -151,7 +154,7 @@ class SaveWatcher:
             return history.unpublished
 
     def final_state(self) -> Instant | None:
-        """Return the folders' final state as an instant, or None if it is published already."""
+        """Capture and return the folders' final state, or None if it is published already."""
         with self._lock:
             history = self._history
             history.update()
