@@ -132,7 +132,7 @@ def evict(
     connection: ConnectionFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Have Azure evict a node that a run is on, with any other run on that node.
+    """Have Azure evict a run's node. Any other runs on that node are evicted too.
 
     With --json, `node` names the node. For a run of several nodes, `nodes` has all that were
     evicted.

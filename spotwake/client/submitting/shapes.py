@@ -30,7 +30,7 @@ def sizes_for(connection: Connection, request: Request, name: str) -> list[str]:
     matched = {choice: queue.key_of(choice) for choice in request.gpus or [OWN_SIZE]}
     sizes = list(dict.fromkeys(filter(None, matched.values())))
     if lacking := " or ".join(choice for choice, size in matched.items() if not size):
-        problem = f"gpus: no pool of the queue {name} gives {lacking}. It has {_listed(queue)}"
+        problem = f"gpus: the queue {name} has no node for `{lacking}`. It has {_listed(queue)}"
         if not sizes:
             raise SpotwakeError(f"{problem}.{_elsewhere(connection, request)}")
         log.warning("%s.", problem)

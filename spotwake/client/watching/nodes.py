@@ -66,7 +66,7 @@ def chosen(run: Run, choice: Choice, at: datetime) -> dict[int, Seat | Member]:
     if run.state == "running":
         held = dict(enumerate(run.attempts[-1].members))
     if not held:
-        raise SpotwakeError(f"The run {run.id} is {run.state}. Only a running one has a node.")
+        raise SpotwakeError(f"The run {run.id} has no node, since its state is `{run.state}`.")
     numbers = sorted(held if choice == "all" else [max(held)] if choice == "last" else choice)
     for node in numbers:
         check_number(run, node)

@@ -11,7 +11,7 @@ PhaseName = Literal[
     "resting",
     # The run is waiting for those in `after`.
     "waiting-for-runs",
-    # All spare lanes serve other GPUs or images.
+    # Too many other combinations of GPUs and image are in use. `spareLanes` sets that limit.
     "waiting-for-lane",
     # The run's owner has as many GPUs as the stack's limit allows.
     "waiting-for-limit",
@@ -28,7 +28,7 @@ PhaseName = Literal[
     # Azure has refused the node.
     "no-capacity",
     "quota-exceeded",
-    # The node is up, and its GPU is not advertised yet.
+    # The node is up, and its GPU is not ready yet.
     "waiting-for-gpu",
     # The node is pulling the image.
     "pulling",

@@ -295,7 +295,7 @@ def _node_phase(
     for name, node in ready.items():
         has_gpus = connection.pools[node["metadata"]["labels"][POOL_LABEL]].gpus
         if has_gpus and not objects.gpus_offered(node) and not objects.gpu_fault(node):
-            text = f"waiting for the GPU of {name} to be advertised"
+            text = f"waiting for the GPU of {name} to be ready"
             return Phase("waiting-for-gpu", text, max(since, objects.ready_since(node)))
     causes = {pool: cause for pool, cause in cluster.backoffs().items() if pool in pools}
     left = [pool for pool in pools if pool not in causes]

@@ -16,7 +16,9 @@ def lost_size(run: Run, queue: str, connection: Connection) -> str | None:
     offer, sizes = connection.queues.get(queue), sizes_of(run)
     if not (offer and offer.sizes and sizes) or any(map(offer.key_of, sizes)):
         return None
-    return f"no pool of the queue gives {' or '.join(sizes)} any more; have one added, or cancel it"
+    return (
+        f"the queue no longer has nodes for {' or '.join(sizes)}; have a pool added, or cancel it"
+    )
 
 
 def lack_of_a_lane(run: Run, queue: str, report: ControllerReport) -> str | None:

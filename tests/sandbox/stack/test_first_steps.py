@@ -39,4 +39,4 @@ def test_the_first_steps_of_both_readers_work_as_they_are_written(tmp_path):
     finally:
         Sandbox(project / ".sandbox").stop()
     assert "Same. " in shell.stdout and "has at most 2 GPUs" in shell.stdout
-    assert (training / "results/model.pt").exists()
+    assert (tmp_path / "results/model.pt").exists()

@@ -95,7 +95,7 @@ def test_a_group_that_gave_on_demand_nodes_back_says_when_it_asks_again(queue, a
     queue.change(give_back)
     show_pods(queue, another=None)
     phase = queue.phase()
-    assert phase.plan.text.endswith(f"were given back, and it asks again at {until:%H:%M} UTC")
+    assert phase.plan.text.endswith(f"gave them back, and asks again at {until:%H:%M} UTC")
     expected = ("waiting-for-node", None) if asks_for_spot else ("resting", until)
     assert (phase.name, phase.until) == expected
 

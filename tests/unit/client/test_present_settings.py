@@ -139,7 +139,7 @@ def test_a_retry_that_another_has_overtaken_sends_no_second_message(sent):
 def test_a_move_to_a_queue_that_cannot_serve_the_run_changes_nothing(sent):
     client = client_of(stack())
     run = client.cancel(client.submit(train(queue="small", gpus="T4:2")).id)
-    with pytest.raises(SpotwakeError, match="no pool of the queue big gives T4:2"):
+    with pytest.raises(SpotwakeError, match="the queue big has no node for `T4:2`"):
         client.retry(run.id, queue="big")
     assert client.status(run.id) == run
 

@@ -119,7 +119,7 @@ def test_a_command_that_can_join_its_nodes_is_let_through_in_silence(command, ca
     ],
 )
 def test_standalone_is_refused_while_it_would_wait_for_the_other_nodes(command):
-    with pytest.raises(SpotwakeError, match=r"`--standalone`.* would wait.*`--nnodes 1`"):
+    with pytest.raises(SpotwakeError, match=r"`--standalone`.* never meet.*`--nnodes 1`"):
         plan(command)
 
 

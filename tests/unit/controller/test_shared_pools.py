@@ -330,7 +330,7 @@ def test_a_run_whose_size_the_stack_has_lost_says_so_and_blocks_nobody(world):
     world.submit("other", "T4:4")
     world.passes()
     assert world.with_messages() == ["other"]
-    assert "no pool of the queue gives H100:1" in world.phase("run").text
+    assert "no longer has nodes for H100:1" in world.phase("run").text
 
 
 def test_a_typed_message_cannot_put_a_run_into_its_queues_own_lane(world):

@@ -258,5 +258,5 @@ class Training:
 
     def _leave(self) -> NoReturn:
         if self.ranks.own == 0:
-            print("Saved on SIGTERM; run again to resume", file=sys.stderr)
+            print("Saved on SIGTERM; the next start resumes there", file=sys.stderr)
         end_the_process(os.EX_TEMPFAIL)

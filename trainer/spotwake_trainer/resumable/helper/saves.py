@@ -125,7 +125,9 @@ class Saves:
             for buffer, saved in self._buffers:
                 buffer.copy_(saved)
         self.training.has_ended = False
-        self._print_on_rank_0(f"Saved step {self.reporter.step} on SIGTERM; run again to resume")
+        self._print_on_rank_0(
+            f"Saved step {self.reporter.step} on SIGTERM; the next start resumes there"
+        )
         sys.exit(os.EX_TEMPFAIL)
 
     def _collect(self) -> State:
