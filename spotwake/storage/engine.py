@@ -37,14 +37,13 @@ from obstore.exceptions import BaseError
 from obstore.store import AzureStore
 
 from spotwake.azure.errors import first_line, without_queries
-from spotwake.storage.limits import Limits
+from spotwake.storage.limits import CHUNK_BYTES, Limits
 
 Result = TypeVar("Result")
 Check = Callable[[], None]
 """A check is called several times a second while a request waits, and cancels it by raising."""
 
 _SCOPE = "https://storage.azure.com/.default"
-_CHUNK_BYTES = 1024**2
 _CHECK_SECONDS = 0.2
 _ANSWER_SECONDS = 20
 _MOST_PATIENCE = 6
@@ -106,11 +105,11 @@ class Engine:
         self._credentials.renew()
         options: Any = ({"range": part} if part else {}) | ({"if_match": etag} if etag else {})
         with self._connections:
-            seconds = self._seconds_for(_CHUNK_BYTES, tries)
+            seconds = self._seconds_for(CHUNK_BYTES, tries)
             reply = self._await(
                 lambda: self._store.get_async(name, options=options), seconds, check
             )
-            chunks: Any = reply.stream(_CHUNK_BYTES)
+            chunks: Any = reply.stream(CHUNK_BYTES)
             try:
                 while True:
                     yield self._await(lambda: anext(chunks), seconds, check)
@@ -197,7 +196,7 @@ class _Credentials:
 def _running_loop() -> asyncio.AbstractEventLoop:
     # Once glibc has freed a large block, it keeps smaller ones for reuse. Until then it returns
     # each chunk's memory to the kernel, which has to clear it again for the next.
-    bytes(4 * _CHUNK_BYTES)
+    bytes(12 * CHUNK_BYTES)
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="transfers", daemon=True).start()
     atexit.register(_wait_for_obstores_threads)

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+CHUNK_BYTES = 2 * 1024**2
+"""A download arrives in chunks of this size. Smaller ones cost more in switches between threads."""
+
 _CONNECTIONS_PER_CORE = 8
 # An AKS node has 1,024 outgoing ports by default, which its pods share.
 _FEWEST_CONNECTIONS, _MOST_CONNECTIONS = 96, 384
@@ -24,7 +27,14 @@ class Limits:
 
     def uploads_at_once(self, piece_bytes: int) -> int:
         """Return how many pieces to upload at a time, given that each is held in memory."""
-        fit = int(self.spare_memory() * _SHARE_OF_SPARE_MEMORY) // piece_bytes
+        return self._as_many_as_fit(piece_bytes)
+
+    def downloads_at_once(self) -> int:
+        """Return how many pieces to download at a time. Each holds up to three chunks."""
+        return self._as_many_as_fit(3 * CHUNK_BYTES)
+
+    def _as_many_as_fit(self, size: int) -> int:
+        fit = int(self.spare_memory() * _SHARE_OF_SPARE_MEMORY) // size
         return min(max(fit, _FEWEST_BUFFERS), self.connections)
 
 

@@ -145,7 +145,7 @@ def assemble(
                 raise DamagedSnapshotError(_MISSING) from None
             advance(piece.size)
 
-        in_parallel(fetch, needed, blobs.limits.connections)
+        in_parallel(fetch, needed, blobs.limits.downloads_at_once())
         for index, path in staged.items():
             before_placing(path, folder / files[index].name)
         placing.place(manifest, staged, folder, Path(staging))

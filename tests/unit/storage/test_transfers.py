@@ -24,6 +24,7 @@ from spotwake.model.formats.manifest import Manifest
 from spotwake.model.run import Snapshot
 from spotwake.parallel import in_parallel
 from spotwake.storage.blobs import BLOCK_BYTES, Blobs
+from spotwake.storage.limits import pod_limits
 from spotwake.storage.snapshots import snapshots
 from spotwake.storage.streams.logs import LogWriter, read_log
 from support.memory_blobs import Wire, http_error
@@ -203,3 +204,9 @@ def test_a_download_that_cannot_finish_changes_nothing(wire, tmp_path, in_the_wa
         download(Blobs(wire), stored, folder)
     assert (sorted(os.listdir(folder)), (folder / "a").read_text()) == (["a", "z"], "mine")  # noqa: PTH208
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize(("spare_mib", "up", "down"), [(0, 4, 4), (1536, 24, 64), (10**5, 96, 96)])
+def test_transfers_take_at_most_a_quarter_of_the_spare_memory(spare_mib, up, down):
+    limits = pod_limits(2, lambda: spare_mib * 1024**2)
+    assert (limits.uploads_at_once(16 * 1024**2), limits.downloads_at_once()) == (up, down)

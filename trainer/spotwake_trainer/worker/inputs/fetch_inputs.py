@@ -53,7 +53,7 @@ def _fetch(sources: dict[str, str]) -> None:
         downloads = ranges if _blob_account_of(source) else others
         downloads += [partial(_explained, source, download) for download in found]
     # A range of a blob takes one connection. Each of the other downloads opens several of its own.
-    in_parallel(lambda download: download(), ranges, _limits().connections)
+    in_parallel(lambda download: download(), ranges, _limits().downloads_at_once())
     in_parallel(lambda download: download(), others)
 
 
@@ -105,8 +105,9 @@ def _blob_account_of(source: str) -> str | None:
 
 
 def _limits() -> Limits:
-    # Only uploads need spare memory, and this process makes none.
-    return pod_limits(read_config().cores, spare_memory=lambda: 0)
+    """Return limits that count all of the pod's memory as spare, since no command runs yet."""
+    config = read_config()
+    return pod_limits(config.cores, spare_memory=lambda: config.memory_mib * 1024**2)
 
 
 def _own_container() -> Blobs:
