@@ -49,9 +49,10 @@ def frozen_weights(rig: Rig) -> Figures:
 def worker_memory(rig: Rig) -> Figures:
     """Compare the worker's peak memory for two checkpoints, one four times the other's size.
 
-    Both are large enough to use all the concurrency that a transfer gets on this machine.
+    An upload's buffers grow up to a share of the pod's memory, which is so small here that both
+    reach that bound.
     """
-    rig.deploy(disk="30Gi")
+    rig.deploy(memory="2Gi", disk="30Gi")
     peaks = Counter[int]()
     with running_sink(rig):
         for megabytes in (1700, 6800):
