@@ -12,6 +12,7 @@ config:
   spotwake:target: sandbox
   # `pulumi destroy` deletes the stored runs too. Take this line out to keep them.
   spotwake:retainResults: false
+  # This many combinations of a request's own `gpus` and `image` can be in use at once.
   spotwake:spareLanes: 3
   spotwake:pools:
     gpupool:

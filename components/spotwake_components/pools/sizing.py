@@ -148,17 +148,17 @@ def max_count(name: str, pools: Mapping[str, PoolSettings], queues: Iterable[Que
     """
     pool = pools[name]
     usual = max(zone.max_nodes for zone in pool.by_zone(name).values())
-    if not is_bounded_by_keda(name, pools, queues):
+    if nodes_asked_for(name, pools, queues) > pool.max_nodes:
         return usual
     surge = pool.max_nodes * pool.is_spot if pool.surge_nodes is None else pool.surge_nodes
     return min(max(usual, pool.kept_nodes + surge), MOST_NODES)
 
 
-def is_bounded_by_keda(
+def nodes_asked_for(
     name: str, pools: Mapping[str, PoolSettings], queues: Iterable[QueueSettings]
-) -> bool:
-    """Return whether all the Jobs that the pool's queues can start at once fit in `maxNodes`."""
-    return sum(_most_nodes(name, pools, queue) for queue in queues) <= pools[name].max_nodes
+) -> int:
+    """Return how many of a pool's nodes it takes to hold all the Jobs that its queues can start."""
+    return sum(_most_nodes(name, pools, queue) for queue in queues)
 
 
 def _most_nodes(name: str, pools: Mapping[str, PoolSettings], queue: QueueSettings) -> int:

@@ -22,13 +22,12 @@ def doubts(settings: Settings) -> Iterator[str]:
     for name, pool in settings.pools.items():
         if name not in used:
             yield f"pools.{name}: no queue lists this pool, so no run will get its nodes."
-        elif (pool.spare_nodes or pool.surge_nodes) and not sizing.is_bounded_by_keda(
-            name, settings.pools, settings.queues.values()
-        ):
+        asked = sizing.nodes_asked_for(name, settings.pools, settings.queues.values())
+        if (pool.spare_nodes or pool.surge_nodes) and asked > pool.max_nodes:
             yield (
-                f"pools.{name}: its queues can start more runs than it holds, so it never grows "
-                "beyond maxNodes. It gets spare and surge nodes only while it is not full. To "
-                "lift that limit, give its queues `maxParallel` values that fit in it together."
+                f"pools.{name}: its queues can start runs for {asked} nodes, and its maxNodes is "
+                f"{pool.max_nodes}, so it gets no spare or surge node while it is full. Give each "
+                "of its queues a `maxParallel`, so that all their runs together fit in maxNodes."
             )
         if "4" in pool.zones + pool.spread_zones:
             yield f"pools.{name}: nearly all regions have only the zones 1, 2 and 3."

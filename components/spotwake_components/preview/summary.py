@@ -1,5 +1,6 @@
 """This module says in a few lines what a platform holds and costs."""
 
+from spotwake_components.pools import sizing
 from spotwake_components.preview import list_prices
 from spotwake_components.settings import PoolSettings, Settings
 
@@ -15,6 +16,7 @@ def summary(settings: Settings) -> str:
             *(
                 f"  Pool {name}: 0 to {nodes[name]} x {pool.vm_size} "
                 f"({_gpus(pool)}), {'Spot' if pool.is_spot else 'on demand'}{_spares(pool)}"
+                f"{_growth(name, settings)}"
                 for name, pool in settings.pools.items()
             ),
             f"  Queues: {', '.join(settings.queues)}",
@@ -34,6 +36,12 @@ def _spares(pool: PoolSettings) -> str:
     count = pool.spare_nodes * len(pool.by_zone(""))
     dollars = list_prices.spare_disks_per_month(pool)
     return f", and {count} spare, parked at ${dollars:,} a month" if count else ""
+
+
+def _growth(name: str, settings: Settings) -> str:
+    pool = settings.pools[name]
+    most = sizing.max_count(name, settings.pools, settings.queues.values()) * len(pool.by_zone(""))
+    return f"; up to {most} with surge and spare nodes" if most > _most_nodes(pool) else ""
 
 
 def _most_nodes(pool: PoolSettings) -> int:

@@ -56,7 +56,7 @@ class PoolSettings(SettingsGroup):
     """
     spare_nodes: int = Field(default=0, ge=0, le=MOST_NODES)
     """Nodes to keep parked with the queue's image pulled, so that a replacement only has to boot.
-    Each takes quota, and its disk is billed.
+    Each takes quota, and its disk is billed. On a shared pool, also set the queues' `maxParallel`.
     """
     scale_down_mode: Annotated[str, one_of("Deallocate", "Delete")] = "Deallocate"
     """`Deallocate` parks an idle node with its disk and images. `Delete` removes it."""

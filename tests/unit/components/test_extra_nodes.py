@@ -43,6 +43,14 @@ def test_the_extra_nodes_add_no_job_and_the_policy_pack_counts_only_the_spares()
     assert [len(list(too_many(pools, most, spot=True))) for most in (2, 3)] == [1, 0]
 
 
+def test_the_preview_says_how_far_a_pool_grows_or_why_it_does_not():
+    alone = stack_with(spareNodes=1)
+    assert "up to 5 with surge and spare nodes" in "".join(alone.notes)
+    assert "no spare or surge node" not in "".join(alone.warnings)
+    shared = stack_with({**ONE_QUEUE, "second": {"pools": ["gpupool"]}}, spareNodes=1)
+    assert "runs for 4 nodes, and its maxNodes is 2" in "".join(shared.warnings)
+
+
 def test_spares_need_a_pool_that_parks_its_nodes():
     with pytest.raises(pulumi.RunError, match="spareNodes"):
         stack_with(spareNodes=1, scaleDownMode="Delete")
