@@ -63,7 +63,7 @@ def test_gpus_become_the_sizes_that_the_queue_can_give(typed, expected):
 @pytest.mark.parametrize(
     ("typed", "said"),
     [
-        ("gpus: 8", "gives 8. It has T4:1 to T4:4, A100:1, 0 for a node without GPUs. Ask for"),
+        ("gpus: 8", "for `8`. It has T4:1 to T4:4, A100:1, 0 for a node without GPUs. Ask for"),
         ("gpus: H100", "Name a queue that gives it: big"),
         ("gpus: T4:4\nnodes: 2", "can hold only 1 at once"),
         ("gpus: A100\ndeadline: 1d", "no on-demand pool to fall back on that gives these `gpus`"),
