@@ -40,9 +40,9 @@ def help_time(_: Path) -> Figures:
 
 
 def preview(rig: Rig) -> Figures:
-    floor = copy_project(rig.project.with_name("floor"))
-    (floor / "__main__.py").write_text(_FLOOR)
-    projects = {"ours": rig.project, "floor": floor}
+    # The rig's own project runs in a server that has the SDKs imported, which no user's does.
+    projects = {name: copy_project(rig.project.with_name(name)) for name in ("ours", "floor")}
+    (projects["floor"] / "__main__.py").write_text(_FLOOR)
     seconds = in_turn(
         {
             name: partial(timed, partial(rig.pulumi, "preview", cwd=project))
