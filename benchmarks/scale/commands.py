@@ -14,6 +14,7 @@ from spotwake.model.summary import summary_of
 from spotwake.parallel import many_at_once
 from spotwake.storage import paths
 from spotwake.storage.blobs import Blobs, open_container
+from spotwake.storage.controller_report import current_report
 from spotwake.storage.records import cancellations
 from spotwake_sandbox.site import object_id
 from support.offline import CONNECTION
@@ -58,6 +59,8 @@ def preview(rig: Rig) -> Figures:
 def cancelling(rig: Rig) -> Figures:
     """Cancel a sweep of 2,000 runs, which all wait because Azure has no Spot capacity."""
     rig.deploy(nodes=2).conditions(spot_shortage=True)
+    # A new stack's controller takes some seconds to start, and until then no run is held back.
+    until(lambda: current_report(rig.blobs))
     grid = [Request(command="true", env={"SEED": str(seed)}) for seed in range(_SWEEP_RUNS)]
     submit_seconds = timed(partial(rig.client.submit_sweep, grid, "grid"))
     spotwake = partial(spotwake_command, rig, rig.connection_file)
