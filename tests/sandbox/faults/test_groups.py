@@ -93,7 +93,7 @@ def test_nodes_that_wait_in_vain_are_given_back_and_asked_for_again(rig):
     rig.conditions(spot_quota=18, minute_seconds=1)  # the cores of one node
     run_id = rig.submit("true", nodes=2, hold_nodes=10)
     until(lambda: rig.client.status(run_id).given_back)
-    assert "given back" in rig.spotwake("status", run_id).stdout
+    assert "gave them back" in rig.spotwake("status", run_id).stdout
     until(lambda: rig.messages()["active"] == 0)
     rig.conditions(spot_quota=10_000)
     run = rig.finished(run_id, 300)
