@@ -13,10 +13,11 @@ from lightkube.config.models import Cluster, User
 from lightkube.operators import exists
 from lightkube.resources.batch_v1 import Job as JobResource
 from lightkube.resources.coordination_v1 import Lease
-from lightkube.resources.core_v1 import Event, Node, Pod
+from lightkube.resources.core_v1 import ConfigMap, Event, Node, Pod
 from lightkube.types import CascadeType, PatchType
 
 from spotwake import pod_environment
+from spotwake.cluster import autoscaler_status
 from spotwake.cluster.api import ScaledJob
 from spotwake.cluster.objects import Json
 from spotwake.labels import AUTO_PAUSE, NAME_LABEL, PAUSED, PLACEHOLDER, POOL_LABEL, QUEUE_LABEL
@@ -71,6 +72,14 @@ class Kubernetes:
     def declined_scale_ups(self) -> list[Json]:
         """Return the events in which the autoscaler says why it adds no node for a pod."""
         return self._list(Event, fields={"reason": "NotTriggerScaleUp"})
+
+    def backoffs(self) -> dict[str, str]:
+        """Return the pools that the autoscaler leaves alone for now, each with the cause."""
+        name, namespace = autoscaler_status.CONFIG_MAP, autoscaler_status.NAMESPACE
+        with _unless_gone():
+            found = self._client().get(ConfigMap, name, namespace=namespace)
+            return autoscaler_status.backoffs((found.data or {}).get("status", ""))
+        return {}
 
     def lift_taint(self, node: Json, key: str) -> None:
         """Remove a taint, unless the node has changed since it was seen."""

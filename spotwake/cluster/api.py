@@ -21,6 +21,7 @@ from lightkube.types import PatchType
 from spotwake.azure.errors import explained
 from spotwake.azure.resource_manager import COMPUTE_API, ResourceManager
 from spotwake.azure.service_bus import count_messages
+from spotwake.cluster import autoscaler_status
 from spotwake.cluster.objects import Json, binding_of, is_ready
 from spotwake.cluster.state import ClusterState
 from spotwake.errors import SpotwakeError
@@ -60,8 +61,8 @@ class Cluster:
         pools: Any = {POOL_LABEL: list(self._connection.pools)}
         nodes = self._list(Node, labels=pools)
         unready = [node for node in nodes if not is_ready(node)]
-        named = {"metadata.name": "cluster-autoscaler-status"}
-        status = self._list(ConfigMap, namespace="kube-system", fields=named)
+        named = {"metadata.name": autoscaler_status.CONFIG_MAP}
+        status = self._list(ConfigMap, namespace=autoscaler_status.NAMESPACE, fields=named)
         return ClusterState(
             pods=self._list(Pod),
             events=self._list(Event),

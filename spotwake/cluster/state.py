@@ -1,10 +1,8 @@
 """This module holds a reading of the cluster's objects, and answers questions about it."""
 
-import re
 from dataclasses import dataclass
 
-import yaml
-
+from spotwake.cluster import autoscaler_status
 from spotwake.cluster.objects import (
     Json,
     binding_of,
@@ -60,16 +58,4 @@ class ClusterState:
 
     def backoffs(self) -> dict[str, str]:
         """Return the pools whose scale-up has failed and is in backoff, each with the cause."""
-        try:
-            status = yaml.safe_load(self.autoscaler_status)
-        except yaml.YAMLError:  # before Kubernetes 1.30 it is plain text
-            return {}
-        causes = {}
-        for group in status.get("nodeGroups", []) if isinstance(status, dict) else []:
-            pool = re.fullmatch(r"aks-(\w+)-\d+-vmss", group["name"])
-            scale_up = group.get("scaleUp", {})
-            if pool and scale_up.get("status") == "Backoff":
-                info = scale_up.get("backoffInfo", {})
-                cause = ": ".join(filter(None, [info.get("errorCode"), info.get("errorMessage")]))
-                causes[pool[1]] = cause or "no cause given"
-        return causes
+        return autoscaler_status.backoffs(self.autoscaler_status)

@@ -1,6 +1,6 @@
 """A connection says where a deployed platform is and what it offers, and never holds a secret."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -46,6 +46,8 @@ class PoolOffer(BaseModel, frozen=True):
     """The group's runs train on at most this many nodes at once."""
     max_count: int = 0
     """The autoscaler lets this pool have at most this many nodes that are not parked."""
+    is_rationed: bool = False
+    """Only the controller keeps the runs of the pool's queues, together, within `max_nodes`."""
     spare_nodes: int = 0
     """The controller keeps this many nodes parked, with the queue's image pulled."""
 
@@ -138,6 +140,15 @@ class SettingsAddress(BaseModel, frozen=True):
     url: str
     id: str | None = None
     """Resource Manager answers for this id even where the account's network is closed."""
+
+
+def queues_beside(
+    queue: str, queues: Mapping[str, QueueOffer], pools: Mapping[str, PoolOffer]
+) -> set[str]:
+    """Return the other queues with which the controller rations one of this queue's pools."""
+    own = queues[queue].pools if queue in queues else []
+    rationed = {pool for pool in own if pool in pools and pools[pool].is_rationed}
+    return {name for name, offer in queues.items() if rationed.intersection(offer.pools)} - {queue}
 
 
 def lane_name(queue: str, lane: Lane) -> str:

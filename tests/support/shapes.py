@@ -89,3 +89,6 @@ class ScaledJobs:
 
     def leases(self):
         return {}
+
+    def backoffs(self):
+        return {}

@@ -8,6 +8,7 @@ from pulumi_azure_native import authorization
 from pulumi_kubernetes.meta import v1 as meta
 from pulumi_kubernetes.rbac import v1 as rbac
 
+from spotwake.cluster import autoscaler_status
 from spotwake_components.access.roles import Principal, subscription_of
 from spotwake_components.home.resource_group import Home
 
@@ -20,7 +21,7 @@ _CLUSTER_RULES = [
     rbac.PolicyRuleArgs(
         api_groups=[""],
         resources=["configmaps"],
-        resource_names=["cluster-autoscaler-status"],
+        resource_names=[autoscaler_status.CONFIG_MAP],
         verbs=_READ,
     ),
 ]

@@ -7,6 +7,7 @@ import pulumi
 from pulumi_kubernetes.meta import v1 as meta
 from pulumi_kubernetes.rbac import v1 as rbac
 
+from spotwake.cluster import autoscaler_status
 from spotwake_components.controller.pod import SERVICE_ACCOUNT
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -56,7 +57,13 @@ def grant_controller_rights(
     nodes = rbac.PolicyRuleArgs(
         api_groups=[""], resources=["nodes"], verbs=["get", "list", "patch"]
     )
-    cluster_role = rbac.ClusterRole(name, metadata=metadata, rules=[nodes], opts=options)
+    backoffs = rbac.PolicyRuleArgs(
+        api_groups=[""],
+        resources=["configmaps"],
+        resource_names=[autoscaler_status.CONFIG_MAP],
+        verbs=["get"],
+    )
+    cluster_role = rbac.ClusterRole(name, metadata=metadata, rules=[nodes, backoffs], opts=options)
     return [
         *bindings,
         rbac.ClusterRoleBinding(

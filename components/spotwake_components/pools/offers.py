@@ -26,6 +26,7 @@ def pool_offers(pools: GpuPools, queues: Collection[QueueSettings]) -> dict[str,
             group=group,
             max_nodes=nodes[group],
             max_count=sizing.max_count(group, pools.settings, queues),
+            is_rationed=sizing.is_rationed(group, pools.settings, queues),
             spare_nodes=zone.spare_nodes,
         )
         for group in pools.settings

@@ -140,28 +140,54 @@ def most_workers(queue: QueueSettings, pools: Mapping[str, PoolSettings], lane: 
     return min(jobs_at_once(queue, pools, lane), capacity)
 
 
-def max_count(name: str, pools: Mapping[str, PoolSettings], queues: Iterable[QueueSettings]) -> int:
+def max_count(
+    name: str, pools: Mapping[str, PoolSettings], queues: Collection[QueueSettings]
+) -> int:
     """Return the autoscaler's limit for a pool, or for each of its zones.
 
     An evicted node counts against that limit for minutes, and so does a spare node while it pulls
-    its image. The limit has room for them only if KEDA already keeps the runs within `maxNodes`.
+    its image. The limit has room for them only if KEDA or the controller keeps the runs within
+    `maxNodes`.
     """
     pool = pools[name]
     usual = max(zone.max_nodes for zone in pool.by_zone(name).values())
-    if nodes_asked_for(name, pools, queues) > pool.max_nodes:
+    if is_limited_only_by_the_autoscaler(name, pools, queues):
         return usual
-    surge = pool.max_nodes * pool.is_spot if pool.surge_nodes is None else pool.surge_nodes
-    return min(max(usual, pool.kept_nodes + surge), MOST_NODES)
+    return min(max(usual, pool.max_nodes + pool.extra_nodes), MOST_NODES)
+
+
+def is_limited_only_by_the_autoscaler(
+    name: str, pools: Mapping[str, PoolSettings], queues: Collection[QueueSettings]
+) -> bool:
+    """Return whether runs would take any node that the pool could have beyond its `maxNodes`."""
+    is_too_small = nodes_asked_for(name, pools, queues) > pools[name].max_nodes
+    return is_too_small and not is_rationed(name, pools, queues)
+
+
+def is_rationed(
+    name: str, pools: Mapping[str, PoolSettings], queues: Collection[QueueSettings]
+) -> bool:
+    """Return whether the controller keeps the runs of a pool's queues within its `maxNodes`.
+
+    KEDA limits each queue by itself. The controller can limit their sum, but cannot choose a pod's
+    pool, so a run that may use this pool must have no other in its lane.
+    """
+    pool, needs = pools[name], [_nodes_needed(name, pools, queue) for queue in queues]
+    if not (pool.is_spot and pool.extra_nodes) or pool.spread_zones:
+        return False
+    choices = (size.pools for queue in queues for size in sizes(queue, pools).values())
+    is_the_only_choice = all(each == [name] for each in choices if name in each)
+    return is_the_only_choice and max(needs, default=0) <= pool.max_nodes < sum(needs)
 
 
 def nodes_asked_for(
     name: str, pools: Mapping[str, PoolSettings], queues: Iterable[QueueSettings]
 ) -> int:
     """Return how many of a pool's nodes it takes to hold all the Jobs that its queues can start."""
-    return sum(_most_nodes(name, pools, queue) for queue in queues)
+    return sum(_nodes_needed(name, pools, queue) for queue in queues)
 
 
-def _most_nodes(name: str, pools: Mapping[str, PoolSettings], queue: QueueSettings) -> int:
+def _nodes_needed(name: str, pools: Mapping[str, PoolSettings], queue: QueueSettings) -> int:
     """Return how many of a pool's nodes a queue needs if all of its Jobs go to that pool."""
     needed = [0]
     for size, lane in product(sizes(queue, pools).values(), get_args(Lane)):

@@ -22,8 +22,10 @@ def doubts(settings: Settings) -> Iterator[str]:
     for name, pool in settings.pools.items():
         if name not in used:
             yield f"pools.{name}: no queue lists this pool, so no run will get its nodes."
-        asked = sizing.nodes_asked_for(name, settings.pools, settings.queues.values())
-        if (pool.spare_nodes or pool.surge_nodes) and asked > pool.max_nodes:
+        queues = settings.queues.values()
+        is_capped = sizing.is_limited_only_by_the_autoscaler(name, settings.pools, queues)
+        if (pool.spare_nodes or pool.surge_nodes) and is_capped:
+            asked = sizing.nodes_asked_for(name, settings.pools, queues)
             yield (
                 f"pools.{name}: its queues can start runs for {asked} nodes, and its maxNodes is "
                 f"{pool.max_nodes}, so it gets no spare or surge node while it is full. Give each "

@@ -12,7 +12,7 @@ def summary(settings: Settings) -> str:
     fate = "kept" if settings.retain_results or settings.results.account else "DELETED"
     return "\n".join(
         [
-            f"{settings.namespace} has at most {gpus} GPU{'s' * (gpus > 1)}{shared}.",
+            f"{settings.namespace} trains on at most {gpus} GPU{'s' * (gpus > 1)}{shared}.",
             *(
                 f"  Pool {name}: 0 to {nodes[name]} x {pool.vm_size} "
                 f"({_gpus(pool)}), {'Spot' if pool.is_spot else 'on demand'}{_spares(pool)}"
@@ -39,9 +39,15 @@ def _spares(pool: PoolSettings) -> str:
 
 
 def _growth(name: str, settings: Settings) -> str:
+    extra = _extra_nodes(name, settings)
+    most = _most_nodes(settings.pools[name]) + extra
+    return f"; up to {most} with surge and spare nodes" if extra else ""
+
+
+def _extra_nodes(name: str, settings: Settings) -> int:
     pool = settings.pools[name]
-    most = sizing.max_count(name, settings.pools, settings.queues.values()) * len(pool.by_zone(""))
-    return f"; up to {most} with surge and spare nodes" if most > _most_nodes(pool) else ""
+    limit = sizing.max_count(name, settings.pools, settings.queues.values())
+    return limit * len(pool.by_zone("")) - _most_nodes(pool)
 
 
 def _most_nodes(pool: PoolSettings) -> int:
@@ -65,6 +71,8 @@ def _peak(settings: Settings) -> str:
     text = f"about ${hourly:,.2f} an hour in all"
     if any(pool.is_spot and pool.price_per_hour is None for pool in pools.values()):
         text += ", if Spot rose to its cap"
+    if extra := sum(_extra_nodes(name, settings) * (price or 0) for name, price in prices.items()):
+        text += f"; ${hourly + extra:,.2f} for the minutes in which surge and spare nodes run too"
     if unpriced := [name for name, price in prices.items() if price is None]:
         text += f"; {', '.join(unpriced)} comes on top, for lack of a pricePerHour"
     return text

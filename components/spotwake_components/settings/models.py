@@ -56,7 +56,7 @@ class PoolSettings(SettingsGroup):
     """
     spare_nodes: int = Field(default=0, ge=0, le=MOST_NODES)
     """Nodes to keep parked with the queue's image pulled, so that a replacement only has to boot.
-    Each takes quota, and its disk is billed. On a shared pool, also set the queues' `maxParallel`.
+    Each takes quota, and its disk is billed.
     """
     scale_down_mode: Annotated[str, one_of("Deallocate", "Delete")] = "Deallocate"
     """`Deallocate` parks an idle node with its disk and images. `Delete` removes it."""
@@ -103,6 +103,12 @@ class PoolSettings(SettingsGroup):
     def kept_nodes(self) -> int:
         """Return the pool's `maxNodes` plus its `spareNodes`, which leaves out surge nodes."""
         return self.max_nodes + self.spare_nodes
+
+    @property
+    def extra_nodes(self) -> int:
+        """Return the spare and surge nodes that the pool should have room for beyond `maxNodes`."""
+        surge = self.max_nodes * self.is_spot if self.surge_nodes is None else self.surge_nodes
+        return self.spare_nodes + surge
 
     def by_zone(self, name: str) -> dict[str, Self]:
         """Return the AKS pools for this one, by name: one for each of `spreadZones`, or itself."""

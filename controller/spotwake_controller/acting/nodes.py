@@ -30,7 +30,7 @@ def perform(action: NodeAction, view: NodesView, kubernetes: Kubernetes) -> None
             log.info("Starting the placeholder %s, since %s", action.job, action.why)
             kubernetes.create_job(_job(action, view))
         case RemoveJob(job, why):
-            log.info("Removing the placeholder %s, since %s", job, why)
+            log.info("Removing the Job %s, since %s", job, why)
             kubernetes.remove_job(job)
         case EndPod(pod, why):
             log.info("Giving up the placeholder %s, since %s", pod, why)

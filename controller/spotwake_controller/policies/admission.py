@@ -69,7 +69,8 @@ def _urgent_gangs(view: QueueView) -> Iterator[str]:
     """Yield the gangs that a deadline has put first, and that still need room in the main lane."""
     for run, facts in sorted(view.deadline_facts.items(), key=lambda item: item[1].deadline):
         entry = view.entries[run]
-        if entry.is_gang and entry.has_begun and "main" not in entry.lanes:
+        is_outside = entry.has_begun and "main" not in entry.lanes
+        if entry.is_gang and is_outside and run not in view.barred:
             lanes = lanes_for(facts.capacity, facts.budget(view.starts, view.at).lane)
             if "main" in lanes and entry.may_ask("main", view.group_slots, view.at):
                 yield run

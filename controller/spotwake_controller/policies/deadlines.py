@@ -46,21 +46,22 @@ def decide(view: QueueView) -> Iterator[RunAction]:
                 free -= entry.nodes
             else:
                 lanes.remove("on-demand")
-        if entry.is_gang and "main" in lanes and "main" not in entry.lanes:
-            lanes = _until_it_is_admitted(lanes, entry)
+        needs_room = entry.is_gang or run in view.barred
+        if needs_room and "main" in lanes and "main" not in entry.lanes:
+            lanes = _until_it_has_room(lanes, entry)
         # An attempt closes its own lane as it hands over.
         in_use = {budget.lane} if budget.lane and entry.pod else set()
         if capacity != budget.capacity or set(lanes) - in_use != set(entry.lanes) - in_use:
             yield SetCapacity(run, capacity, lanes)
 
 
-def _until_it_is_admitted(lanes: list[Lane], gang: Entry) -> list[Lane]:
-    """Return the lanes of a gang that wants Spot, but has no messages there yet.
+def _until_it_has_room(lanes: list[Lane], entry: Entry) -> list[Lane]:
+    """Return the lanes of a run that wants Spot, but may have no messages there yet.
 
-    Only admission opens a gang's main lane, once there is room. Until then, the gang keeps its
-    on-demand lane.
+    A barred run's pools are full, and only admission opens a gang's main lane. Until there is room,
+    the run keeps its on-demand lane.
     """
-    return ["on-demand"] if "on-demand" in lanes + gang.lanes else []
+    return ["on-demand"] if "on-demand" in lanes + entry.lanes else []
 
 
 def _contention(demands: Mapping[str, tuple[TimeBudget, int]], slots: int) -> dict[str, float]:

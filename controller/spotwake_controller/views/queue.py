@@ -42,7 +42,7 @@ class QueueView:
     """These are the ids of the unfinished runs of all queues."""
     shape: Shape | None = None
     barred: Collection[str] = ()
-    """These runs may have no message for now, since the GPUs or the lanes go to other shapes."""
+    """These runs may have no message in the main lane for now, since others get the room."""
     rivals: dict[str, Rival] = field(default_factory=dict)
     image_fault: str | None = None
     """This says why workers cannot start in the shape's image, if no unfinished run has used it."""

@@ -12,7 +12,7 @@ from statistics import median
 
 from spotwake.durations import duration
 from spotwake.errors import SpotwakeError
-from spotwake.model.connection import Connection, Offer, lane_name
+from spotwake.model.connection import Connection, Offer, lane_name, queues_beside
 from spotwake.model.formats.versions import FORMAT
 from spotwake.model.lanes import tickets
 from spotwake.model.lanes.binding import Lane
@@ -76,6 +76,7 @@ def place(
         on_demand = report.slots.get(lane_name(request.queue, "on-demand"))
         _require_nodes(request, request.queue, report.slots_for_groups(request.queue), on_demand)
     offers = connection.queues.get(request.queue) if connection else None
+    counted = connection and what_the_controller_counts(runs.blobs, connection, request.queue)
     if report and request.deadline:
         for size, count in Counter(next(iter(run.sizes), None) for run in new).items():
             slots = {
@@ -89,13 +90,11 @@ def place(
         warn_of_the_controller(waits if awaits else "deadline" if request.deadline else "nodes")
     elif not report and len(plain) < len(new):
         warn_of_the_controller("gpus" if request.gpus else "image")
-    elif not report and connection and connection.limits.gpus_per_owner:
-        warn_of_the_controller("limits.gpusPerOwner")
-    # Without a controller every run of one node gets its message now, and they start by age.
-    allowed = len(plain)
-    if connection and connection.limits.gpus_per_owner:
-        allowed = 0  # only the controller counts an owner's GPUs
-    elif report and connection and report.kept_for.keys() & connection.groups_in(request.queue):
+    elif not report and counted:
+        warn_of_the_controller(counted)
+    # Without a controller the runs of one node get their messages now, and they start by age.
+    allowed, groups = len(plain), connection.groups_in(request.queue) if connection else set()
+    if counted or (report and report.kept_for.keys() & groups):
         allowed = 0
     elif report and (most := report.slots.get(request.queue)):
         oldest = unfinished.of_queue(runs.blobs, request.queue, most + 1).values()
@@ -104,6 +103,22 @@ def place(
         run.awaits, run.deadline = list(awaits), _due(request, run.submitted)
     for run in plain[max(0, allowed) :]:
         tickets.close(run, "main", at)
+
+
+def what_the_controller_counts(
+    blobs: Blobs, connection: Connection, queue: str, also_in: Collection[str] = ()
+) -> str | None:
+    """Return the setting of a limit that spans queues, if one applies to a run of this queue now.
+
+    Only the controller can count against such a limit, so it also sends the run's message.
+    `also_in` names the queues that get runs at the same time.
+    """
+    if connection.limits.gpus_per_owner:
+        return "limits.gpusPerOwner"
+    others = queues_beside(queue, connection.queues, connection.pools)
+    if any(other in also_in or unfinished.of_queue(blobs, other, 1) for other in others):
+        return f"pools.{connection.group_of(connection.queues[queue].pools[0])}.maxNodes"
+    return None
 
 
 def upgraded_controllers_report(blobs: Blobs) -> ControllerReport | None:

@@ -1,7 +1,7 @@
 """This module queues failed or cancelled runs again."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -34,7 +34,8 @@ def queue_again(
     """Queue the runs under the stack's current limits and prices, in `queue` if one is given."""
     at = runs.blobs.clock.now()
     changes = {run.id: _changes(connection, run, queue, at) for run in ended}
-    for name in {each["request"].queue for each in changes.values()}:
+    queues = {each["request"].queue for each in changes.values()}
+    for name in queues:
         require_the_right_to_send(connection, credential, name)
 
     def fit(seen: Run) -> Run:
@@ -53,8 +54,13 @@ def queue_again(
 
     found: dict[str, Run] = {}
     with explained(f"queue {some_of([run.id for run in ended], 3)} again"):
+        counted = {
+            name: limit
+            for name in queues
+            if (limit := placement.what_the_controller_counts(runs.blobs, connection, name, queues))
+        }
         if not placement.upgraded_controllers_report(runs.blobs):
-            _warn_if_the_controller_is_needed(connection, ended)
+            _warn_if_the_controller_is_needed(ended, counted)
         for batch in submission.in_batches(ended):
             # The record gets its new queue first, since a worker can get the message before the
             # reopening.
@@ -62,7 +68,7 @@ def queue_again(
             found |= {run.id: run for run in fitted}
             # Another retry may have been quicker, and a second message would be for a later round.
             own = [run for run, seen in zip(fitted, batch, strict=True) if run.round == seen.round]
-            found |= {run.id: run for run in _reopen(connection, credential, runs, own)}
+            found |= {run.id: run for run in _reopen(connection, credential, runs, own, counted)}
     return list(found.values())
 
 
@@ -108,29 +114,37 @@ def _changes(connection: Connection, run: Run, queue: str | None, at: datetime) 
     }
 
 
-def _warn_if_the_controller_is_needed(connection: Connection, ended: Sequence[Run]) -> None:
+def _warn_if_the_controller_is_needed(ended: Sequence[Run], counted: Mapping[str, str]) -> None:
     if any(run.is_gang for run in ended):
         placement.warn_of_the_controller("nodes")
     elif any(run.sizes for run in ended):
         placement.warn_of_the_controller("image" if ended[0].image else "gpus")
-    elif connection.limits.gpus_per_owner:
-        placement.warn_of_the_controller("limits.gpusPerOwner")
+    elif counted:
+        placement.warn_of_the_controller(min(counted.values()))
 
 
 def _reopen(
-    connection: Connection, credential: TokenCredential, runs: Runs, ended: Sequence[Run]
+    connection: Connection,
+    credential: TokenCredential,
+    runs: Runs,
+    ended: Sequence[Run],
+    counted: Collection[str],
 ) -> list[Run]:
-    """Send the runs' messages, and then reopen their records."""
-    at, is_limited = runs.blobs.clock.now(), bool(connection.limits.gpus_per_owner)
+    """Send the runs' messages, unless their queue is `counted`, and then reopen their records."""
+
+    def is_counted(run: Run) -> bool:
+        return bool(run.request and run.request.queue in counted)
+
+    at = runs.blobs.clock.now()
     by_queue = defaultdict[str | None, list[RunMessage]](list)
     for run in ended:
-        if run.request and not (run.awaits or run.is_gang or run.sizes or is_limited):
+        if run.request and not (run.awaits or run.is_gang or run.sizes or is_counted(run)):
             by_queue[run.request.queue].append(RunMessage.of(run, run.round + 1))
 
     def reopen(to_round: int, run: Run) -> None:
         was_behind = run.round < to_round
         transitions.reopen(run, to_round, at)
-        if was_behind and is_limited:
+        if was_behind and is_counted(run):
             tickets.close(run, "main", at)
 
     for queue, messages in by_queue.items():

@@ -9,6 +9,7 @@ from spotwake.client.watching.phase_names import PhaseName
 from spotwake.client.watching.plans import DeadlinePlan
 from spotwake.client.watching.queue_position import Position
 from spotwake.cluster import objects
+from spotwake.cluster.autoscaler_status import is_for_quota
 from spotwake.cluster.objects import Json
 from spotwake.cluster.state import ClusterState
 from spotwake.labels import POOL_LABEL
@@ -302,7 +303,7 @@ def _node_phase(
     if causes:
         named = "; ".join(f"{pool} ({cause})" for pool, cause in causes.items())
         then = f"trying {left[0]}" if left else "the autoscaler will try again"
-        if any("quota" in cause.lower() for cause in causes.values()):
+        if any(map(is_for_quota, causes.values())):
             return Phase("quota-exceeded", f"quota exceeded in {named}; {then}", since)
         kind = "Spot " if all(connection.pools[pool].spot for pool in causes) else ""
         return Phase("no-capacity", f"no {kind}capacity in {named}; {then}", since)

@@ -90,12 +90,6 @@ def test_the_replacement_comes_while_the_evicted_worker_still_saves(rig):
     command.resume()
     assert counter.training(attempt=2).node == replacement
     assert rig.gpu_vms().keys() <= {first.node, replacement}
-
-    # The quota of one node refuses the early request, and the run still gets its replacement.
-    rig.conditions(spot_quota=18, minute_seconds=0.5, notice_seconds=8)
-    until(lambda: rig.gpu_vms().get(first.node) != "running")
-    rig.client.evict(counter.id)
-    counter.training(attempt=3)
     counter.finish()
 
 

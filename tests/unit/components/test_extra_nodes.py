@@ -10,6 +10,7 @@ from support.mocked import declare
 
 T4, FOUR_T4 = "Standard_NC4as_T4_v3", "Standard_NC64as_T4_v3"
 ONE_QUEUE = {"q": {"pools": ["gpupool"]}}
+TWO_QUEUES = {**ONE_QUEUE, "second": {"pools": ["gpupool"]}}
 
 
 def stack_with(queues=ONE_QUEUE, **pool):
@@ -25,10 +26,12 @@ def stack_with(queues=ONE_QUEUE, **pool):
         (ONE_QUEUE, {"surgeNodes": 0}, 2),
         (ONE_QUEUE, {"priority": "Regular"}, 2),
         ({name: {"pools": ["gpupool"], "maxParallel": 1} for name in "ab"}, {"spareNodes": 1}, 5),
+        (TWO_QUEUES, {}, 4),
         # In these, the pool's own limit is all that keeps more runs from training there.
         ({"q": {"pools": ["gpupool", "other"]}}, {"spareNodes": 1}, 2),
         ({"q": {"pools": ["gpupool"], "maxParallel": 3}}, {}, 2),
-        ({**ONE_QUEUE, "second": {"pools": ["gpupool"]}}, {}, 2),
+        ({**ONE_QUEUE, "second": {"pools": ["gpupool", "other"], "maxParallel": 1}}, {}, 2),
+        (TWO_QUEUES, {"priority": "Regular", "spareNodes": 1}, 2),
     ],
 )
 def test_a_pool_may_outgrow_max_nodes_only_if_no_more_runs_would_train(queues, pool, limit):
@@ -47,8 +50,9 @@ def test_the_preview_says_how_far_a_pool_grows_or_why_it_does_not():
     alone = stack_with(spareNodes=1)
     assert "up to 5 with surge and spare nodes" in "".join(alone.notes)
     assert "no spare or surge node" not in "".join(alone.warnings)
-    shared = stack_with({**ONE_QUEUE, "second": {"pools": ["gpupool"]}}, spareNodes=1)
-    assert "runs for 4 nodes, and its maxNodes is 2" in "".join(shared.warnings)
+    assert "no spare or surge node" not in "".join(stack_with(TWO_QUEUES, spareNodes=1).warnings)
+    one_of_two = stack_with({"q": {"pools": ["gpupool", "other"]}}, spareNodes=1)
+    assert "runs for 3 nodes, and its maxNodes is 2" in "".join(one_of_two.warnings)
 
 
 def test_spares_need_a_pool_that_parks_its_nodes():

@@ -34,12 +34,13 @@ def test_every_preview_says_what_the_stack_holds_and_costs():
     stack = as_committed("dev")
     assert stack.warnings == []
     assert stack.notes[0].splitlines()[:5] == [
-        "spotwake-dev has at most 1 GPU.",
+        "spotwake-dev trains on at most 1 GPU.",
         "  Pool gpupool: 0 to 1 x Standard_NV18ads_A10_v5 (1 A10), Spot; "
         "up to 2 with surge and spare nodes",
         "  Queues: training-requests",
         "  Idle: about $332 a month, and up to $38 more for parked nodes' disks",
-        "  Peak: about $2.11 an hour in all, if Spot rose to its cap",
+        "  Peak: about $2.11 an hour in all, if Spot rose to its cap; "
+        "$3.71 for the minutes in which surge and spare nodes run too",
     ]
     assert "Idle: about $1,088 a month" in summary(parse("prod"))
 

@@ -7,6 +7,7 @@ import pytest
 from spotwake.labels import BAD_GPU_TAINT, EVICTION_TAINT, PAUSED, POOL_LABEL, SPARE_LABEL
 from spotwake.model.connection import PoolOffer
 from spotwake.model.run import now
+from spotwake_controller.observing.quotas import QuotaTracker
 from spotwake_controller.policies import decide_for_nodes
 from spotwake_controller.policies.actions import EndPod, LiftTaint, RemoveJob, StartPlaceholder
 from spotwake_controller.views.lane import Job, LaneView
@@ -53,7 +54,7 @@ def placeholder(wanted, *pods, ended=None):
     return Job(raw, list(pods))
 
 
-def decided(*nodes, on=("a",), runs=None, paused=False, pool=(), **seen):
+def decided(*nodes, on=("a",), runs=None, paused=False, pool=(), waited=5, **seen):
     """`on` has the node of each worker, or None for one that waits."""
     scaled_job = {
         "metadata": {"annotations": {PAUSED: "true"} if paused else {}},
@@ -64,7 +65,9 @@ def decided(*nodes, on=("a",), runs=None, paused=False, pool=(), **seen):
         watching_since=AT,
         scaled_job=scaled_job,
         pools=["gpu"],
-        jobs=[Job({}, [pod(place)]) for place in on],
+        jobs=[
+            Job({"metadata": {"name": f"for-{place}"}}, [pod(place, age=waited)]) for place in on
+        ],
         seats={f"on-{place}": a_worker(node=place) for place in on if place},
         expected_messages=len(on) if runs is None else runs,
     )
@@ -139,7 +142,7 @@ def test_a_spare_is_warmed_only_in_a_pool_where_a_run_trains_and_none_waits():
         ([node("b", up=False, images=["<none>@<none>", "docker.io/library/trainer:1"])], ("a",)),
         ([node("b", images=[])], ("a",)),
         ([node("b", up=False, images=[]), node("c", up=False)], ("a",)),
-        ([node("b", up=False, taint=tainted())], ("a",)),
+        ([node("b", up=False, taint=tainted(age=600))], ("a",)),
         ([node("b", taint=tainted(key=BAD_GPU_TAINT))], ("a", "b")),
     ],
 )
@@ -171,6 +174,45 @@ def test_warming_gives_up_at_the_first_failed_scale_up_and_then_rests():
     assert isinstance(given_up, EndPod)
     failed = [placeholder(asked, ended="Failed")]
     assert with_spares(node("b"), on=["a", "b"], placeholders=failed) == []
+
+
+def test_warming_asks_for_no_new_node_that_the_quota_may_refuse():
+    dead, cold = node("dead", up=False, taint=tainted(age=100)), node("b", up=False, images=[])
+    assert with_spares(dead) == with_spares(at_their_quota={"gpu"}) == []
+    (asked,) = with_spares(dead, cold, at_their_quota={"gpu"})
+    assert asked.warms_a_spare
+
+
+def test_at_the_quota_nothing_asks_for_a_node_until_the_evicted_one_has_gone():
+    full = {"on": [None], "waited": 15, "at_their_quota": {"gpu"}}
+    (removal,) = decided(DOOMED, **full)
+    assert isinstance(removal, RemoveJob)
+    assert decided(DOOMED, **full | {"waited": 5}) == decided(**full) == []
+    assert decided(DOOMED, **full | {"on": ["a"]}) == []
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [[DOOMED, node("parked", up=False)], [node("a", up=False, taint=tainted(age=600))]],
+    ids=["a parked node needs no more quota", "an evicted node that stays is not waited for"],
+)
+def test_the_quota_holds_up_no_replacement_that_could_come(nodes):
+    (asked,) = decided(*nodes, on=[None], waited=15, at_their_quota={"gpu"})
+    assert isinstance(asked, StartPlaceholder)
+
+
+def test_a_quota_is_learned_from_a_refusal_and_forgotten_once_outgrown_or_old():
+    def full(count, cause="", hours=0):
+        nodes = [node(str(number), pool="z1") for number in range(count)]
+        return tracker.full_pools(nodes, {"z2": cause}, AT + timedelta(hours=hours))
+
+    zone, refused = PoolOffer(vm_size="", spot=True, gpus=1, group="gpu"), "exceeding Quota"
+    tracker = QuotaTracker({"z1": zone, "z2": zone})
+    assert full(1, "timeout: Scale-up timed out") == set()
+    assert full(1, refused) == {"z1", "z2"}
+    assert (full(0, refused), full(0), full(1, hours=23)) == (set(), set(), {"z1", "z2"})
+    assert full(1, hours=25) == set()
+    assert (full(1, refused), full(2), full(1)) == ({"z1", "z2"}, set(), set())
 
 
 def test_warming_keeps_no_node_for_a_missing_image_and_asks_for_none_after_the_last_run():

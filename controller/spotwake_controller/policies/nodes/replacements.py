@@ -15,7 +15,11 @@ from spotwake_controller.views.nodes import NodesView
 
 
 def wanted(view: NodesView) -> Iterator[StartPlaceholder]:
-    lanes = {name: e for name, e in view.lanes.items() if not objects.is_paused(e.scaled_job)}
+    lanes = {
+        name: lane
+        for name, lane in view.lanes.items()
+        if not (objects.is_paused(lane.scaled_job) or view.waits_for_quota(lane))
+    }
     evicted = _tainted(view, "NoSchedule")
     lacks = {name: _lack_of_nodes(lane, evicted) for name, lane in lanes.items()}
     for node in evicted:

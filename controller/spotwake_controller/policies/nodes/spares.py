@@ -45,7 +45,7 @@ def pool_of(job: Job) -> str:
 
 def _images(pool: str, view: NodesView) -> set[str]:
     """Return the present images of the queues with runs in the pool, or in its other zones."""
-    zones = {name for name, offer in view.pools.items() if offer.group == view.pools[pool].group}
+    zones = view.zones_of(pool)
     queues = {
         lane.binding.queue if lane.binding else name
         for name, lane in view.lanes.items()
@@ -68,6 +68,9 @@ def _next_step(pool: str, image: str, view: NodesView) -> StartPlaceholder | Non
     up = sorted(node for node in view.nodes if view.pool_of(node) == pool and view.is_up(node))
     avoid = [node for node in up if node not in cold]
     if (len(spares) == offer.spare_nodes and not cold) or len(avoid) >= offer.max_count:
+        return None
+    # A refusal would put the pool into a backoff, which a run would then have to wait out.
+    if not cold and (pool in view.at_their_quota or view.is_losing_a_node(pool)):
         return None
     job, why = job_name("spare", pool, image, avoid, cold), f"{pool} lacks a spare node"
     return StartPlaceholder(job, image, (pool,), tuple(avoid), why, warms_a_spare=True)

@@ -2,7 +2,8 @@
 
 It goes through the runs of all queues in the order in which they should start. A run that does not
 fit reserves its pools against later runs, so that small runs cannot starve a large one. It leaves
-alone the queues whose pools no run with a shape of its own asks for.
+alone a queue that has its pools to itself, and no run with a shape of its own, since KEDA's limit
+is then enough.
 """
 
 from collections import Counter
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from spotwake.cluster.objects import is_paused
-from spotwake.model.connection import SizeOffer
+from spotwake.model.connection import SizeOffer, queues_beside
 from spotwake.model.lanes.binding import Shape
 from spotwake.scheduling.controller_report import starts_key
 from spotwake.scheduling.deadlines import changeover_seconds
@@ -52,7 +53,9 @@ def plan(view: StackView) -> Plan:
     entries = (entry for queue in view.queues.values() for entry in queue.entries.values())
     over, aside = held_back(view)
     limited = Plan(barred=over | aside, uncounted=over | aside, over_the_limit=over)
-    return _Planner(view, limited).plan() if any(entry.sizes for entry in entries) else limited
+    is_rationed = any(pool.is_rationed for pool in view.supply.pools.values())
+    may_be_contested = is_rationed or any(entry.sizes for entry in entries)
+    return _Planner(view, limited).plan() if may_be_contested else limited
 
 
 class _Planner:
@@ -75,9 +78,9 @@ class _Planner:
         view, entries = self._view, self._contested()
         for run in self._entries:
             self._count_the_seats(run)
-        for run, entry in entries.items():
-            if entry.has_begun:
-                self._place_a_begun_run(run, entry)
+        begun = (run for run, entry in entries.items() if entry.has_begun)
+        for run in sorted(begun, key=lambda run: "main" not in entries[run].lanes):
+            self._place_a_begun_run(run, entries[run])
         times = [each for queue in view.queues.values() for each in queue.last_starts.items()]
         for run in in_order(entries, dict(sorted(times, key=lambda each: each[1]))):
             if not self._admits(run, entries[run]):
@@ -86,17 +89,17 @@ class _Planner:
         return self._plan
 
     def _contested(self) -> dict[str, Entry]:
-        """Return the runs with shapes of their own, and those that compete with any of these."""
+        """Return the runs with shapes of their own, and those that compete with another lane's."""
         view, shaped = self._view, {run for run, entry in self._entries.items() if entry.sizes}
         groups = {group for run in shaped for each in self._choices(run) for group in each.needs}
         queues = {self._queue_of[run] for run in shaped}
         queues = {name for name in queues if view.supply.queues[name].max_parallel}
         in_use = {self._queue_of[run] for run in self._entries.keys() - shaped}
+        offers, pools = view.supply.queues, view.supply.pools
+        queues |= {name for name in in_use if in_use & queues_beside(name, offers, pools)}
         for _ in in_use:  # each round reaches the queues that share a pool with one that was found
             for name in in_use:
-                own = {
-                    view.supply.pools[pool].group or pool for pool in view.supply.queues[name].pools
-                }
+                own = {pools[pool].group or pool for pool in offers[name].pools}
                 if name in queues or groups.intersection(own):
                     queues.add(name)
                     groups.update(own)
@@ -130,6 +133,8 @@ class _Planner:
         self._claim_the_lanes(run, choice)
         seated = sum(seat.lane == "main" for seat in self._view.seats.get(run, []))
         missing = entry.nodes - seated
+        if "main" not in entry.lanes and self._room.holds(choice.needs) < missing:
+            self._plan.barred.add(run)  # or its deadline would have it take a surge node
         if missing > 0 and entry.lanes != ["on-demand"] and not self._is_paused(choice.key):
             if entry.is_gang and entry.lanes == ["main"] and not (seated or entry.has_trained):
                 self._note_if_overdue(run, entry, choice)

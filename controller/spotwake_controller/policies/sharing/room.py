@@ -1,5 +1,6 @@
 """This module counts the free GPUs of each pool, node by node."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from spotwake.model.connection import PoolOffer, SizeOffer
@@ -20,6 +21,8 @@ class Room:
             pool.group or name: [max(1, pool.gpus)] * pool.max_nodes for name, pool in pools.items()
         }
         self._nodes: dict[str, list[str]] = {group: [] for group in self._free}
+        self._on_surge_nodes = Counter[str]()
+        """These GPUs are in use on nodes beyond the pool's largest size, as after an eviction."""
 
     def needs_of(self, size: SizeOffer, pools: Iterable[str]) -> Needs:
         return {
@@ -34,12 +37,17 @@ class Room:
             known.append(node)
         if (place := known.index(node)) < len(self._free[group]):
             self._free[group][place] -= gpus
+        else:
+            self._on_surge_nodes[group] += gpus
 
     def holds(self, needs: Needs) -> int:
         """Return how many more such workers there is room for."""
-        return sum(
-            max(0, free) // gpus for name, gpus in needs.items() for free in self._free[name]
-        )
+        return sum(self._holds_in(group, gpus) for group, gpus in needs.items())
+
+    def _holds_in(self, group: str, gpus: int) -> int:
+        free = [max(0, each) for each in self._free[group]]
+        in_all = max(0, sum(free) - self._on_surge_nodes[group])
+        return min(sum(each // gpus for each in free), in_all // gpus)
 
     def take(self, needs: Needs, workers: int) -> None:
         """Subtract the GPUs of workers without a node, from the fullest nodes that hold them."""

@@ -4,6 +4,7 @@ import random
 import re
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import yaml
 
@@ -14,7 +15,8 @@ from spotwake_sandbox.simulated.cluster import shapes
 from spotwake_sandbox.simulated.cluster.fleet import Fleet, Vm
 
 _CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
-_BACKOFF_MINUTES = 5
+# Each failed scale-up doubles a pool's backoff, unless the one before has been forgotten.
+_FIRST_BACKOFF_MINUTES, _LONGEST_BACKOFF_MINUTES, _FORGOTTEN_MINUTES = 5, 30, 180
 # The scheduler needs a moment to notice a node that has just become useful.
 _SETTLE_SECONDS = 3
 # The real one scans this often. It adds no node while its oldest pod, or its oldest pod that asks
@@ -22,6 +24,13 @@ _SETTLE_SECONDS = 3
 _SCAN_SECONDS, _NEW_POD_SECONDS, _NEW_GPU_POD_SECONDS = 10, 2, 30
 _DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 _FORGOTTEN_TAINTS = ("node.kubernetes.io/", "status-taint.cluster-autoscaler.kubernetes.io/")
+
+
+class _Backoff(NamedTuple):
+    minutes: int
+    until: float
+    forgotten_at: float
+    info: Json
 
 
 class Autoscaler:
@@ -40,7 +49,7 @@ class Autoscaler:
         self._kube = kube
         self._conditions = conditions
         self._note = note
-        self._backoffs: dict[str, tuple[float, Json]] = {}
+        self._backoffs: dict[str, _Backoff] = {}
         self._templates: dict[str, list[Json]] = {}
         """These are the taints of a live node of each scale set, kept after that node has gone."""
         self._scanned_at = 0.0
@@ -141,8 +150,14 @@ class Autoscaler:
                 ]
 
     def _back_off(self, pool: Json, code: str, message: str) -> None:
-        until = time.time() + _BACKOFF_MINUTES * self._conditions.minute_seconds
-        self._backoffs[pool["scaleSet"]] = (until, {"errorCode": code, "errorMessage": message})
+        at, minute = time.time(), self._conditions.minute_seconds
+        last, minutes = self._backoffs.get(pool["scaleSet"]), _FIRST_BACKOFF_MINUTES
+        if last and at < last.forgotten_at:
+            doubled = min(2 * last.minutes, _LONGEST_BACKOFF_MINUTES)
+            minutes = last.minutes if at < last.until else doubled
+        info = {"errorCode": code, "errorMessage": message}
+        ends = at + minutes * minute, at + _FORGOTTEN_MINUTES * minute
+        self._backoffs[pool["scaleSet"]] = _Backoff(minutes, *ends, info)
         self._note(f"No node came for {pool['name']}; the autoscaler backs off from it")
 
     def _start(self, pool: Json, group: str) -> Vm | None:
@@ -170,8 +185,10 @@ class Autoscaler:
         return random.choice(options)
 
     def _backing_off(self, pool: Json) -> Json:
-        until, info = self._backoffs.get(pool["scaleSet"], (0, {}))
-        return {"status": "Backoff", "backoffInfo": info} if time.time() < until else {}
+        last = self._backoffs.get(pool["scaleSet"])
+        if not last or time.time() >= last.until:
+            return {}
+        return {"status": "Backoff", "backoffInfo": last.info}
 
     def _publish(self, pools: list[Json]) -> None:
         groups = [{"name": pool["scaleSet"], "scaleUp": self._backing_off(pool)} for pool in pools]
