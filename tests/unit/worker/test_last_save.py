@@ -72,7 +72,7 @@ class Node:
 def node(tmp_path, monkeypatch):
     node = Node(tmp_path)
     monkeypatch.setenv(pod_environment.PROGRESS_FILE, str(node.folders.progress))
-    with node.storing.listening():
+    with node.storing.listening(lambda: None):
         yield node
 
 

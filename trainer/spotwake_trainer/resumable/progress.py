@@ -3,9 +3,9 @@
 import math
 import os
 import sys
-import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from spotwake_trainer.resumable.reported_values import ReportedValues, as_number
 from spotwake_trainer.resumable.sharded.detection import is_dtensor
 from spotwake_trainer.resumable.state.secret_texts import masked
 
-_WRITE_SECONDS = 0.5
+_WRITE_SECONDS = 1
 _EVICTION_SECONDS = 30
 _OFF_THE_PLATFORM = protocol.SaveHints(mean_life_seconds=3600, upload_seconds=0)
 
@@ -60,7 +60,8 @@ class Reporter:
         self._first_step_at: float | None = None
         self._other_work = 0
         self._written_at = 0.0
-        self._writer: threading.Thread | None = None
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
         self._offset, self._first_step = 0, step
         before = protocol.read_note(protocol.Progress, Path(self._file)) if self._file else None
         self.another_has_trained = bool(before and before.done and before.step > before.first_step)
@@ -139,6 +140,11 @@ class Reporter:
         self._other_work += 1
         self.write_if_due()
 
+    @property
+    def idle_until(self) -> float:
+        """Return the `time.monotonic()` before which steps give the reporter nothing to do."""
+        return self._written_at + _WRITE_SECONDS if self._evict_at == math.inf else 0
+
     def write_if_due(self) -> None:
         if time.monotonic() - self._written_at >= _WRITE_SECONDS:
             self.write_in_the_background()
@@ -152,18 +158,16 @@ class Reporter:
         if not self._file:
             return
         self.write_the_values()
-        if not (self._writer and self._writer.is_alive()):
-            writer = threading.Thread(target=self._try_to_send, args=(self._progress(), self._file))
-            writer.start()
-            self._writer = writer  # only now, since a signal's handler may join it
+        if not self._writing or self._writing.done():
+            self._writing = self._writer.submit(self._try_to_send, self._progress(), self._file)
 
     def write(self, *, done: bool = False) -> None:
         self._written_at, self._is_done = time.monotonic(), done
         if not self._file:
             return
         self.write_the_values()
-        if self._writer:
-            self._writer.join()
+        if self._writing:
+            self._writing.result()
         self._send(self._progress(), self._file)
 
     def _try_to_send(self, progress: protocol.Progress, file: str) -> None:

@@ -296,6 +296,8 @@ class Resumable:
 
     def _between_steps(self) -> bool:
         """Save or exit if it is time to. Return False once a limit is reached."""
+        if self._pacer.passes_a_step():
+            return not self._limit_reached()
         self._reporter.note_the_first_step()
         decision = self._decide(before_a_pause=False)
         if self._limit_reached():

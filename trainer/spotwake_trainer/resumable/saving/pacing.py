@@ -76,6 +76,7 @@ class Pacer:
         self._saved_at = self._copied_at = self._pause_copied_at = time.monotonic()
         self._copy_seconds = self._longest_step = 0.0
         self._step_began = math.inf
+        self._idle_until = 0.0
         self._last_copy: tuple[str, float] | None = None
         """This has the newest copy's file name, and the time at which it was taken."""
         self._holds_the_newest_state = True
@@ -93,7 +94,7 @@ class Pacer:
                 self._usual_handler = usual or signal.SIG_DFL
 
     def stop_listening(self) -> None:
-        self._is_between_steps = True
+        self._is_between_steps, self._idle_until = True, 0
         self._probe.cancel()
         if self._stop_polling:
             self._stop_polling.set()
@@ -105,6 +106,17 @@ class Pacer:
     def is_stopping(self) -> bool:
         return bool(self._ranks.largest(self._stopping)[0])
 
+    def passes_a_step(self) -> bool:
+        """Return whether nothing can be due after this step, so that it needs no `decide` or `act`.
+
+        A step leaves the CPU's caches cold, and those two then take a tenth of a millisecond.
+        """
+        if self._stopping or (at := time.monotonic()) >= self._idle_until:
+            return False
+        self._step_began = at
+        self._probe.note_the_step(self._reporter.step)
+        return True
+
     def decide(
         self, *, can_save: bool, before_a_pause: bool = False, routine_copies: bool = False
     ) -> Decision:
@@ -115,10 +127,8 @@ class Pacer:
         if self._last_step is not None:  # no step has followed the last save
             self._probe.cancel()
             self._leave_when_written()
-        at, interval = time.monotonic(), self._every_seconds
-        if interval is None:
-            interval = best_interval(self._saver.cost_seconds, self._reporter.hints)
-        due = at - self._saved_at >= interval
+        at = time.monotonic()
+        due = at >= self._next_save_at()
         self._longest_step = max(self._longest_step, at - self._step_began)
         # The first step, which compiles, is not timed. Nor is a validation, which has its own copy.
         self._step_began = at if self._copy_seconds and not before_a_pause else math.inf
@@ -126,7 +136,7 @@ class Pacer:
             copy = at - self._pause_copied_at >= _WORK_PER_COPY_BEFORE_A_PAUSE * self._copy_seconds
             copy = copy or self._pause_copied_at <= self._saved_at
         else:
-            copy = routine_copies and at - self._copied_at >= self._seconds_between_copies()
+            copy = routine_copies and at >= self._next_copy_at()
         leads = self._ranks.own == 0
         stop, save, copies, busy, blocked, is_late, self._reporter.seconds = self._ranks.largest(
             self._stopping,
@@ -161,6 +171,10 @@ class Pacer:
         else:
             self._holds_the_newest_state = False
         self._reporter.write_if_due()
+        # Several ranks must meet after every step, since any of them may have had a notice.
+        is_routine = not (self._holds_the_newest_state or self._probe.is_checking)
+        due = (self._next_save_at(), self._next_copy_at(), self._reporter.idle_until)
+        self._idle_until = min(due) if is_routine and self._ranks.count == 1 else 0
         self._is_between_steps = False
         if decision.stop:
             self._note_the_notice()  # which may have reached only another rank
@@ -208,9 +222,14 @@ class Pacer:
         self._ranks.largest(0)
         self._leave()
 
-    def _seconds_between_copies(self) -> float:
+    def _next_save_at(self) -> float:
+        if self._every_seconds is not None:
+            return self._saved_at + self._every_seconds
+        return self._saved_at + best_interval(self._saver.cost_seconds, self._reporter.hints)
+
+    def _next_copy_at(self) -> float:
         rarer = 1 if self._longest_step > _PATIENCE_SECONDS else _RARER_FOR_SHORT_STEPS
-        return rarer * _WORK_PER_ROUTINE_COPY * self._copy_seconds
+        return self._copied_at + rarer * _WORK_PER_ROUTINE_COPY * self._copy_seconds
 
     def _is_too_late_for_a_probe(self) -> bool:
         return self._probe.seconds_to_a_loss >= min(_PATIENCE_SECONDS, self._seconds_until_stuck())
@@ -236,7 +255,7 @@ class Pacer:
         # A node with nothing else to write still writes its marker file.
         if state or (self._node.is_one_of_several and self._node.is_first_rank):
             self._saver.stage(state, name, taken, self._pending)
-        self._last_copy, self._holds_the_newest_state = (name, taken), True
+        self._last_copy, self._holds_the_newest_state, self._idle_until = (name, taken), True, 0
         self._copied_at = time.monotonic()
         self._copy_seconds = self._copied_at - started
         self._reporter.stalled_seconds += self._copy_seconds

@@ -74,22 +74,28 @@ def start(task: Task) -> threading.Thread:
 
 
 @contextmanager
-def repeating(task: Task, pause_seconds: float, *, join: bool = True) -> Iterator[None]:
-    """Repeat the task in a thread of its own while the block lasts.
+def repeating(
+    task: Task, pause_seconds: float, *, join: bool = True
+) -> Iterator[Callable[[], None]]:
+    """Repeat the task in a thread of its own, and give a function that cuts its pause short.
 
     With `join`, the block ends only when the task's last run has.
     """
-    done = threading.Event()
+    done, woken = threading.Event(), threading.Event()
 
     def repeat() -> None:
-        while not done.wait(pause_seconds) and task.run():
-            pass
+        while True:
+            woken.wait(pause_seconds)
+            woken.clear()
+            if done.is_set() or not task.run():
+                return
 
     thread = threading.Thread(target=repeat, name=task.name, daemon=True)
     thread.start()
     try:
-        yield
+        yield woken.set
     finally:
         done.set()
+        woken.set()
         if join:
             thread.join()

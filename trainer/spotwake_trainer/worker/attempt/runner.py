@@ -210,8 +210,8 @@ class Runner:
             self._claim, self._config, self._stop, self._status, metrics.add_a_system_sample
         )
         with (
-            storing.listening(),
-            background.repeating(publishing, self._timers.publish_seconds),
+            background.repeating(publishing, self._timers.publish_seconds) as publish_now,
+            storing.listening(publish_now),
             background.repeating(watching, _WATCH_SECONDS),
         ):
             try:

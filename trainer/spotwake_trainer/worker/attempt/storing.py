@@ -92,12 +92,13 @@ class Storing:
         return self._resuming.path
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self, after_a_save: Callable[[], None]) -> Iterator[None]:
         """Listen for the helper's messages about its saves while the block lasts."""
 
         def answer(event: str, taken: float) -> None:
             with self._warning_of_file_errors():
                 self.saves.hear_from_the_helper(event, taken)
+            after_a_save()
 
         def take(file: int, memory: int, holes: list[Hole]) -> bool:
             # A command that goes on may load the save again, and needs all of it on the disk.
