@@ -23,6 +23,7 @@ from spotwake_trainer.worker.saves.staging import Staging
 from support.waiting import until
 
 MEGABYTES = 4000
+_NODES_CORES = 16
 # The floor's settings are tried on half, to save minutes. Every connection still gets a piece.
 _TRIAL_BYTES = MEGABYTES * MB // 2
 
@@ -74,7 +75,9 @@ def upload_and_restore(folder: Path) -> Figures:
 
 def notice(rig: Rig) -> Figures:
     """Time the last save from Azure's event. No drain comes, so the worker's poll is counted."""
-    rig.deploy(nodes=3, memory="16Gi", disk="30Gi").conditions(notice_seconds=30, drain=False)
+    # The pod copies and hashes on as many cores as it is given, and the floor uses the machine's.
+    rig.deploy(nodes=3, cpu=min(os.cpu_count() or 1, _NODES_CORES), memory="16Gi", disk="30Gi")
+    rig.conditions(notice_seconds=30, drain=False)
     file = _checkpoint(rig.project / "checkpoint")
     with running_sink(rig) as sink:
 

@@ -95,16 +95,13 @@ def cancelling_each_record(rig: Rig) -> Figures:
     file, blobs = new_container(rig, "grid")
     list_all = partial(spotwake_command, rig, file, "list", "--all")
 
-    def store(run: Run) -> None:
-        blobs.write(paths.record(run.id), record.encode(run), summary_of(run).as_metadata())
-
     def cancel(name: str) -> None:
         data, etag = blobs.read_with_etag(name)
         run = record.decode(data, paths.run_of_record(name))
         transitions.cancel(run, blobs.clock.now())
         assert blobs.replace(name, record.encode(run), etag, summary_of(run).as_metadata())
 
-    many_at_once(store, runs)
+    many_at_once(partial(store_a_record, blobs), runs)
     list_seconds = in_turn({"all": partial(timed, list_all)}, rounds=3)["all"]
     cancel_seconds = timed(lambda: many_at_once(cancel, blobs.names(paths.RECORDS)))
     assert list_all().count("cancelled") == _SWEEP_RUNS
@@ -113,6 +110,11 @@ def cancelling_each_record(rig: Rig) -> Figures:
         "cancel_each_2000_seconds": cancel_seconds,
         "list_all_2000_seconds": list_seconds,
     }
+
+
+def store_a_record(blobs: Blobs, run: Run) -> None:
+    """Write a run's record alone. `Runs.open` would also enter it among the unfinished runs."""
+    blobs.write(paths.record(run.id), record.encode(run), summary_of(run).as_metadata())
 
 
 def spotwake_command(rig: Rig, connection: Path, *arguments: str) -> str:

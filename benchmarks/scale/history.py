@@ -6,12 +6,9 @@ from types import SimpleNamespace
 
 from benchmarks.measuring import Figures, Rig, in_turn, timed
 from benchmarks.scale import dashboard
-from benchmarks.scale.commands import new_container, spotwake_command
+from benchmarks.scale.commands import new_container, spotwake_command, store_a_record
 from spotwake import Request, Run
-from spotwake.model.formats import record
-from spotwake.model.summary import summary_of
 from spotwake.parallel import many_at_once
-from spotwake.storage import paths
 from spotwake.storage.records import indexes
 from spotwake.storage.records.runs import Runs
 from support import showcase
@@ -55,8 +52,7 @@ def _store_runs(rig: Rig, count: int) -> Path:
             submitted=showcase.ago(10 + number),
             attempts=[showcase.attempt(1, 9, 1)],
         )
-        # `Runs.open` would also enter the run in the index of unfinished runs.
-        blobs.write(paths.record(run.id), record.encode(run), summary_of(run).as_metadata())
+        store_a_record(blobs, run)
         indexes.add_to_newest(blobs, run)
         if sweep:
             showcase.report(client, run.id, {"loss": loss})

@@ -136,7 +136,7 @@ def _quota(name: str, vcpus: int, surge_vcpus: int, usage: Json, region: str) ->
     if used + vcpus <= limit:
         remedy = (
             f"Ask for a limit of {used + vcpus + surge_vcpus} vCPUs, or lower the pools' "
-            "surgeNodes. A replacement that is refused for quota waits 5 to 30 minutes."
+            "surgeNodes. The first replacement that is refused for quota waits five minutes."
         )
         evidence += f", and {surge_vcpus} more would let replacements boot beside evicted nodes"
         return Finding("note", "quota", name, evidence, remedy)

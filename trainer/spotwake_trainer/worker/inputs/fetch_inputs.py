@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -104,8 +104,12 @@ def _blob_account_of(source: str) -> str | None:
     return f"https://{url.netloc}" if is_a_blob else None
 
 
+@cache
 def _limits() -> Limits:
-    """Return limits that count all of the pod's memory as spare, since no command runs yet."""
+    """Return limits that count all of the pod's memory as spare, since no command runs yet.
+
+    A restore can run beside this stage, and each of the two takes only a quarter of that.
+    """
     config = read_config()
     return pod_limits(config.cores, spare_memory=lambda: config.memory_mib * 1024**2)
 
