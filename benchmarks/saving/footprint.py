@@ -14,8 +14,8 @@ from benchmarks.network.sink import running_sink
 from benchmarks.waste.unit_costs import price_of
 from spotwake.model.run import Attempt, Run
 from spotwake.storage.snapshots import snapshots
+from spotwake_trainer.protocol import WATCHED_SECONDS
 from spotwake_trainer.resumable.saving.saver import best_interval
-from spotwake_trainer.worker.attempt import background
 from spotwake_trainer.worker.attempt.reporting import save_costs
 from spotwake_trainer.worker.saves.publish import Upload
 from support.waiting import until
@@ -91,11 +91,11 @@ def storage_cost(rig: Rig) -> Figures:
     rig.deploy(memory="8Gi", lockSeconds=60)
     with running_sink(rig) as sink:
         sink.keep_bodies(False)
-        every = background.WATCHED_SECONDS + _STEADY_SECONDS + 10
+        every = WATCHED_SECONDS + _STEADY_SECONDS + 10
         run_id, _ = start_ballast(rig, 1500, "--save-every-seconds", every)
         attempt = training(rig, run_id, 1)
         worker = rig.processes_of(attempt)[0]
-        steady = attempt.started.timestamp() + background.WATCHED_SECONDS + 2
+        steady = attempt.started.timestamp() + WATCHED_SECONDS + 2
         worker.cpu_percent()
         time.sleep(max(0, steady - time.time()))
         # Each object measures from its own previous call.
@@ -112,7 +112,7 @@ def storage_cost(rig: Rig) -> Figures:
         return sum(price_of(method, path) for at, method, path in made if start <= at < end)
 
     rate = dollars(steady, steady + _STEADY_SECONDS) / _STEADY_SECONDS
-    between = dollars(0, steady) + rate * (_HOUR - background.WATCHED_SECONDS)
+    between = dollars(0, steady) + rate * (_HOUR - WATCHED_SECONDS)
     a_save = dollars(steady + _STEADY_SECONDS, saved) - rate * (saved - steady - _STEADY_SECONDS)
     upload = Upload(0, run.checkpoints[-1].size, round(a_save / save_costs.DOLLARS_PER_WRITE))
     saves = {key: _saves_in_an_hour(run, upload, price) for key, price in _GPU_PRICES.items()}

@@ -18,7 +18,7 @@ from benchmarks.network.sink import Sink
 from benchmarks.workloads import expert
 from benchmarks.workloads.ballast import STEP_SECONDS
 from spotwake.storage.records.runs import Runs
-from spotwake_trainer.worker.attempt.background import WATCHED_SECONDS
+from spotwake_trainer.protocol import WATCHED_SECONDS
 from spotwake_trainer.worker.attempt.reporting.save_costs import DOLLARS_PER_WRITE
 from support.waiting import until
 
@@ -40,7 +40,7 @@ class Costs(NamedTuple):
     last_save_seconds: float
     """This is the time from the last step before an eviction until its save is stored."""
     stalled_share: float
-    """This share of the time between saves goes to no step."""
+    """This share of the time between saves goes to no step, once the first minutes are over."""
     dollars_per_second: float
     dollars_per_start: float
     """An attempt pays this much beyond the steady rate. Its restore is not counted."""
@@ -78,7 +78,7 @@ def of_spotwake(rig: Rig, sink: Sink) -> Costs:
     # The commit is the write of the record that follows the manifest's.
     writes = [at for at, method, path in requests if price_of(method, path) == DOLLARS_PER_WRITE]
     stored = (min(at for at in writes if at > min(m for m in manifests if m > t)) for t in taken)
-    steady = attempt.started.timestamp() + WATCHED_SECONDS
+    steady = (attempt.first_step_at or attempt.started).timestamp() + WATCHED_SECONDS
     return _costs(journal, requests, list(map(Save, taken, stored)), last_stored, steady)
 
 
@@ -156,8 +156,8 @@ def _costs(
     def of_a_save(amounts: list[tuple[float, float]], usual: float) -> float:
         return median(within(amounts, a, b) - usual * (b - a) for a, b in saving)
 
-    stalled, early = rate(gaps, between), rate(charges, between[:2])
-    late = rate(charges, [span for span in between if span[0] >= steady])
+    later = [span for span in between if span[0] >= steady]
+    stalled, early, late = rate(gaps, later), rate(charges, between[:2]), rate(charges, later)
     first_step = steps[0][0]
     return Costs(
         stall_seconds=of_a_save(gaps, stalled),

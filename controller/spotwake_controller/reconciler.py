@@ -26,12 +26,15 @@ from spotwake_controller.faults import Faults
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.notifying.notifier import Notifier
 from spotwake_controller.observing.observer import Observer
+from spotwake_controller.observing.quotas import QuotaTracker
 from spotwake_controller.observing.records import RecordReader
 from spotwake_controller.observing.start_times import StartTimes
 from spotwake_controller.policies.cannot_start import auto_pause_of, is_paused_by_a_person
+from spotwake_controller.policies.nodes import putting_off
 from spotwake_controller.policies.sharing import plan as sharing
 from spotwake_controller.policies.sharing.views import by_shape
 from spotwake_controller.views.last_pass import LastPass
+from spotwake_controller.views.nodes import NodesView
 from spotwake_controller.views.stack import Supply
 
 # A report has this date until it is stored, so that two reports are equal if they say the same.
@@ -58,6 +61,7 @@ class Controller:
         self._faults = Faults()
         self._records = records = RecordReader(runs)
         self._observer = Observer(kubernetes, runs, records, lanes, timers, supply)
+        self._quotas = QuotaTracker(supply.pools if supply else {})
         self._start_times = StartTimes(kubernetes, runs.blobs)
         self._lane_actor = LaneActor(
             kubernetes, runs, records, open_bus, count, self._faults, timers
@@ -90,16 +94,17 @@ class Controller:
                 {run: facts for view in queues for run, facts in view.deadline_facts.items()},
             )
         # This comes first, since a notice leaves 30 s and a scan of a queue can take as long.
-        with self._faults.catching("get nodes ready"):
-            for action in policies.decide_for_nodes(seen.nodes):
-                with self._faults.catching("get a node ready"):
-                    nodes.perform(action, seen.nodes, self._kubernetes)
+        self._get_nodes_ready(seen.nodes)
         for name, lane in seen.lanes.items():
             self._lane_actor.act(name, lane, is_thorough)
             with self._faults.catching(f"measure the starts of {name}"):
                 start_times.measure(name, self._observer.offer(name, lane.binding).queue, lane)
         stack = replace(seen.stack, starts=start_times.by_queue())
         plan, spares = sharing.plan(stack), SpareLaneActor(self._kubernetes, self._count, stack)
+        for key, workers in plan.crowded.items():
+            with self._faults.catching(f"keep {key.queue} within its pools"):
+                for action in putting_off.for_room(stack.lanes[key], workers):
+                    nodes.perform(action, seen.nodes, self._kubernetes)
         for queue, view in by_shape(stack, plan):
             with self._faults.catching(f"place the runs of {queue}"):
                 self._queue_actor.act(queue, view, spares)
@@ -130,6 +135,16 @@ class Controller:
         runs = {name: queue.entries for name, queue in seen.queues.items()}
         self.last_pass = LastPass(now(), runs, report)
         return report
+
+    def _get_nodes_ready(self, view: NodesView) -> None:
+        backoffs = {}
+        with self._faults.catching("read the autoscaler's status"):
+            backoffs = self._kubernetes.backoffs() if view.asks_for_a_node else {}
+        with self._faults.catching("get nodes ready"):
+            full = self._quotas.full_pools(view.nodes.values(), backoffs, view.at)
+            for action in policies.decide_for_nodes(replace(view, at_their_quota=full)):
+                with self._faults.catching("get a node ready"):
+                    nodes.perform(action, view, self._kubernetes)
 
     def _store(self, report: ControllerReport | None) -> None:
         # Until a pass has succeeded there is no report, but the measured starts must stay stored.

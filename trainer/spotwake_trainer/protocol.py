@@ -21,6 +21,8 @@ PARTIAL_SUFFIX = ".spotwake-partial"
 """A file with this suffix is still being written, and the worker never publishes it."""
 WHOLE_MARK = ".spotwake-whole"
 """A script that touches this file in its checkpoint folder says that its save is whole."""
+WATCHED_SECONDS = 120
+"""For this long at its start, a training is reported more often, since people watch it then."""
 WARNING_PREFIX = "spotwake warning: "
 """A stage that prepares the command prints this ahead of a warning for the run's status."""
 TRAININGS = "spotwake-trainings"

@@ -21,7 +21,6 @@ from spotwake.storage.records.runs import Runs
 from spotwake_controller.kubernetes import PLACEHOLDERS, Kubernetes
 from spotwake_controller.observing.outages import OutageTracker
 from spotwake_controller.observing.pods import release_times, seats_by_pod
-from spotwake_controller.observing.quotas import QuotaTracker
 from spotwake_controller.observing.records import RecordReader
 from spotwake_controller.policies.cannot_start import ran_out_of_resources
 from spotwake_controller.policies.silent_workers import LONGEST_IDLE
@@ -78,7 +77,6 @@ class Observer:
         self._reader, self._supply = reader, supply or Supply()
         self._last_call: str | None = None
         self._outages = OutageTracker()
-        self._quotas = QuotaTracker(self._supply.pools)
         self._had_runs = False
         self._outdated_pods: set[str] = set()
         self._exhausted_pods: set[str] = set()
@@ -120,8 +118,6 @@ class Observer:
             nodes = self._kubernetes.gpu_nodes() if index or is_in_trouble else []
             is_asking = any(job.is_open and not job.has_a_node for job in placeholders)
             declined = self._kubernetes.declined_scale_ups() if is_asking else []
-            is_waiting = any(job.is_open and not job.has_a_node for job in every_job)
-            backoffs = self._kubernetes.backoffs() if index and (is_asking or is_waiting) else {}
         lanes, by_pod = {}, seats_by_pod(records.runs)
         for name, scaled_job in scaled_jobs.items():
             if (binding := bindings[name]) and not is_staying(scaled_job):
@@ -170,16 +166,18 @@ class Observer:
             },
         )
         pools = self._supply.pools
-        nodes = [node for node in nodes if node["metadata"]["labels"][POOL_LABEL] in pools]
         of_the_stack = NodesView(
             at=at,
             pools=pools,
-            nodes={node["metadata"]["name"]: node for node in nodes},
+            nodes={
+                node["metadata"]["name"]: node
+                for node in nodes
+                if node["metadata"]["labels"][POOL_LABEL] in pools
+            },
             lanes=lanes,
             leases=leases,
             placeholders=placeholders,
             declined_scale_ups=declined,
-            at_their_quota=self._quotas.full_pools(nodes, backoffs, at),
             timers=self._timers,
         )
         return Observation(lanes, queues, index, stack, of_the_stack)

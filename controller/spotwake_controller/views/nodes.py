@@ -42,6 +42,11 @@ class NodesView:
                 found.setdefault(pod["spec"].get("nodeName", ""), []).append(pod)
         return found
 
+    @property
+    def asks_for_a_node(self) -> bool:
+        is_asking = any(job.is_open and not job.has_a_node for job in self.placeholders)
+        return is_asking or any(lane.waits_for_a_node for lane in self.lanes.values())
+
     def pool_of(self, node: str) -> str:
         return str(self.nodes[node]["metadata"]["labels"][POOL_LABEL])
 

@@ -4,13 +4,17 @@ import pytest
 
 from spotwake import Request, Run
 from spotwake.client.submitting import placement
+from spotwake.labels import PAUSED
 from spotwake.model.lanes import tickets
+from spotwake.model.run import now
+from spotwake_controller.views.lane import Job
 from support.clock import Clock
 from support.controlled import World
 from support.shapes import FOUR_T4, ONE_A100
 
-STEADY = {"vmSize": ONE_A100, "priority": "Regular"}
+STEADY = {"vmSize": ONE_A100, "priority": "Regular", "maxNodes": 4}
 QUEUES = {"a": {"pools": ["gpu"]}, "b": {"pools": ["gpu"]}, "apart": {"pools": ["other"]}}
+WITH_A_FALLBACK = {**QUEUES, "b": {"pools": ["gpu"], "onDemandPools": ["steady"]}}
 
 
 @pytest.fixture
@@ -75,7 +79,7 @@ def test_gpus_on_a_surge_node_count_against_the_pool(world_of):
 
 
 def test_a_deadline_takes_an_on_demand_node_and_no_surge_node(world_of):
-    world = world_of({**QUEUES, "b": {"pools": ["gpu"], "onDemandPools": ["steady"]}})
+    world = world_of(WITH_A_FALLBACK)
     training(world, "first", queue="a")
     world.submit("due", queue="b", deadline=700, expected_runtime=600)
     world.passes(3)
@@ -83,6 +87,77 @@ def test_a_deadline_takes_an_on_demand_node_and_no_surge_node(world_of):
     assert [tickets.is_open(due, lane) for lane in ("main", "on-demand")] == [False, True]
     world.end("first")
     assert tickets.is_open(world.runs.read("due"), "main")
+
+
+def in_the_main_lane(world):
+    runs = map(world.runs.read, world.ids)
+    return [run.id for run in runs if not run.finished and tickets.is_open(run, "main")]
+
+
+def test_one_free_place_goes_to_the_earliest_deadline_alone(world_of):
+    world = world_of(WITH_A_FALLBACK, maxNodes=2)
+    for run in ("a1", "a2"):
+        training(world, run, node=run, queue="a")
+    world.submit("patient", queue="a")
+    for run, seconds in (("later", 800), ("sooner", 700)):
+        world.submit(run, queue="b", deadline=seconds, expected_runtime=600)
+    world.passes(3)
+    world.end("a1")
+    assert in_the_main_lane(world) == ["a2", "sooner"]
+
+
+def test_small_runs_do_not_starve_a_gang_that_has_had_to_ask_on_demand(world_of):
+    world = world_of(WITH_A_FALLBACK, maxNodes=2)
+    for run in ("a1", "a2"):
+        training(world, run, node=run, queue="a")
+    world.submit("gang", queue="b", nodes=2, deadline=700, expected_runtime=600)
+    world.passes(3)
+    world.submit("small", queue="a")
+    world.end("a1")
+    assert in_the_main_lane(world) == ["a2"]
+    world.end("a2")
+    assert in_the_main_lane(world) == ["gang"]
+
+
+def test_a_gang_that_only_on_demand_nodes_can_hold_takes_no_room(world_of):
+    world = world_of(WITH_A_FALLBACK, maxNodes=2)
+    world.submit("gang", queue="b", nodes=3, deadline=700, expected_runtime=600)
+    world.passes(3)
+    world.submit("small", queue="a")
+    world.passes()
+    assert world.with_messages() == ["gang", "small"]
+
+
+def test_runs_whose_room_went_to_others_during_a_pause_bring_nodes_only_as_it_comes_back(world_of):
+    def put_off():
+        removed.clear()
+        world.passes(1)
+        return removed
+
+    world, removed = world_of(maxNodes=2), []
+    for run in ("a1", "a2"):
+        training(world, run, node=run, queue="a")
+    annotations = world.cluster.items["a"]["metadata"]["annotations"]
+    annotations[PAUSED] = "true"
+    for run in ("a1", "a2"):
+        world.end(run, "evicted")
+    for run in ("b1", "b2"):
+        training(world, run, node=run, queue="b")
+    del annotations[PAUSED]
+    jobs = []
+    for name in ("older", "younger"):
+        made = {"name": name, "uid": name, "creationTimestamp": str(now())}
+        pod = {"metadata": made, "spec": {}, "status": {"phase": "Pending"}}
+        jobs.append(Job({"metadata": made}, [pod]))
+        world.passes(7)
+    world.cluster.jobs, world.cluster.warnings = lambda: {"a": jobs}, list
+    world.cluster.remove_job = removed.append
+    world.passes(7)
+    assert put_off() == ["older", "younger"]
+    world.end("b1")
+    assert put_off() == ["younger"]
+    world.end("b2")
+    assert put_off() == []
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import random
 import signal
 import sys
 import threading
+import time
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -17,6 +19,7 @@ from spotwake import pod_environment
 from spotwake_ops.checks.gpu_check import expectation
 from spotwake_trainer import protocol
 from spotwake_trainer.resumable import Resumable, progress
+from spotwake_trainer.resumable.saving import pacing
 from spotwake_trainer.resumable.saving.saver import Saver, best_interval, stored_in
 from spotwake_trainer.resumable.saving.staging import Stager
 from spotwake_trainer.workloads import gpu_gates, language_model
@@ -190,6 +193,29 @@ def test_step_loss_and_time_left_reach_the_worker(tmp_path, monkeypatch):
     assert (shown.step, shown.total_steps) == (8, 2 * BATCHES)
     assert shown.metrics["loss"] > 0
     assert shown.seconds_left > 0
+
+
+def test_a_save_is_on_time_between_two_reports_and_reports_slow_down_later(tmp_path, monkeypatch):
+    clock, copied, reported = SimpleNamespace(at=1000, time=time.time), [], set()
+    clock.monotonic = lambda: clock.at
+
+    def copy_for_a_second(*_):
+        copied.append(clock.at)
+        clock.at += 1
+
+    def reports_in_ten_seconds(start):
+        return sum(start < each <= start + 10 for each in reported)
+
+    for module in (pacing, progress):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(Saver, "stage", copy_for_a_second)
+    monkeypatch.setattr(progress.Reporter, "write_the_values", lambda _: reported.add(clock.at))
+    monkeypatch.setenv(pod_environment.PROGRESS_FILE, str(tmp_path / "progress"))
+    run = Resumable(folder=tmp_path / "saves", model=nn.Linear(1, 1), save_every_seconds=100.25)
+    for _ in run.steps(1200):
+        clock.at += 1 / 8
+    assert copied == [1000, 1100.25, 1152]
+    assert (reports_in_ten_seconds(1010), reports_in_ten_seconds(1130)) == (20, 5)
 
 
 def test_steps_do_not_wait_for_a_busy_disk_and_the_last_one_is_shown(tmp_path, monkeypatch):

@@ -19,7 +19,8 @@ from spotwake_trainer.resumable.reported_values import ReportedValues, as_number
 from spotwake_trainer.resumable.sharded.detection import is_dtensor
 from spotwake_trainer.resumable.state.secret_texts import masked
 
-_WRITE_SECONDS = 1
+# Each write waits for the GPU, and after the start the worker passes on only one in 5 s.
+_WRITE_SECONDS, _STEADY_WRITE_SECONDS = 0.5, 2
 _EVICTION_SECONDS = 30
 _OFF_THE_PLATFORM = protocol.SaveHints(mean_life_seconds=3600, upload_seconds=0)
 
@@ -59,7 +60,7 @@ class Reporter:
         self._is_done = False
         self._first_step_at: float | None = None
         self._other_work = 0
-        self._written_at = 0.0
+        self._began_at, self._written_at = time.monotonic(), 0.0
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._offset, self._first_step = 0, step
@@ -143,10 +144,14 @@ class Reporter:
     @property
     def idle_until(self) -> float:
         """Return the `time.monotonic()` before which steps give the reporter nothing to do."""
-        return self._written_at + _WRITE_SECONDS if self._evict_at == math.inf else 0
+        return self._next_write_at() if self._evict_at == math.inf else 0
+
+    def _next_write_at(self) -> float:
+        is_watched = self._written_at - self._began_at < protocol.WATCHED_SECONDS
+        return self._written_at + (_WRITE_SECONDS if is_watched else _STEADY_WRITE_SECONDS)
 
     def write_if_due(self) -> None:
-        if time.monotonic() - self._written_at >= _WRITE_SECONDS:
+        if time.monotonic() >= self._next_write_at():
             self.write_in_the_background()
 
     def write_in_the_background(self) -> None:

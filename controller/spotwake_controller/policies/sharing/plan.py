@@ -15,7 +15,7 @@ from spotwake.cluster.objects import is_paused
 from spotwake.model.connection import SizeOffer, queues_beside
 from spotwake.model.lanes.binding import Shape
 from spotwake.scheduling.controller_report import starts_key
-from spotwake.scheduling.deadlines import changeover_seconds
+from spotwake.scheduling.deadlines import changeover_seconds, lanes_for
 from spotwake.scheduling.order import Entry, in_order
 from spotwake_controller.policies.cannot_start import is_paused_by_a_person
 from spotwake_controller.policies.sharing.lanes import LaneClaims
@@ -38,6 +38,8 @@ class Plan:
     """These lanes are wanted, and so are not freed."""
     kept_for: dict[str, str] = field(default_factory=dict)
     without_a_lane: str | None = None
+    crowded: dict[LaneKey, int] = field(default_factory=dict)
+    """In these lanes, a run that has begun would take a surge node. Only this many workers fit."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class _Planner:
         self._view, self._plan = view, plan
         self._room, self._claims = Room(view.supply.pools), LaneClaims(view)
         self._empty, self._workers = Room(view.supply.pools), Counter[str]()
+        self._placed, self._crowded = Counter[LaneKey](), set[LaneKey]()
         self._queue_of = {
             run: name
             for name, queue in view.queues.items()
@@ -79,13 +82,14 @@ class _Planner:
         for run in self._entries:
             self._count_the_seats(run)
         begun = (run for run, entry in entries.items() if entry.has_begun)
-        for run in sorted(begun, key=lambda run: "main" not in entries[run].lanes):
+        for run in sorted(begun, key=self._claim_to_room):
             self._place_a_begun_run(run, entries[run])
         times = [each for queue in view.queues.values() for each in queue.last_starts.items()]
         for run in in_order(entries, dict(sorted(times, key=lambda each: each[1]))):
             if not self._admits(run, entries[run]):
                 self._plan.barred.add(run)
         self._plan.lanes = self._claims.claimed
+        self._plan.crowded = {key: self._placed[key] for key in self._crowded & view.lanes.keys()}
         return self._plan
 
     def _contested(self) -> dict[str, Entry]:
@@ -126,20 +130,39 @@ class _Planner:
             if size and seat.machine and seat.machine.pool in self._view.supply.pools:
                 self._room.occupy(size, seat.machine.pool, seat.node)
 
+    def _claim_to_room(self, run: str) -> tuple[bool, float]:
+        """Return a sort key that puts the runs in a main lane first, and the rest by deadline."""
+        facts = self._view.queues[self._queue_of[run]].deadline_facts.get(run)
+        return "main" not in self._entries[run].lanes, facts.deadline.timestamp() if facts else 0
+
     def _place_a_begun_run(self, run: str, entry: Entry) -> None:
         """Count the nodes that a run still waits for, as after an eviction."""
         if not (choice := next(self._choices(run), None)):
             return
         self._claim_the_lanes(run, choice)
         seated = sum(seat.lane == "main" for seat in self._view.seats.get(run, []))
-        missing = entry.nodes - seated
-        if "main" not in entry.lanes and self._room.holds(choice.needs) < missing:
+        if (missing := entry.nodes - seated) <= 0:
+            return
+        is_inside, fits = "main" in entry.lanes, self._room.holds(choice.needs) >= missing
+        is_coming = self._wants_the_main_lane(run, choice)
+        if not (is_inside or (is_coming and fits)):
             self._plan.barred.add(run)  # or its deadline would have it take a surge node
-        if missing > 0 and entry.lanes != ["on-demand"] and not self._is_paused(choice.key):
-            if entry.is_gang and entry.lanes == ["main"] and not (seated or entry.has_trained):
-                self._note_if_overdue(run, entry, choice)
-            self._keep_unless_it_fits(run, choice, missing)
-            self._take(choice, missing)
+        if not (is_inside or is_coming) or self._is_paused(choice.key):
+            return
+        # Its message cannot be called back. Others can have taken its room during a pause.
+        pools = (self._view.supply.pools[name] for name in choice.size.pools)
+        if is_inside and not fits and all(pool.max_count > pool.max_nodes for pool in pools):
+            self._crowded.add(choice.key)
+        if entry.is_gang and entry.lanes == ["main"] and not (seated or entry.has_trained):
+            self._note_if_overdue(run, entry, choice)
+        self._keep_unless_it_fits(run, choice, missing)
+        self._take(choice, missing)
+
+    def _wants_the_main_lane(self, run: str, choice: _Choice) -> bool:
+        """Return whether the run's deadline would have it ask there, given room."""
+        facts = self._view.queues[choice.key.queue].deadline_facts.get(run)
+        may_ask = self._entries[run].may_ask("main", choice.size.workers or 0, self._view.at)
+        return bool(facts and may_ask and "main" in lanes_for(facts.capacity, facts.lane))
 
     def _admits(self, run: str, entry: Entry) -> bool:
         """Return whether a waiting run may have messages, and if so count it."""
@@ -182,6 +205,7 @@ class _Planner:
                 self._plan.kept_for.setdefault(pool, run)
 
     def _take(self, choice: _Choice, workers: int) -> None:
+        self._placed[choice.key] += min(workers, self._room.holds(choice.needs))
         self._room.take(choice.needs, workers)
         self._workers[choice.key.queue] += workers
 

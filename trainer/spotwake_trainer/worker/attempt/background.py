@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from spotwake.azure.errors import first_line, is_transient
+from spotwake_trainer.protocol import WATCHED_SECONDS
 from spotwake_trainer.worker.attempt.stop import Stop, StoppedError, StopSignal
 from spotwake_trainer.worker.claim import ReplacedError
 
 log = logging.getLogger(__name__)
 
-WATCHED_SECONDS, _STEADY_PAUSE_SECONDS = 120, 5
+_STEADY_PAUSE_SECONDS = 5
 
 
 class Task:
