@@ -38,5 +38,5 @@ def test_the_first_steps_of_both_readers_work_as_they_are_written(tmp_path):
         assert not Sandbox(project / ".sandbox").is_up
     finally:
         Sandbox(project / ".sandbox").stop()
-    assert "Same. " in shell.stdout and "has at most 2 GPUs" in shell.stdout
+    assert "Same. " in shell.stdout and "trains on at most 2 GPUs" in shell.stdout
     assert (tmp_path / "results/model.pt").exists()
