@@ -145,7 +145,7 @@ class SettingsAddress(BaseModel, frozen=True):
 def queues_beside(
     queue: str, queues: Mapping[str, QueueOffer], pools: Mapping[str, PoolOffer]
 ) -> set[str]:
-    """Return the other queues with which the controller rations one of this queue's pools."""
+    """Return the other queues that count with this one against a shared pool's `max_nodes`."""
     own = queues[queue].pools if queue in queues else []
     rationed = {pool for pool in own if pool in pools and pools[pool].is_rationed}
     return {name for name, offer in queues.items() if rationed.intersection(offer.pools)} - {queue}

@@ -172,9 +172,10 @@ def is_rationed(
     KEDA limits each queue by itself. The controller can limit their sum, but cannot choose a pod's
     pool, so a run that may use this pool must have no other in its lane.
     """
-    pool, needs = pools[name], [_nodes_needed(name, pools, queue) for queue in queues]
+    pool = pools[name]
     if not (pool.is_spot and pool.extra_nodes) or pool.spread_zones:
         return False
+    needs = [_nodes_needed(name, pools, queue) for queue in queues]
     choices = (size.pools for queue in queues for size in sizes(queue, pools).values())
     is_the_only_choice = all(each == [name] for each in choices if name in each)
     return is_the_only_choice and max(needs, default=0) <= pool.max_nodes < sum(needs)

@@ -2,8 +2,7 @@
 
 It goes through the runs of all queues in the order in which they should start. A run that does not
 fit reserves its pools against later runs, so that small runs cannot starve a large one. It leaves
-alone a queue that has its pools to itself, and no run with a shape of its own, since KEDA's limit
-is then enough.
+alone a queue that shares no pool and whose runs name no shape, since KEDA's limit is then enough.
 """
 
 from collections import Counter
@@ -39,7 +38,7 @@ class Plan:
     kept_for: dict[str, str] = field(default_factory=dict)
     without_a_lane: str | None = None
     crowded: dict[LaneKey, int] = field(default_factory=dict)
-    """In these lanes, a run that has begun would take a surge node. Only this many workers fit."""
+    """This maps each lane whose begun runs exceed its pools to the further workers that fit."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +158,7 @@ class _Planner:
         self._take(choice, missing)
 
     def _wants_the_main_lane(self, run: str, choice: _Choice) -> bool:
-        """Return whether the run's deadline would have it ask there, given room."""
+        """Return whether the run's deadline would have it ask for Spot nodes, if they had room."""
         facts = self._view.queues[choice.key.queue].deadline_facts.get(run)
         may_ask = self._entries[run].may_ask("main", choice.size.workers or 0, self._view.at)
         return bool(facts and may_ask and "main" in lanes_for(facts.capacity, facts.lane))

@@ -171,10 +171,7 @@ class Pacer:
         else:
             self._holds_the_newest_state = False
         self._reporter.write_if_due()
-        # Several ranks must meet after every step, since any of them may have had a notice.
-        is_routine = not (self._holds_the_newest_state or self._probe.is_checking)
-        due = (self._next_save_at(), self._next_copy_at(), self._reporter.idle_until)
-        self._idle_until = min(due) if is_routine and self._ranks.count == 1 else 0
+        self._idle_until = self._next_decision_at()
         self._is_between_steps = False
         if decision.stop:
             self._note_the_notice()  # which may have reached only another rank
@@ -221,6 +218,12 @@ class Pacer:
             self._pending.keep_if_late(self._saver.folder / name, taken)
         self._ranks.largest(0)
         self._leave()
+
+    def _next_decision_at(self) -> float:
+        # Several ranks must meet after every step, since any of them may have had a notice.
+        if self._ranks.count > 1 or self._holds_the_newest_state or self._probe.is_checking:
+            return 0
+        return min(self._next_save_at(), self._next_copy_at(), self._reporter.idle_until)
 
     def _next_save_at(self) -> float:
         if self._every_seconds is not None:
