@@ -16,6 +16,7 @@ PLACEHOLDER_COMMAND = ["python3", "-c", "pass"]
 SPARE_LABEL = "spotwake/spare-for"
 """This label of a placeholder and its pod names the pool whose spare node it warms."""
 SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
+"""The autoscaler brings no node for a pod until that is as old as this annotation says."""
 BAD_GPU_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/spotwake-unusable-gpu"
 """A worker puts this taint on a node whose GPU it cannot use.
 
@@ -27,6 +28,8 @@ EVICTION_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/spotwake-evictio
 
 Its effect is NoSchedule after a Preempt event, and PreferNoSchedule after the earlier warning.
 """
+SURPLUS_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/spotwake-surplus"
+"""The controller puts this taint on a spare or surge node while runs fill its pool's `maxNodes`."""
 WARNING_SECONDS = 30 * 60
 """Azure does not say how far ahead its earlier warning comes, so that counts for this long."""
 MIG_FAULT = "MIG-is-on-with-no-instances"

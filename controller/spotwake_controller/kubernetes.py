@@ -73,21 +73,25 @@ class Kubernetes:
         """Return the events in which the autoscaler says why it adds no node for a pod."""
         return self._list(Event, fields={"reason": "NotTriggerScaleUp"})
 
-    def backoffs(self) -> dict[str, str]:
-        """Return the pools that the autoscaler leaves alone for now, each with the cause."""
+    def scale_ups(self) -> autoscaler_status.ScaleUps:
+        """Return the pools that the autoscaler is growing, and those in backoff."""
         name, namespace = autoscaler_status.CONFIG_MAP, autoscaler_status.NAMESPACE
         with _unless_gone():
             found = self._client().get(ConfigMap, name, namespace=namespace)
-            return autoscaler_status.backoffs((found.data or {}).get("status", ""))
-        return {}
+            return autoscaler_status.scale_ups((found.data or {}).get("status", ""))
+        return autoscaler_status.ScaleUps()
 
-    def lift_taint(self, node: Json, key: str) -> None:
-        """Remove a taint, unless the node has changed since it was seen."""
+    def set_taints(self, node: Json, taints: list[Json]) -> None:
+        """Replace a node's taints, unless it has changed since it was seen."""
         version = {"resourceVersion": node["metadata"]["resourceVersion"]}
-        taints = [each for each in node["spec"]["taints"] if each["key"] != key]
         patch = {"metadata": version, "spec": {"taints": taints}}
         with _unless_gone(), _ignoring(HTTPStatus.CONFLICT):
             self._client().patch(Node, node["metadata"]["name"], patch, patch_type=PatchType.MERGE)
+
+    def annotate_pod(self, name: str, annotations: dict[str, str]) -> None:
+        patch = {"metadata": {"annotations": annotations}}
+        with _unless_gone():
+            self._client().patch(Pod, name, patch, patch_type=PatchType.MERGE)
 
     def create_job(self, job: Json) -> None:
         typed: Any = JobResource.from_dict(job)

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from azure.servicebus import ServiceBusClient
 
 from spotwake.azure.service_bus import Counts
+from spotwake.cluster.autoscaler_status import ScaleUps
 from spotwake.model.connection import LaneOffer
 from spotwake.model.run import now
 from spotwake.model.timers import Timers
@@ -30,7 +31,6 @@ from spotwake_controller.observing.quotas import QuotaTracker
 from spotwake_controller.observing.records import RecordReader
 from spotwake_controller.observing.start_times import StartTimes
 from spotwake_controller.policies.cannot_start import auto_pause_of, is_paused_by_a_person
-from spotwake_controller.policies.nodes import putting_off
 from spotwake_controller.policies.sharing import plan as sharing
 from spotwake_controller.policies.sharing.views import by_shape
 from spotwake_controller.views.last_pass import LastPass
@@ -62,6 +62,7 @@ class Controller:
         self._records = records = RecordReader(runs)
         self._observer = Observer(kubernetes, runs, records, lanes, timers, supply)
         self._quotas = QuotaTracker(supply.pools if supply else {})
+        self._last_backed_off: dict[str, datetime] = {}
         self._start_times = StartTimes(kubernetes, runs.blobs)
         self._lane_actor = LaneActor(
             kubernetes, runs, records, open_bus, count, self._faults, timers
@@ -101,10 +102,6 @@ class Controller:
                 start_times.measure(name, self._observer.offer(name, lane.binding).queue, lane)
         stack = replace(seen.stack, starts=start_times.by_queue())
         plan, spares = sharing.plan(stack), SpareLaneActor(self._kubernetes, self._count, stack)
-        for key, workers in plan.crowded.items():
-            with self._faults.catching(f"keep {key.queue} within its pools"):
-                for action in putting_off.for_room(stack.lanes[key], workers):
-                    nodes.perform(action, seen.nodes, self._kubernetes)
         for queue, view in by_shape(stack, plan):
             with self._faults.catching(f"place the runs of {queue}"):
                 self._queue_actor.act(queue, view, spares)
@@ -137,12 +134,21 @@ class Controller:
         return report
 
     def _get_nodes_ready(self, view: NodesView) -> None:
-        backoffs = {}
+        scale_ups = ScaleUps()
         with self._faults.catching("read the autoscaler's status"):
-            backoffs = self._kubernetes.backoffs() if view.asks_for_a_node else {}
+            scale_ups = self._kubernetes.scale_ups() if view.asks_for_a_node else scale_ups
         with self._faults.catching("get nodes ready"):
+            backoffs = scale_ups.backoffs
             full = self._quotas.full_pools(view.nodes.values(), backoffs, view.at)
-            for action in policies.decide_for_nodes(replace(view, at_their_quota=full)):
+            self._last_backed_off |= dict.fromkeys(backoffs, view.at)
+            view = replace(
+                view,
+                backed_off=backoffs.keys(),
+                last_backed_off=self._last_backed_off,
+                growing=scale_ups.growing,
+                at_their_quota=full,
+            )
+            for action in policies.decide_for_nodes(view):
                 with self._faults.catching("get a node ready"):
                     nodes.perform(action, view, self._kubernetes)
 

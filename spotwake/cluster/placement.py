@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from spotwake.cluster.objects import Json
-from spotwake.labels import POOL_LABEL
+from spotwake.labels import POOL_LABEL, SURPLUS_TAINT
+
+ON_SURPLUS_NODES = {"key": SURPLUS_TAINT, "operator": "Exists", "effect": "NoSchedule"}
+"""Every pod but a worker has this toleration, so that a node is ready once its pool has room."""
 
 
 def tolerations(taints: Iterable[str]) -> list[Json]:

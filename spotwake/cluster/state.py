@@ -58,4 +58,4 @@ class ClusterState:
 
     def backoffs(self) -> dict[str, str]:
         """Return the pools whose scale-up has failed and is in backoff, each with the cause."""
-        return autoscaler_status.backoffs(self.autoscaler_status)
+        return autoscaler_status.scale_ups(self.autoscaler_status).backoffs

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -31,6 +32,10 @@ class ClusterAddress(BaseModel, frozen=True):
     location: str
 
 
+Gpus = int | Fraction
+"""This counts GPUs. A worker's cores or memory can take the room of a part of one."""
+
+
 class PoolOffer(BaseModel, frozen=True):
     """A pool offers this hardware, at these prices if the stack states them."""
 
@@ -41,13 +46,15 @@ class PoolOffer(BaseModel, frozen=True):
     on_demand_per_hour: float | None = None
     taints: list[str] = []
     group: str | None = None
-    """This is the pool's name in the stack. The zones of a spread pool have it in common."""
+    """This is the pool's name in the stack. Its zones and its standby pool have it in common."""
     max_nodes: int = 0
     """The group's runs train on at most this many nodes at once."""
     max_count: int = 0
     """The autoscaler lets this pool have at most this many nodes that are not parked."""
+    node_limit: int | None = None
+    """If KEDA can start more workers than the group holds, they get only this many of its nodes."""
     is_rationed: bool = False
-    """Only the controller keeps the runs of the pool's queues, together, within `max_nodes`."""
+    """Several queues want more than `max_nodes`, so the controller has their runs take turns."""
     spare_nodes: int = 0
     """The controller keeps this many nodes parked, with the queue's image pulled."""
 
@@ -77,7 +84,7 @@ class SizeOffer(Offer, frozen=True):
     disk_mib: int
     slots: dict[Lane, int]
     """KEDA runs at most this many Jobs at once in each lane."""
-    gpus_taken: dict[str, int] = {}
+    gpus_taken: dict[str, Fraction] = {}
     """In these pools, a worker's cores or memory take the room of this many GPUs."""
 
 

@@ -4,11 +4,12 @@ import copy
 from types import SimpleNamespace
 
 from spotwake import Connection
+from spotwake.cluster.autoscaler_status import ScaleUps
 from spotwake.cluster.objects import binding_of
 from spotwake.model.connection import SpareLanes
 from spotwake_components.pools import offers
 from spotwake_components.settings import PoolSettings, QueueSettings
-from spotwake_components.settings.models import each_zone
+from spotwake_components.settings.models import each_in_aks
 
 FOUR_T4, ONE_A100 = "Standard_NC64as_T4_v3", "Standard_NC24ads_A100_v4"
 NO_GPU = "Standard_D8s_v5"
@@ -19,7 +20,7 @@ def connection_of(pools, queues, spares=3, **more):
     """Return the connection of a stack that has these settings."""
     settings = {name: PoolSettings.model_validate(each) for name, each in pools.items()}
     declared = SimpleNamespace(
-        settings=settings, in_aks=lambda names: each_zone({name: settings[name] for name in names})
+        settings=settings, in_aks=lambda names: each_in_aks({key: settings[key] for key in names})
     )
     wanted = {name: QueueSettings.model_validate(each) for name, each in queues.items()}
     place = ("resource_manager", "id", "namespace", "plugin_namespace", "location")
@@ -90,5 +91,5 @@ class ScaledJobs:
     def leases(self):
         return {}
 
-    def backoffs(self):
-        return {}
+    def scale_ups(self):
+        return ScaleUps()

@@ -79,7 +79,8 @@ class ExistingCluster(Aks):
             else:
                 mistakes.append(
                     "its autoscaler would ignore the queues' order of pools, and might choose "
-                    f"on-demand; give each queue one pool, or have its owner run `{self._update} "
+                    "on-demand or a standby pool; give each queue one pool, without spareNodes, "
+                    f"or have its owner run `{self._update} "
                     "--cluster-autoscaler-profile expander=priority max-node-provision-time=30m` "
                     f"and put {entries}"
                 )

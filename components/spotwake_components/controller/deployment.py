@@ -18,6 +18,7 @@ from spotwake_components.controller.lane_policy import bound_the_lanes
 from spotwake_components.controller.node_policies import (
     bound_the_node_changes,
     bound_the_placeholders,
+    bound_the_pod_changes,
 )
 from spotwake_components.controller.pod import (
     BUNDLE_FILE,
@@ -122,7 +123,12 @@ class Controller(pulumi.ComponentResource):
         placeholders = bound_the_placeholders(
             name, args.pools, args.connection, args.queue_images, options
         )
-        policies = [policy, placeholders, bound_the_node_changes(name, args.pools, options)]
+        policies = [
+            policy,
+            placeholders,
+            bound_the_node_changes(name, args.pools, options),
+            bound_the_pod_changes(name, args.pools, options),
+        ]
         # RBAC cannot limit what is created or patched, so the rights depend on the policies.
         bounded = options.merge(pulumi.ResourceOptions(depends_on=policies))
         rights = grant_controller_rights(

@@ -5,12 +5,21 @@ from typing import Any
 
 import pulumi
 
-from spotwake.labels import NAME_LABEL, PLACEHOLDER, PLACEHOLDER_COMMAND, POOL_LABEL
+from spotwake.labels import (
+    BAD_GPU_TAINT,
+    EVICTION_TAINT,
+    NAME_LABEL,
+    PLACEHOLDER,
+    PLACEHOLDER_COMMAND,
+    POOL_LABEL,
+    SCALE_UP_DELAY,
+    SURPLUS_TAINT,
+)
 from spotwake_components.controller import pod_rules
 from spotwake_components.controller.pod import SERVICE_ACCOUNT
 from spotwake_components.pods.admission import enforce
 from spotwake_components.pools.gpu_pools import GpuPools
-from spotwake_components.workers.rbac import ONLY_OWN_TAINTS_CHANGE
+from spotwake_components.workers.rbac import only_taints_change
 
 
 def bound_the_placeholders(
@@ -58,9 +67,10 @@ def bound_the_node_changes(
         "The controller may change only the nodes of the stack's pools": (
             f"{pool} in {sorted(pools.aks_names.values())}"
         ),
-        "The controller may only lift spotwake's taints": (
-            f"{ONLY_OWN_TAINTS_CHANGE} && object.spec.?taints.orValue([])"
-            ".all(t, t in oldObject.spec.?taints.orValue([]))"
+        "The controller may only lift spotwake's taints, and mark a node as surplus": (
+            f"{only_taints_change([BAD_GPU_TAINT, EVICTION_TAINT, SURPLUS_TAINT])} && "
+            "object.spec.?taints.orValue([]).all(t, t in oldObject.spec.?taints.orValue([]) || "
+            f"(t.key == '{SURPLUS_TAINT}' && t.effect == 'NoSchedule'))"
         ),
     }
     return enforce(
@@ -70,5 +80,30 @@ def bound_the_node_changes(
         resource=("v1", "nodes"),
         operations=["UPDATE"],
         rules=rules,
+        options=options,
+    )
+
+
+def bound_the_pod_changes(
+    name: str, pools: GpuPools, options: pulumi.ResourceOptions
+) -> pulumi.Resource:
+    parts = ("spec", "metadata.?labels", "metadata.?finalizers", "metadata.?ownerReferences")
+    checks = [f"object.{part} == oldObject.{part}" for part in parts]
+    checks += [
+        f"variables.{one}.all(key, key == '{SCALE_UP_DELAY}' || "
+        f"(key in variables.{other} && variables.{other}[key] == variables.{one}[key]))"
+        for one, other in (("before", "after"), ("after", "before"))
+    ]
+    return enforce(
+        f"{name}-pods",
+        policy_name=f"{pools.namespace_name}-pods",
+        account=(pools.namespace_name, SERVICE_ACCOUNT),
+        resource=("v1", "pods"),
+        operations=["UPDATE"],
+        rules={"The controller may change only a pod's scale-up delay": " && ".join(checks)},
+        variables={
+            "before": "oldObject.metadata.?annotations.orValue({})",
+            "after": "object.metadata.?annotations.orValue({})",
+        },
         options=options,
     )

@@ -13,7 +13,7 @@ from spotwake_components.controller.pod import SERVICE_ACCOUNT
 _RBAC = "rbac.authorization.k8s.io"
 _WORKER_NAMESPACE_RULES = [
     ("batch", "jobs", ["list", "create", "delete"]),
-    ("", "pods", ["list", "delete"]),
+    ("", "pods", ["list", "patch", "delete"]),
     ("", "events", ["list"]),
     ("keda.sh", "scaledjobs", ["list", "patch", "create", "delete"]),
 ]
@@ -52,7 +52,7 @@ def grant_controller_rights(
             opts=options.merge(pulumi.ResourceOptions(depends_on=[role])),
         )
         bindings.append(binding)
-    # The controller reads nodes' resources and images, and removes the taints that workers set.
+    # The controller reads nodes' resources and images, and sets and lifts spotwake's taints.
     metadata = meta.ObjectMetaArgs(name=role_name)
     nodes = rbac.PolicyRuleArgs(
         api_groups=[""], resources=["nodes"], verbs=["get", "list", "patch"]

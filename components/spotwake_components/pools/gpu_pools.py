@@ -1,6 +1,6 @@
 """This module declares pools that scale from zero, and the device plugin of those with GPUs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -17,7 +17,7 @@ from spotwake_components.pools.device_plugin import plugin_pod
 from spotwake_components.pools.notice_relay import admit_only_workers, notice_relay
 from spotwake_components.settings import ImageSettings, PoolSettings, Settings, cross_checks
 from spotwake_components.settings.errors import refuse
-from spotwake_components.settings.models import each_zone
+from spotwake_components.settings.models import each_in_aks
 from spotwake_components.state.drift import unset_in
 from spotwake_components.state.previous import previous_outputs
 from spotwake_components.targets import Target
@@ -54,6 +54,8 @@ class GpuPoolsArgs:
     """Each entry lists the pools of one lane of a queue, best first."""
     max_counts: Mapping[str, int] = field(default_factory=dict)
     """These are the autoscaler's limits by pool, which apply per zone and override `maxNodes`."""
+    limited: Collection[str] = ()
+    """Only the controller keeps the runs in these pools within `maxNodes`."""
     privileged_plugin: bool = False
     target: Target = field(default_factory=Target)
     images: ImageSettings = field(default_factory=ImageSettings)
@@ -75,10 +77,12 @@ class GpuPoolsArgs:
                 for has_gpus in (True, False)
                 if (alike := [k for k in order if bool(settings.pools[k].size.gpus) == has_gpus])
             ],
-            max_counts={
-                name: sizing.max_count(name, settings.pools, settings.queues.values())
+            max_counts={name: sizing.max_count(pool) for name, pool in settings.pools.items()},
+            limited=[
+                name
                 for name in settings.pools
-            },
+                if sizing.node_limit(name, settings.pools, settings.queues.values())
+            ],
             privileged_plugin=settings.privileged_plugin,
             target=target,
             images=settings.images,
@@ -98,13 +102,14 @@ class GpuPools(pulumi.ComponentResource):
             for key, pool in args.pools.items()
             for line in cross_checks.pool_mistakes(key, pool)
         )
-        self.settings = dict(args.pools)
+        self.settings, self.limited = dict(args.pools), frozenset(args.limited)
+        self._standbys = {part for key, pool in args.pools.items() for part in pool.standby(key)}
         max_counts = {
             part: args.max_counts.get(key, zone.max_nodes)
             for key, pool in args.pools.items()
-            for part, zone in pool.by_zone(key).items()
+            for part, zone in pool.in_aks(key).items()
         }
-        args = replace(args, pools=each_zone(args.pools), max_counts=max_counts)
+        args = replace(args, pools=each_in_aks(args.pools), max_counts=max_counts)
         self.namespace_name = f"{args.namespace}-{name}"
         self.aks_names = {key: args.cluster.pool_name(key, args.namespace) for key in args.pools}
         sharing.check_the_neighbours(args.cluster, args.namespace, previous_outputs(self), self)
@@ -137,8 +142,8 @@ class GpuPools(pulumi.ComponentResource):
         self.register_outputs({"pools": self.aks_names, "namespace": args.namespace})
 
     def in_aks(self, keys: Iterable[str]) -> dict[str, PoolSettings]:
-        """Return the settings of the pools in `keys` by AKS name, with one per zone if spread."""
-        parts = each_zone({key: self.settings[key] for key in keys})
+        """Return the pools in `keys` by their AKS names, each with its zones and its standby."""
+        parts = each_in_aks({key: self.settings[key] for key in keys})
         return {self.aks_names[part]: pool for part, pool in parts.items()}
 
     def _orders(self, keys: Sequence[str]) -> list[list[str]]:
@@ -147,8 +152,11 @@ class GpuPools(pulumi.ComponentResource):
         The zones of a single pool get no order among themselves. They need none, and an existing
         cluster might be unable to keep one.
         """
-        names = list(self.in_aks(keys))
-        return [names] if len(keys) > 1 else [[name] for name in names]
+        if len(keys) > 1:
+            return [list(self.in_aks(keys))]
+        pool = self.settings[keys[0]]
+        orders = ([zone, *pool.standby(keys[0])] for zone in pool.by_zone(keys[0]))
+        return [[self.aks_names[part] for part in order] for order in orders]
 
     def _plugins(self, name: str, args: GpuPoolsArgs) -> list[pulumi.Resource]:
         options = pulumi.ResourceOptions(parent=self, provider=args.cluster.provider)
@@ -188,12 +196,14 @@ class GpuPools(pulumi.ComponentResource):
         self, name: str, key: str, args: GpuPoolsArgs, before: Sequence[pulumi.Resource]
     ) -> pulumi.Resource:
         pool = args.pools[key]
+        # A standby pool's nodes take the place of its own pool's, which are counted there.
+        counted = 0 if key in self._standbys else min(pool.kept_nodes, args.max_counts[key])
         wanted = containerservice.AgentPoolArgs(
             resource_group_name=args.cluster.resource_group,
             resource_name=args.cluster.cluster_name,
             agent_pool_name=self.aks_names[key],
             # The policy pack counts a pool's GPUs by this tag, since `max_count` can be higher.
-            tags={**args.home.tags, _NODES_TAG: str(min(pool.kept_nodes, args.max_counts[key]))},
+            tags={**args.home.tags, _NODES_TAG: str(counted)},
             mode="User",
             # Without the type, and with any upgrade settings, Azure refuses a Spot pool.
             type="VirtualMachineScaleSets",

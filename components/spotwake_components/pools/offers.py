@@ -14,7 +14,7 @@ def pool_offers(pools: GpuPools, queues: Collection[QueueSettings]) -> dict[str,
     in_every_zone = {name for queue in queues if queue.max_parallel for name in queue.pools}
     nodes = {name: pool.max_nodes for name, pool in pools.settings.items()}
     for name in in_every_zone:
-        nodes[name] = sum(zone.max_nodes for zone in pools.in_aks([name]).values())
+        nodes[name] = sizing.most_nodes(pools.settings[name])
     return {
         name: PoolOffer(
             vm_size=zone.vm_size,
@@ -25,7 +25,8 @@ def pool_offers(pools: GpuPools, queues: Collection[QueueSettings]) -> dict[str,
             taints=placement.node_taints(zone),
             group=group,
             max_nodes=nodes[group],
-            max_count=sizing.max_count(group, pools.settings, queues),
+            max_count=sizing.max_count(pools.settings[group]),
+            node_limit=sizing.node_limit(group, pools.settings, queues),
             is_rationed=sizing.is_rationed(group, pools.settings, queues),
             spare_nodes=zone.spare_nodes,
         )
@@ -59,7 +60,7 @@ def _size_offer(queue: QueueSettings, pools: GpuPools) -> SizeOffer:
         slots={lane: sizing.jobs_at_once(queue, pools.settings, lane) for lane in lanes},
         gpus_taken={
             name: taken
-            for name, pool in pools.in_aks(queue.pools).items()
+            for name, pool in pools.in_aks(queue.pools + queue.on_demand_pools).items()
             if (taken := sizing.gpus_taken(job, pool)) > job.gpus
         },
     )

@@ -32,7 +32,9 @@ def node_taints(pool: PoolSettings) -> list[str]:
 
 
 def tolerations(pools: Iterable[PoolSettings]) -> Any:
-    return cluster_placement.tolerations(taint for pool in pools for taint in node_taints(pool))
+    """Return the tolerations of a pod that must run on every node of these pools."""
+    taints = (taint for pool in pools for taint in node_taints(pool))
+    return [*cluster_placement.tolerations(taints), cluster_placement.ON_SURPLUS_NODES]
 
 
 def affinity(names: Sequence[str]) -> Any:

@@ -87,13 +87,13 @@ def job_size(queue: QueueSettings, pools: Sequence[PoolSettings]) -> JobSize:
     )
 
 
-def gpus_taken(job: JobSize, pool: PoolSettings) -> int:
+def gpus_taken(job: JobSize, pool: PoolSettings) -> Fraction:
     """Return how many GPUs one Job occupies, counting those whose cores or memory it takes."""
     node = usable(pool.size)
     share = max(
         Fraction(job.millicores, node.millicores), Fraction(job.memory_mib, node.memory_mib)
     )
-    return max(job.gpus, math.ceil(share * node.gpus))
+    return max(Fraction(job.gpus), share * node.gpus)
 
 
 def usable_disk_mib(pool: PoolSettings) -> int:
@@ -140,52 +140,53 @@ def most_workers(queue: QueueSettings, pools: Mapping[str, PoolSettings], lane: 
     return min(jobs_at_once(queue, pools, lane), capacity)
 
 
-def max_count(
-    name: str, pools: Mapping[str, PoolSettings], queues: Collection[QueueSettings]
-) -> int:
+def max_count(pool: PoolSettings) -> int:
     """Return the autoscaler's limit for a pool, or for each of its zones.
 
     An evicted node counts against that limit for minutes, and so does a spare node while it pulls
-    its image. The limit has room for them only if KEDA or the controller keeps the runs within
-    `maxNodes`.
+    its image. The limit has room for them, so KEDA or `node_limit` must keep runs from taking it.
     """
-    pool = pools[name]
-    usual = max(zone.max_nodes for zone in pool.by_zone(name).values())
-    if is_limited_only_by_the_autoscaler(name, pools, queues):
-        return usual
+    usual = max(zone.max_nodes for zone in pool.by_zone("").values())
     return min(max(usual, pool.max_nodes + pool.extra_nodes), MOST_NODES)
 
 
-def is_limited_only_by_the_autoscaler(
+def most_nodes(pool: PoolSettings) -> int:
+    """Return on how many of a pool's nodes runs may train at once, in all of its zones."""
+    return sum(zone.max_nodes for zone in pool.by_zone("").values())
+
+
+def extra_nodes(pool: PoolSettings) -> int:
+    """Return how many nodes beyond `most_nodes` can run while they are spare or being replaced."""
+    in_the_zones = max_count(pool) * len(pool.by_zone("")) - most_nodes(pool)
+    # A standby pool takes those replacements that the pool's own limit has no room for.
+    return max(in_the_zones, pool.kept_nodes if pool.standby("") else 0)
+
+
+def node_limit(
     name: str, pools: Mapping[str, PoolSettings], queues: Collection[QueueSettings]
-) -> bool:
-    """Return whether runs would take any node that the pool could have beyond its `maxNodes`."""
-    is_too_small = nodes_asked_for(name, pools, queues) > pools[name].max_nodes
-    return is_too_small and not is_rationed(name, pools, queues)
+) -> int | None:
+    """Return `most_nodes` if neither KEDA nor the autoscaler would keep the runs within that."""
+    pool = pools[name]
+    asked_for = sum(_nodes_needed(name, pools, queue) for queue in queues)
+    return most_nodes(pool) if extra_nodes(pool) and asked_for > most_nodes(pool) else None
 
 
 def is_rationed(
     name: str, pools: Mapping[str, PoolSettings], queues: Collection[QueueSettings]
 ) -> bool:
-    """Return whether the controller keeps the runs of a pool's queues within its `maxNodes`.
+    """Return whether a pool's queues take turns, so that an evicted run keeps its place there.
 
-    KEDA limits each queue by itself. The controller can limit their sum, but cannot choose a pod's
-    pool, so a run that may use this pool must have no other in its lane.
+    A run that waits for its turn has no pod. It could therefore not fall back to a Regular pool,
+    nor to another zone. Turns reach all queues that are linked through their pools, so no pool is
+    rationed that is linked to such a one.
     """
-    pool = pools[name]
-    if not (pool.is_spot and pool.extra_nodes) or pool.spread_zones:
-        return False
     needs = [_nodes_needed(name, pools, queue) for queue in queues]
-    choices = (size.pools for queue in queues for size in sizes(queue, pools).values())
-    is_the_only_choice = all(each == [name] for each in choices if name in each)
-    return is_the_only_choice and max(needs, default=0) <= pool.max_nodes < sum(needs)
-
-
-def nodes_asked_for(
-    name: str, pools: Mapping[str, PoolSettings], queues: Iterable[QueueSettings]
-) -> int:
-    """Return how many of a pool's nodes it takes to hold all the Jobs that its queues can start."""
-    return sum(_nodes_needed(name, pools, queue) for queue in queues)
+    choices = [size.pools for queue in queues for size in sizes(queue, pools).values()]
+    linked = {name}
+    for _ in pools:  # each round reaches the pools that are listed beside one that was found
+        linked |= {key for each in choices if linked.intersection(each) for key in each}
+    is_plain = all(pools[key].is_spot and not pools[key].spread_zones for key in linked)
+    return is_plain and max(needs) < sum(needs) and bool(node_limit(name, pools, queues))
 
 
 def _nodes_needed(name: str, pools: Mapping[str, PoolSettings], queue: QueueSettings) -> int:

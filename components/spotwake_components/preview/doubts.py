@@ -6,7 +6,6 @@ from ipaddress import IPv4Network
 from pulumi.runtime.rpc import UNKNOWN
 
 from spotwake.validation import suggestion
-from spotwake_components.pools import sizing
 from spotwake_components.settings import Settings
 from spotwake_components.settings.regions import REGIONS
 
@@ -22,15 +21,6 @@ def doubts(settings: Settings) -> Iterator[str]:
     for name, pool in settings.pools.items():
         if name not in used:
             yield f"pools.{name}: no queue lists this pool, so no run will get its nodes."
-        queues = settings.queues.values()
-        is_capped = sizing.is_limited_only_by_the_autoscaler(name, settings.pools, queues)
-        if (pool.spare_nodes or pool.surge_nodes) and is_capped:
-            asked = sizing.nodes_asked_for(name, settings.pools, queues)
-            yield (
-                f"pools.{name}: its queues can start runs for {asked} nodes, and its maxNodes is "
-                f"{pool.max_nodes}, so it gets no spare or surge node while it is full. Give each "
-                "of its queues a `maxParallel`, so that all their runs together fit in maxNodes."
-            )
         if "4" in pool.zones + pool.spread_zones:
             yield f"pools.{name}: nearly all regions have only the zones 1, 2 and 3."
     for cidr in settings.cluster.authorized_ip_ranges or []:

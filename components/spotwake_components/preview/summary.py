@@ -6,7 +6,7 @@ from spotwake_components.settings import PoolSettings, Settings
 
 
 def summary(settings: Settings) -> str:
-    nodes = {name: _most_nodes(pool) for name, pool in settings.pools.items()}
+    nodes = {name: sizing.most_nodes(pool) for name, pool in settings.pools.items()}
     gpus = sum(nodes[name] * pool.size.gpus for name, pool in settings.pools.items())
     shared = " on a shared cluster" if settings.existing_cluster else ""
     fate = "kept" if settings.retain_results or settings.results.account else "DELETED"
@@ -16,7 +16,7 @@ def summary(settings: Settings) -> str:
             *(
                 f"  Pool {name}: 0 to {nodes[name]} x {pool.vm_size} "
                 f"({_gpus(pool)}), {'Spot' if pool.is_spot else 'on demand'}{_spares(pool)}"
-                f"{_growth(name, settings)}"
+                f"{_growth(pool)}"
                 for name, pool in settings.pools.items()
             ),
             f"  Queues: {', '.join(settings.queues)}",
@@ -38,20 +38,9 @@ def _spares(pool: PoolSettings) -> str:
     return f", and {count} spare, parked at ${dollars:,} a month" if count else ""
 
 
-def _growth(name: str, settings: Settings) -> str:
-    extra = _extra_nodes(name, settings)
-    most = _most_nodes(settings.pools[name]) + extra
-    return f"; up to {most} with surge and spare nodes" if extra else ""
-
-
-def _extra_nodes(name: str, settings: Settings) -> int:
-    pool = settings.pools[name]
-    limit = sizing.max_count(name, settings.pools, settings.queues.values())
-    return limit * len(pool.by_zone("")) - _most_nodes(pool)
-
-
-def _most_nodes(pool: PoolSettings) -> int:
-    return sum(zone.max_nodes for zone in pool.by_zone("").values())
+def _growth(pool: PoolSettings) -> str:
+    extra = sizing.extra_nodes(pool)
+    return f"; up to {sizing.most_nodes(pool) + extra} with surge and spare nodes" if extra else ""
 
 
 def _idle(settings: Settings) -> str:
@@ -67,11 +56,13 @@ def _peak(settings: Settings) -> str:
     prices = {name: list_prices.node_per_hour(pool) for name, pool in pools.items()}
     monthly = list_prices.idle_per_month(settings) + list_prices.disks_per_month(pools.items())
     hourly = monthly / list_prices.HOURS_A_MONTH
-    hourly += sum(_most_nodes(pools[name]) * (price or 0) for name, price in prices.items())
+    hourly += sum(sizing.most_nodes(pools[name]) * (price or 0) for name, price in prices.items())
     text = f"about ${hourly:,.2f} an hour in all"
     if any(pool.is_spot and pool.price_per_hour is None for pool in pools.values()):
         text += ", if Spot rose to its cap"
-    if extra := sum(_extra_nodes(name, settings) * (price or 0) for name, price in prices.items()):
+    if extra := sum(
+        sizing.extra_nodes(pools[name]) * (price or 0) for name, price in prices.items()
+    ):
         text += f"; ${hourly + extra:,.2f} for the minutes in which surge and spare nodes run too"
     if unpriced := [name for name, price in prices.items() if price is None]:
         text += f"; {', '.join(unpriced)} comes on top, for lack of a pricePerHour"

@@ -70,12 +70,16 @@ def name_mistakes(
     pools: Mapping[str, PoolSettings], queues: Mapping[str, QueueSettings]
 ) -> Iterator[str]:
     """Find names that clash with those which spotwake derives."""
-    made = Counter(part for name, pool in pools.items() for part in pool.by_zone(name))
+    made = Counter(part for name, pool in pools.items() for part in pool.in_aks(name))
     for name, pool in pools.items():
-        for part in pool.by_zone(name) if pool.spread_zones else []:
-            if made[part] > 1:
+        derived = [
+            ("spreadZones", pool.spread_zones, pool.by_zone(name)),
+            ("spareNodes", pool.spare_nodes, pool.standby(name)),
+        ]
+        for key, value, parts in derived:
+            for part in (part for part in parts if value and made[part] > 1):
                 remedy = f"this makes a pool {part}, and there is another of that name; rename one"
-                yield mistake(f"pools.{name}.spreadZones", pool.spread_zones, remedy)
+                yield mistake(f"pools.{name}.{key}", value, remedy)
     for name, queue in queues.items():
         if name.startswith(SPARE_PREFIX):
             yield f"queues.{name}: names that begin with {SPARE_PREFIX} are taken; rename it"

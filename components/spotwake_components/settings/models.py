@@ -56,7 +56,7 @@ class PoolSettings(SettingsGroup):
     """
     spare_nodes: int = Field(default=0, ge=0, le=MOST_NODES)
     """Nodes to keep parked with the queue's image pulled, so that a replacement only has to boot.
-    Each takes quota, and its disk is billed.
+    Each takes quota, and its disk is billed. Adds a standby pool, which is free while empty.
     """
     scale_down_mode: Annotated[str, one_of("Deallocate", "Delete")] = "Deallocate"
     """`Deallocate` parks an idle node with its disk and images. `Delete` removes it."""
@@ -118,6 +118,25 @@ class PoolSettings(SettingsGroup):
             f"{name[:10]}z{zone}": self.model_copy(update={**spread, "zones": [zone]})
             for zone in self.spread_zones
         } or {name: self}
+
+    def standby(self, name: str) -> dict[str, Self]:
+        """Return the standby pool, by name, if this one has spare nodes.
+
+        The autoscaler backs off from a pool in which a spare could not be made, for 5 to 30
+        minutes. Runs then get their nodes from the standby pool, which is otherwise empty.
+        """
+        changes = {
+            "spare_nodes": 0,
+            "scale_down_mode": "Delete",
+            "eviction_policy": "Delete",
+            "zones": self.zones or self.spread_zones,
+            "spread_zones": [],
+        }
+        return {f"{name[:10]}sb": self.model_copy(update=changes)} if self.spare_nodes else {}
+
+    def in_aks(self, name: str) -> dict[str, Self]:
+        """Return all AKS pools for this one, by name, in the order in which they should grow."""
+        return self.by_zone(name) | self.standby(name)
 
     @property
     def size(self) -> VmSize:
@@ -323,3 +342,8 @@ class Settings(SettingsGroup):
 def each_zone(pools: Mapping[str, PoolSettings]) -> dict[str, PoolSettings]:
     """Return the pools as AKS has them, with one for each zone of those that are spread."""
     return {part: each for name, pool in pools.items() for part, each in pool.by_zone(name).items()}
+
+
+def each_in_aks(pools: Mapping[str, PoolSettings]) -> dict[str, PoolSettings]:
+    """Return the pools as AKS has them: their zones, and their standby pools too."""
+    return {part: each for name, pool in pools.items() for part, each in pool.in_aks(name).items()}

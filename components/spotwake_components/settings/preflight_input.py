@@ -25,7 +25,7 @@ def needs(listed: dict[str, dict[str, Any]]) -> dict[str, Any]:
     provider, existing = section(config, "azure-native"), settings.existing_cluster
     pools = [
         _pool(name, pool.vm_size, _most_vms(pool), pool.is_spot, pool.zones or pool.spread_zones)
-        | {"nodes_at_once": pool.max_nodes, "surge_nodes": _surge_vms(name, settings)}
+        | {"nodes_at_once": pool.max_nodes, "surge_nodes": _surge_vms(pool)}
         for name, pool in settings.pools.items()
     ]
     if not existing:
@@ -67,12 +67,10 @@ def _most_vms(pool: PoolSettings) -> int:
     return sum(counts) if pool.parks_nodes else max(counts)
 
 
-def _surge_vms(name: str, settings: Settings) -> int:
+def _surge_vms(pool: PoolSettings) -> int:
     """Return how many further VMs the pool asks for while evicted ones still hold their quota."""
-    limit = sizing.max_count(name, settings.pools, settings.queues.values())
-    return max(
-        0, limit - max(zone.kept_nodes for zone in settings.pools[name].by_zone("").values())
-    )
+    kept = max(zone.kept_nodes for zone in pool.by_zone("").values())
+    return max(0, sizing.max_count(pool) - kept)
 
 
 def _permissions(settings: Settings) -> Iterator[tuple[str, str]]:

@@ -6,6 +6,7 @@ import pulumi
 from pulumi_kubernetes.core import v1 as core
 
 from spotwake import pod_environment
+from spotwake.cluster import scale_up_delay
 from spotwake.cluster.objects import Json
 from spotwake.cluster.worker_size import (
     SCRATCH_VOLUME,
@@ -13,7 +14,7 @@ from spotwake.cluster.worker_size import (
     set_size,
     set_variables,
 )
-from spotwake.labels import NAME_LABEL, SCALE_UP_DELAY, WORKER
+from spotwake.labels import NAME_LABEL, WORKER
 from spotwake.model.connection import SizeOffer
 from spotwake_components.pods.security_contexts import restricted_container, restricted_pod
 from spotwake_components.pools import placement
@@ -60,6 +61,7 @@ def worker_pod(
     image: str,
     size: SizeOffer,
     pools: Mapping[str, PoolSettings],
+    has_a_limited_pool: bool,
     workspace: Workspace,
     environment: Mapping[str, pulumi.Input[str]],
 ) -> Json:
@@ -90,9 +92,7 @@ def worker_pod(
         "labels": {NAME_LABEL: WORKER, "azure.workload.identity/use": "true"},
         "annotations": {
             "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-            # The autoscaler waits this long for any pod that asks for a GPU, and meanwhile adds no
-            # node for other pods either. With the annotation, it does serve a placeholder.
-            SCALE_UP_DELAY: "30s",
+            **scale_up_delay.annotation(scale_up_delay.at_first(size.gpus > 0, has_a_limited_pool)),
         },
     }
     return {"metadata": metadata, "spec": spec}

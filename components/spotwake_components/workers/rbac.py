@@ -3,7 +3,7 @@
 The rights are few, because a run's own code gets them too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pulumi
 from pulumi_kubernetes.meta import v1 as meta
@@ -19,10 +19,13 @@ _UNCHANGED = [
     *(f"metadata.?{key}" for key in ("labels", "annotations", "finalizers", "ownerReferences")),
     *(f"spec.?{key}" for key in ("unschedulable", "providerID", "podCIDR", "podCIDRs")),
     *(f"spec.?{key}" for key in ("configSource", "externalID")),
-    f"{_TAINTS}.filter(t, !(t.key in {list(_OWN_TAINTS)}))",
 ]
-ONLY_OWN_TAINTS_CHANGE = " && ".join(f"object.{part} == oldObject.{part}" for part in _UNCHANGED)
-"""This CEL expression holds if an update of a node changes nothing but spotwake's taints."""
+
+
+def only_taints_change(keys: Iterable[str]) -> str:
+    """Return a CEL expression that holds if a node's update changes nothing but these taints."""
+    others = f"{_TAINTS}.filter(t, !(t.key in {list(keys)}))"
+    return " && ".join(f"object.{part} == oldObject.{part}" for part in [*_UNCHANGED, others])
 
 
 def _is_kept_or_set(key: str, effects: Sequence[str]) -> str:
@@ -39,7 +42,7 @@ _RULES = {
         " == [object.metadata.name]"
     ),
     "A worker may only add spotwake's taints, for a bad GPU and for an eviction": " && ".join(
-        [ONLY_OWN_TAINTS_CHANGE, *(_is_kept_or_set(*each) for each in _OWN_TAINTS.items())]
+        [only_taints_change(_OWN_TAINTS), *(_is_kept_or_set(*each) for each in _OWN_TAINTS.items())]
     ),
 }
 # The controller fails runs and pauses queues for what these events say.

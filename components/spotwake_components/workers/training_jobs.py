@@ -79,6 +79,7 @@ class TrainingJobs(pulumi.ComponentResource):
             image=args.settings.image,
             size=size,
             pools=args.pools.in_aks(pools),
+            has_a_limited_pool=not args.pools.limited.isdisjoint(pools),
             workspace=args.workspace,
             environment=_environment(args, queue),
         )

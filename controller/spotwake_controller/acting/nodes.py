@@ -1,16 +1,18 @@
-"""This module carries out the policies' decisions on placeholders and on the nodes' taints."""
+"""This module carries out the policies' decisions on placeholders, waiting pods and taints."""
 
 import logging
 
-from spotwake.cluster import placement
+from spotwake.cluster import placement, scale_up_delay
 from spotwake.cluster.objects import Json
-from spotwake.labels import NAME_LABEL, PLACEHOLDER, PLACEHOLDER_COMMAND, SPARE_LABEL
+from spotwake.labels import NAME_LABEL, PLACEHOLDER, PLACEHOLDER_COMMAND, SPARE_LABEL, SURPLUS_TAINT
 from spotwake_controller.kubernetes import Kubernetes
 from spotwake_controller.policies.actions import (
     EndPod,
     LiftTaint,
+    MarkSurplus,
     NodeAction,
     RemoveJob,
+    SetScaleUpDelay,
     StartPlaceholder,
 )
 from spotwake_controller.views.nodes import NodesView
@@ -35,9 +37,20 @@ def perform(action: NodeAction, view: NodesView, kubernetes: Kubernetes) -> None
         case EndPod(pod, why):
             log.info("Giving up the placeholder %s, since %s", pod, why)
             kubernetes.end_pod(pod)
+        case SetScaleUpDelay(pod, seconds):
+            kubernetes.annotate_pod(pod, scale_up_delay.annotation(seconds))
+        case MarkSurplus(node):
+            log.info("Keeping workers off %s, since runs fill its pool", node)
+            surplus = {"key": SURPLUS_TAINT, "effect": "NoSchedule"}
+            kubernetes.set_taints(view.nodes[node], [*_taints(node, view), surplus])
         case LiftTaint(node, key):
             log.info("Lifting the taint %s from %s", key, node)
-            kubernetes.lift_taint(view.nodes[node], key)
+            kept = [taint for taint in _taints(node, view) if taint["key"] != key]
+            kubernetes.set_taints(view.nodes[node], kept)
+
+
+def _taints(node: str, view: NodesView) -> list[Json]:
+    return list(view.nodes[node]["spec"].get("taints", []))
 
 
 def _job(wanted: StartPlaceholder, view: NodesView) -> Json:
@@ -61,15 +74,14 @@ def _job(wanted: StartPlaceholder, view: NodesView) -> Json:
             "capabilities": {"drop": ["ALL"]},
         },
     }
+    taints = (taint for pool in wanted.pools for taint in view.pools[pool].taints)
     pod = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "terminationGracePeriodSeconds": 1,
         "affinity": _affinity(wanted),
-        "tolerations": placement.tolerations(
-            taint for pool in wanted.pools for taint in view.pools[pool].taints
-        ),
+        "tolerations": [*placement.tolerations(taints), placement.ON_SURPLUS_NODES],
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": _NOBODY,

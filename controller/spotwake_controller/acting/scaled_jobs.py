@@ -5,9 +5,10 @@ import hashlib
 import json
 
 from spotwake import pod_environment
+from spotwake.cluster import scale_up_delay
 from spotwake.cluster.objects import Json
 from spotwake.cluster.worker_size import set_size, set_variables
-from spotwake.labels import BINDING, MADE_FROM, SCALE_UP_DELAY
+from spotwake.labels import BINDING, MADE_FROM
 from spotwake.model.lanes.binding import Binding
 from spotwake_controller.views.stack import Supply
 
@@ -29,9 +30,10 @@ def scaled_job_for(binding: Binding, template: Json, supply: Supply) -> Json | N
         pod_environment.LOCK_SECONDS: str(supply.spare_lanes.lock_seconds),
     }
     set_variables(pod, variables)
-    if not size.gpus:  # the autoscaler would not wait for such a pod by itself
-        metadata = spec["jobTargetRef"]["template"].get("metadata", {})
-        metadata.get("annotations", {}).pop(SCALE_UP_DELAY, None)
+    is_limited = any(supply.pools[name].node_limit for name in pools)
+    delay = scale_up_delay.annotation(scale_up_delay.at_first(size.gpus > 0, is_limited))
+    of_the_pod = spec["jobTargetRef"]["template"].setdefault("metadata", {})
+    of_the_pod["annotations"] = of_the_pod.get("annotations", {}) | delay
     if binding.shape.image:
         pod["containers"][0]["image"] = binding.shape.image
     kind = {key: template[key] for key in ("apiVersion", "kind")}

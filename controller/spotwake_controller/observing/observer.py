@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from fractions import Fraction
 from itertools import islice
 
 from spotwake.cluster.objects import Json, binding_of, created, is_paused, is_staying, started
@@ -139,6 +140,7 @@ class Observer:
                 binding=binding,
                 needs_a_gpu=offer.gpus > 0,
                 pools=offer.pools,
+                gpus_taken=self._gpus_taken(offer.queue, binding),
                 jobs=jobs.get(name, []),
                 runs=list(here),
                 expected_messages=sum(entry.nodes for entry in here.values()),
@@ -181,6 +183,11 @@ class Observer:
             timers=self._timers,
         )
         return Observation(lanes, queues, index, stack, of_the_stack)
+
+    def _gpus_taken(self, queue: str, binding: Binding | None) -> dict[str, Fraction]:
+        offers = self._supply.queues.get(queue)
+        size = offers.size(binding.shape.size if binding else None) if offers else None
+        return size.gpus_taken if size else {}
 
     def _has_been_called(self) -> bool:
         before, self._last_call = self._last_call, controller_call.last_call(self._runs.blobs)

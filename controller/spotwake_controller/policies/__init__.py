@@ -11,7 +11,7 @@ from spotwake_controller.policies import (
     unneeded,
 )
 from spotwake_controller.policies.actions import LaneAction, NodeAction, RunAction
-from spotwake_controller.policies.nodes import placeholders, putting_off, taints
+from spotwake_controller.policies.nodes import placeholders, putting_off, surplus, taints
 from spotwake_controller.views.lane import LaneView
 from spotwake_controller.views.nodes import NodesView
 from spotwake_controller.views.queue import QueueView
@@ -23,7 +23,8 @@ def decide_for_lane(view: LaneView) -> list[LaneAction]:
 
 
 def decide_for_nodes(view: NodesView) -> list[NodeAction]:
-    return [*placeholders.decide(view), *putting_off.for_quota(view), *taints.decide(view)]
+    policies = (surplus, putting_off, placeholders, taints)
+    return [action for policy in policies for action in policy.decide(view)]
 
 
 def decide_for_runs(view: QueueView) -> list[RunAction]:

@@ -67,14 +67,29 @@ class StartPlaceholder:
 
 
 @dataclass(frozen=True)
+class SetScaleUpDelay:
+    """Have the autoscaler bring no node for a pod until that is this many seconds old."""
+
+    pod: str
+    seconds: int
+
+
+@dataclass(frozen=True)
+class MarkSurplus:
+    """Taint a node that no worker may have, since runs fill its pool."""
+
+    node: str
+
+
+@dataclass(frozen=True)
 class LiftTaint:
-    """Remove a taint that a worker has put on its node."""
+    """Remove one of spotwake's taints from a node."""
 
     node: str
     key: str
 
 
-NodeAction = StartPlaceholder | RemoveJob | EndPod | LiftTaint
+NodeAction = StartPlaceholder | RemoveJob | EndPod | SetScaleUpDelay | MarkSurplus | LiftTaint
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from datetime import datetime, timedelta
 from spotwake.cluster import objects
 from spotwake.cluster.objects import Json
 from spotwake_controller.views.lane import LaneView
+from spotwake_controller.views.nodes import LONGEST_TO_OFFER_GPUS
 
 _REFUSALS = 3
 # This leaves the autoscaler time to replace one bad node with a good one.
 _LONGEST_WAIT = timedelta(minutes=45)
-_LONGEST_TO_ADVERTISE = timedelta(minutes=10)
 
 
 def cause(view: LaneView, since: datetime | None) -> str | None:
@@ -36,7 +36,7 @@ def cause(view: LaneView, since: datetime | None) -> str | None:
 
 
 def _is_starting(node: Json, view: LaneView) -> bool:
-    is_new = view.at - objects.ready_since(node) <= _LONGEST_TO_ADVERTISE
+    is_new = view.at - objects.ready_since(node) <= LONGEST_TO_OFFER_GPUS
     return is_new and not objects.gpu_fault(node)
 
 

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from fractions import Fraction
 
 from spotwake.azure.service_bus import Counts
 from spotwake.cluster.objects import Json, condition
 from spotwake.model import liveness
+from spotwake.model.connection import Gpus
 from spotwake.model.lanes.binding import Binding, Lane
 from spotwake.model.run import Seat
 from spotwake.model.timers import Timers
@@ -64,6 +66,8 @@ class LaneView:
     """A queue's own lanes have none."""
     needs_a_gpu: bool = True
     pools: list[str] = field(default_factory=list)
+    gpus_taken: dict[str, Fraction] = field(default_factory=dict)
+    """In these pools, a worker's cores or memory take the room of this many GPUs."""
     jobs: list[Job] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
     """These are the ids of the runs that have messages in the lane, oldest first."""
@@ -102,8 +106,14 @@ class LaneView:
         return str(self.pod_spec["containers"][0]["image"])
 
     @property
-    def waits_for_a_node(self) -> bool:
-        return any(job.pods_in("Pending") and not job.has_a_node for job in self.jobs)
+    def waiting_pods(self) -> list[Json]:
+        """Return the workers' pods that wait for a node."""
+        return [pod for job in self.jobs if not job.has_a_node for pod in job.pods_in("Pending")]
+
+    def room_taken(self, pool: str) -> Gpus:
+        """Return the GPUs that a worker takes there. One without any takes a node, which is one."""
+        limits = self.pod_spec["containers"][0]["resources"]["limits"]
+        return self.gpus_taken.get(pool) or int(limits.get("nvidia.com/gpu", 1))
 
     def silence(self, last_sign: datetime) -> timedelta:
         """Return the time since a sign of life, or since the last outage if that is later."""

@@ -117,7 +117,8 @@ def what_the_controller_counts(
         return "limits.gpusPerOwner"
     others = queues_beside(queue, connection.queues, connection.pools)
     if any(other in also_in or unfinished.of_queue(blobs, other, 1) for other in others):
-        return f"pools.{connection.group_of(connection.queues[queue].pools[0])}.maxNodes"
+        shared = next(p for p in connection.queues[queue].pools if connection.pools[p].is_rationed)
+        return f"pools.{connection.group_of(shared)}.maxNodes"
     return None
 
 

@@ -12,7 +12,7 @@ from spotwake.cluster import objects
 from spotwake.cluster.autoscaler_status import is_for_quota
 from spotwake.cluster.objects import Json
 from spotwake.cluster.state import ClusterState
-from spotwake.labels import POOL_LABEL
+from spotwake.labels import POOL_LABEL, SURPLUS_TAINT
 from spotwake.model import liveness
 from spotwake.model.connection import Connection, LaneOffer, lane_name
 from spotwake.model.group import members, seats
@@ -291,7 +291,8 @@ def _pod_phase(pod: Json, connection: Connection, lane: LaneOffer, cluster: Clus
 def _node_phase(
     since: datetime, connection: Connection, pools: list[str], cluster: ClusterState
 ) -> Phase:
-    in_pools = {node["metadata"]["name"]: node for node in cluster.nodes_of(pools)}
+    usable = (node for node in cluster.nodes_of(pools) if not objects.taint(node, SURPLUS_TAINT))
+    in_pools = {node["metadata"]["name"]: node for node in usable}
     ready = {name: node for name, node in in_pools.items() if objects.is_ready(node)}
     for name, node in ready.items():
         has_gpus = connection.pools[node["metadata"]["labels"][POOL_LABEL]].gpus

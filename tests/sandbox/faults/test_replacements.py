@@ -1,7 +1,8 @@
-"""Two queues share a pool of one node with a spare, and its nodes are evicted."""
+"""Full pools of one node, which two queues share or one queue lists together, lose their nodes."""
 
 import pytest
 
+from spotwake.cluster.objects import gpus_offered
 from support.rig import QUEUE, outcomes
 from support.waiting import until
 
@@ -14,6 +15,11 @@ IMAGE = "registry.example/trainer:2"
 def deployed(empty):
     with empty.settings() as settings:
         settings["pools"]["gpupool"]["spareNodes"] = 1
+        pool, queue = settings["pools"]["gpupool"], settings["queues"][QUEUE]
+        bare = pool | {"spareNodes": 0}
+        settings["pools"] |= {"best": dict(pool), "next": bare, "plain": dict(bare)}
+        settings["queues"]["plain"] = queue | {"pools": ["plain"]}
+        settings["queues"]["either"] = queue | {"pools": ["best", "next"]}
         settings["queues"]["second"] = dict(settings["queues"][QUEUE])
         settings["queues"][QUEUE]["default"] = True
     empty.up()
@@ -50,13 +56,52 @@ def test_the_spare_takes_the_evicted_run_and_not_the_other_queues_and_follows_th
     assert rig.finished(waiting).state == "succeeded"
 
 
-def test_a_quota_of_one_node_is_refused_once_and_then_waited_for(rig):
+def nodes_in(rig, pool):
+    return {node for node in rig.gpu_vms() if node.startswith(f"aks-{pool}-")}
+
+
+def test_each_of_two_full_pools_replaces_its_node_at_once_and_trains_on_no_more(rig):
     rig.empty_pools()
-    rig.conditions(spot_quota=18, minute_seconds=2)  # the cores of one node
+    rig.conditions(minute_seconds=60, notice_seconds=10, node_removal_seconds=600)
+    one = rig.counter(queue="either", retries=0)
+    first = one.training().node
+    (spare,) = until(lambda: nodes_in(rig, "best") - {first})
+    until(lambda: gpus_offered(rig.kube.get(f"/api/v1/nodes/{spare}") or {"status": {}}))
+    other = rig.counter(queue="either", retries=0)
+    second = other.training().node
+    assert nodes_in(rig, "next") == {second}
+
+    rig.client.evict(other.id)
+    third = other.training(attempt=2).node
+    assert (nodes_in(rig, "best"), nodes_in(rig, "next")) == ({first, spare}, {second, third})
+    rig.client.evict(one.id)
+    assert one.training(attempt=2).node == spare
+    assert first in rig.gpu_vms()
+    assert outcomes(one.finish()) == outcomes(other.finish()) == ["evicted", "succeeded"]
+
+
+def test_a_quota_of_one_node_refuses_the_early_replacement_and_the_run_still_recovers(rig):
+    rig.empty_pools()
+    rig.conditions(spot_quota=18, minute_seconds=1, notice_seconds=8)  # the cores of one node
+    counter, before = rig.counter(queue="plain", retries=0), refusals(rig)
+    counter.training()
+    rig.client.evict(counter.id)
+    counter.training(attempt=2)
+    assert refusals(rig) > before
+    assert outcomes(counter.finish()) == ["evicted", "succeeded"]
+
+
+def test_a_refused_spare_teaches_the_quota_and_its_backoff_holds_up_no_run(rig):
+    rig.empty_pools()
+    rig.conditions(spot_quota=18, minute_seconds=600)
+    before = refusals(rig)
     counter = rig.counter(retries=0)
     first = counter.training()
     until(
-        lambda: refusals(rig) and not any(job["status"].get("active") for job in rig.placeholders())
+        lambda: (
+            refusals(rig) > before
+            and not any(job["status"].get("active") for job in rig.placeholders())
+        )
     )
     # At these settings the autoscaler looks at a worker's pod after 18 s, within the notice.
     before = refusals(rig)
@@ -64,6 +109,6 @@ def test_a_quota_of_one_node_is_refused_once_and_then_waited_for(rig):
     rig.client.evict(counter.id)
     until(lambda: first.node not in rig.gpu_vms())
     rig.conditions(scan_seconds=0)
-    counter.training(attempt=2)
+    assert {counter.training(attempt=2).node} == nodes_in(rig, "gpupoolsb")
     assert refusals(rig) == before
     assert outcomes(counter.finish()) == ["evicted", "succeeded"]

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from spotwake.cluster.objects import binding_of, is_paused
+from spotwake.labels import SCALE_UP_DELAY
 from spotwake.storage.blobs import open_container
 from spotwake_components.access.roles import Role
 from spotwake_components.settings import DEFAULT_IMAGE
@@ -269,6 +270,17 @@ def test_the_api_server_bounds_what_the_controller_and_a_worker_may_create(rig):
             kube.create(f"/api/v1/namespaces/{NAMESPACE}/pods", {"spec": pod_of(live)})
     with pytest.raises(KubeError, match="403"):
         worker.create(SCALED_JOBS, live)
+
+    path = f"/api/v1/namespaces/{NAMESPACE}/pods/{pod['name']}?dryRun=All"
+    controller.merge(path, {"metadata": {"annotations": {SCALE_UP_DELAY: "600s"}}})
+    for change in (
+        {"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": None}}},
+        {"metadata": {"annotations": {"other": "600s"}}},
+        {"metadata": {"labels": {"other": "label"}}},
+        {"spec": {"activeDeadlineSeconds": 600}},
+    ):
+        with pytest.raises(KubeError, match="only a pod's scale-up delay"):
+            controller.merge(path, change)
 
     rig.client.pause()
     assert is_paused(bound(rig)[0])

@@ -32,16 +32,16 @@ def deployed(empty, hook):
     with empty.settings() as settings:
         settings["submitters"] = [{"id": object_id("submitter"), "principalType": "User"}]
         settings["pools"]["ondemand"] = {"vmSize": T4, "priority": "Regular"}
+        settings["pools"]["second"] = {"vmSize": T4}
         settings["queues"]["urgent"] = {
             **settings["queues"][QUEUE],
-            "pools": ["gpupool", "ondemand"],
+            "pools": ["gpupool", "second", "ondemand"],
             "submitters": [],
         }
         settings["queues"][QUEUE]["default"] = True
         settings["pools"]["gpupool"]["pricePerHour"] = 3600
         settings["limits"] = {"gpusPerOwner": 1, "maxRuntime": "1h"}
         del settings["retainResults"]
-        settings["provisionMinutes"] = 2
         settings["budget"] = {"monthly": 100, "emails": ["team@example.com"]}
         settings["deadLetterEmails"] = ["team@example.com"]
     empty.pulumi("config", "set", "--secret", "--path", "spotwake:secrets.HF_TOKEN", SECRET)
@@ -55,12 +55,13 @@ def holders(rig):
 
 
 def test_a_spot_shortage_is_named_and_only_a_queue_that_lists_on_demand_gets_it(rig):
-    rig.conditions(spot_shortage=True, minute_seconds=2)
-    urgent = rig.finished(rig.submit("true", queue="urgent"))
+    rig.conditions(spot_shortage=True, minute_seconds=0.5)
+    urgent = rig.finished(rig.submit("true", queue="urgent"), seconds=400)
     patient = rig.submit("true", queue=QUEUE)
     assert [attempt.node.split("-")[1] for attempt in urgent.attempts] == ["ondemand"]
     events = (rig.sandbox.folder / "logs/events.log").read_text()
-    assert events.index("No node came for gpupool") < events.index("grows ondemand")
+    steps = ["No node came for gpupool", "No node came for second", "grows ondemand"]
+    assert sorted(steps, key=events.index) == steps
     until(lambda: "no Spot capacity in gpupool" in rig.spotwake("status", patient).stdout)
     rig.conditions(spot_shortage=False)
     assert [each.node.split("-")[1] for each in rig.finished(patient).attempts] == ["gpupool"]

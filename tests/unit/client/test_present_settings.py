@@ -114,6 +114,14 @@ def test_retry_moves_a_run_out_of_a_queue_that_has_gone(sent, monkeypatch, capfd
     }
 
 
+def test_a_retry_beside_another_queues_run_in_a_shared_pool_is_left_to_the_controller(sent):
+    client = client_of(connection_of(POOLS, {name: {"pools": ["a100"]} for name in "ab"}))
+    run = client.cancel(client.submit(train(queue="a")).id)
+    client.submit(train(queue="b"))
+    client.retry_all([run.id])
+    assert tickets.is_held(client.status(run.id)) and sent == ["a", "b"]
+
+
 def test_a_moved_run_leaves_no_entry_in_its_old_queue_and_repair_removes_one(sent):
     client = client_of(stack())
     client.submit_sweep([train(queue="small")] * 60, "sweep")

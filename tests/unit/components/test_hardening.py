@@ -173,7 +173,7 @@ def test_prod_encrypts_every_pool_logs_all_three_and_gives_operators_no_way_onto
     stack = as_committed("prod")
     pools = [
         *stack.one("ManagedCluster").inputs["agentPoolProfiles"],
-        stack.one("AgentPool").inputs,
+        *(pool.inputs for pool in stack.all("AgentPool")),
     ]
     assert all(pool["enableEncryptionAtHost"] and pool["vnetSubnetID"] for pool in pools)
     logged = {each.inputs["resourceUri"].split("/")[5] for each in stack.all("DiagnosticSetting")}

@@ -4,12 +4,27 @@ from datetime import timedelta
 
 import pytest
 
-from spotwake.labels import BAD_GPU_TAINT, EVICTION_TAINT, PAUSED, POOL_LABEL, SPARE_LABEL
+from spotwake.labels import (
+    BAD_GPU_TAINT,
+    EVICTION_TAINT,
+    PAUSED,
+    POOL_LABEL,
+    SCALE_UP_DELAY,
+    SPARE_LABEL,
+    SURPLUS_TAINT,
+)
 from spotwake.model.connection import PoolOffer
 from spotwake.model.run import now
 from spotwake_controller.observing.quotas import QuotaTracker
 from spotwake_controller.policies import decide_for_nodes
-from spotwake_controller.policies.actions import EndPod, LiftTaint, RemoveJob, StartPlaceholder
+from spotwake_controller.policies.actions import (
+    EndPod,
+    LiftTaint,
+    MarkSurplus,
+    RemoveJob,
+    SetScaleUpDelay,
+    StartPlaceholder,
+)
 from spotwake_controller.views.lane import Job, LaneView
 from spotwake_controller.views.nodes import NodesView
 from support.memory_blobs import a_worker
@@ -23,12 +38,16 @@ def ago(seconds):
     return (AT - timedelta(seconds=seconds)).isoformat()
 
 
-def node(name, up=True, images=(LISTED,), taint=None, ready_for=3600, pool="gpu"):
+def node(name, up=True, images=(LISTED,), taint=None, ready_for=3600, pool="gpu", gpus=1):
     ready = {"type": "Ready", "status": str(up), "lastTransitionTime": ago(ready_for)}
     return {
         "metadata": {"name": name, "labels": {POOL_LABEL: pool}},
         "spec": {"taints": [taint] if taint else []},
-        "status": {"conditions": [ready], "images": [{"names": list(images)}]},
+        "status": {
+            "conditions": [ready],
+            "images": [{"names": list(images)}],
+            "allocatable": {"nvidia.com/gpu": str(gpus)},
+        },
     }
 
 
@@ -36,8 +55,9 @@ def tainted(effect="NoSchedule", age=1, key=EVICTION_TAINT):
     return {"key": key, "effect": effect, "timeAdded": ago(age)}
 
 
-def pod(place, phase=None, age=5, state=None):
+def pod(place, phase=None, age=5, state=None, delay=30):
     metadata = {"name": f"on-{place}", "uid": f"on-{place}", "creationTimestamp": ago(age)}
+    metadata["annotations"] = {SCALE_UP_DELAY: f"{delay}s"}
     status = {"phase": phase or ("Running" if place else "Pending")}
     status["containerStatuses"] = [{"state": state or {}}]
     spec = SPEC | ({"nodeName": place} if place else {})
@@ -54,7 +74,7 @@ def placeholder(wanted, *pods, ended=None):
     return Job(raw, list(pods))
 
 
-def decided(*nodes, on=("a",), runs=None, paused=False, pool=(), waited=5, **seen):
+def decided(*nodes, on=("a",), runs=None, paused=False, pool=(), waited=5, delay=30, **seen):
     """`on` has the node of each worker, or None for one that waits."""
     scaled_job = {
         "metadata": {"annotations": {PAUSED: "true"} if paused else {}},
@@ -66,7 +86,8 @@ def decided(*nodes, on=("a",), runs=None, paused=False, pool=(), waited=5, **see
         scaled_job=scaled_job,
         pools=["gpu"],
         jobs=[
-            Job({"metadata": {"name": f"for-{place}"}}, [pod(place, age=waited)]) for place in on
+            Job({"metadata": {"name": f"for-{place}"}}, [pod(place, age=waited, delay=delay)])
+            for place in on
         ],
         seats={f"on-{place}": a_worker(node=place) for place in on if place},
         expected_messages=len(on) if runs is None else runs,
@@ -98,7 +119,7 @@ def test_a_notice_asks_once_for_a_node_with_room_while_the_worker_still_saves():
 
 
 def test_a_node_with_a_free_gpu_serves_as_the_replacement():
-    (asked,) = decided(DOOMED, node("b"), on=["a", "b"], pool={"gpus": 2})
+    (asked,) = decided(DOOMED, node("b", gpus=2), on=["a", "b"], pool={"gpus": 2})
     assert asked.avoid == ("a",)
 
 
@@ -151,6 +172,54 @@ def test_the_node_that_would_come_next_must_be_sound_and_have_the_present_image(
     assert asked == ([avoided] if avoided else [])
 
 
+def test_a_backlog_that_has_no_room_in_the_pool_does_not_hold_off_its_spare():
+    def warms(**pool):
+        actions = with_spares(on=["a", None], delay=90, pool=pool)
+        return any(each.warms_a_spare for each in actions if isinstance(each, StartPlaceholder))
+
+    assert warms(node_limit=1)
+    assert not warms(node_limit=2) and not warms(node_limit=1, gpus=0)
+
+
+def test_a_placeholder_that_has_had_a_node_does_not_block_a_lane_that_lacks_the_same_node_again():
+    crowded = {"on": [None, None], "delay": 90, "pool": {"node_limit": 1}}
+    (asked,) = decided(**crowded)
+    for spent in (placeholder(asked, ended="Complete"), placeholder(asked, pod("dead", "Pending"))):
+        (removal,) = decided(**crowded, placeholders=[spent])
+        assert (type(removal), removal.job) == (RemoveJob, asked.job)
+
+
+@pytest.mark.parametrize(
+    ("idle", "is_asked_for"),
+    [
+        ({}, False),
+        ({"gpus": 0, "ready_for": 60}, False),
+        ({"gpus": 0}, True),
+        ({"taint": tainted(key="node.kubernetes.io/disk-pressure")}, True),
+    ],
+)
+def test_workers_that_are_put_off_do_not_wait_for_a_node_that_cannot_take_them(idle, is_asked_for):
+    actions = decided(node("b", **idle), on=[None, None], delay=90, pool={"node_limit": 1})
+    assert [each.avoid for each in actions] == [("b",)] * is_asked_for
+
+
+def test_a_full_pools_parked_node_is_shut_to_workers_only_while_it_may_be_starting():
+    full, marked = {"node_limit": 1}, tainted(key=SURPLUS_TAINT)
+    assert with_spares(node("b", up=False, taint=marked), pool=full) == [
+        LiftTaint("b", SURPLUS_TAINT)
+    ]
+    cold = node("b", up=False, images=[])
+    (asked,) = with_spares(cold, pool=full)
+    waiting = [placeholder(asked, pod(None))]
+    assert with_spares(cold, pool=full, placeholders=waiting) == [MarkSurplus("b")]
+
+
+def test_a_node_that_outlives_its_notice_is_shut_before_its_taint_is_lifted():
+    survivor, leases = node("b", taint=tainted(age=200)), {"b": AT}
+    actions = decided(node("a"), survivor, pool={"node_limit": 1}, leases=leases)
+    assert actions == [MarkSurplus("b"), LiftTaint("b", EVICTION_TAINT)]
+
+
 def test_a_second_spare_is_reached_past_the_first():
     (first,) = with_spares(node("b", up=False), count=2)
     done = [placeholder(first, ended="Complete")]
@@ -185,9 +254,9 @@ def test_warming_asks_for_no_new_node_that_the_quota_may_refuse():
 
 def test_at_the_quota_nothing_asks_for_a_node_until_the_evicted_one_has_gone():
     full = {"on": [None], "waited": 15, "at_their_quota": {"gpu"}}
-    (removal,) = decided(DOOMED, **full)
-    assert isinstance(removal, RemoveJob)
-    assert decided(DOOMED, **full | {"waited": 5}) == decided(**full) == []
+    assert decided(DOOMED, **full) == [SetScaleUpDelay("on-None", 105)]
+    assert decided(DOOMED, **full, delay=105) == decided(**full) == []
+    assert decided(**full, delay=105) == [SetScaleUpDelay("on-None", 30)]
     assert decided(DOOMED, **full | {"on": ["a"]}) == []
 
 

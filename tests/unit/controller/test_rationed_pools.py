@@ -4,10 +4,7 @@ import pytest
 
 from spotwake import Request, Run
 from spotwake.client.submitting import placement
-from spotwake.labels import PAUSED
 from spotwake.model.lanes import tickets
-from spotwake.model.run import now
-from spotwake_controller.views.lane import Job
 from support.clock import Clock
 from support.controlled import World
 from support.shapes import FOUR_T4, ONE_A100
@@ -128,36 +125,21 @@ def test_a_gang_that_only_on_demand_nodes_can_hold_takes_no_room(world_of):
     assert world.with_messages() == ["gang", "small"]
 
 
-def test_runs_whose_room_went_to_others_during_a_pause_bring_nodes_only_as_it_comes_back(world_of):
-    def put_off():
-        removed.clear()
-        world.passes(1)
-        return removed
+def test_queues_that_share_two_pools_take_turns_in_both(world_of):
+    world = world_of({name: {"pools": ["gpu", "other"]} for name in "ab"})
+    for run in ("a1", "a2", "b1"):
+        world.submit(run, queue=run[0])
+    world.passes()
+    assert len(world.with_messages()) == 2
 
-    world, removed = world_of(maxNodes=2), []
-    for run in ("a1", "a2"):
-        training(world, run, node=run, queue="a")
-    annotations = world.cluster.items["a"]["metadata"]["annotations"]
-    annotations[PAUSED] = "true"
-    for run in ("a1", "a2"):
-        world.end(run, "evicted")
-    for run in ("b1", "b2"):
-        training(world, run, node=run, queue="b")
-    del annotations[PAUSED]
-    jobs = []
-    for name in ("older", "younger"):
-        made = {"name": name, "uid": name, "creationTimestamp": str(now())}
-        pod = {"metadata": made, "spec": {}, "status": {"phase": "Pending"}}
-        jobs.append(Job({"metadata": made}, [pod]))
-        world.passes(7)
-    world.cluster.jobs, world.cluster.warnings = lambda: {"a": jobs}, list
-    world.cluster.remove_job = removed.append
-    world.passes(7)
-    assert put_off() == ["older", "younger"]
-    world.end("b1")
-    assert put_off() == ["younger"]
-    world.end("b2")
-    assert put_off() == []
+
+def test_a_queue_that_can_fall_back_takes_no_turns_with_those_that_it_is_linked_to(world_of):
+    lists = {"a": ["gpu"], "b": ["gpu", "other"], "c": ["other", "steady"]}
+    world = world_of({name: {"pools": pools} for name, pools in lists.items()})
+    for queue in lists:
+        world.submit(f"{queue}1", queue=queue)
+        world.passes()
+    assert world.with_messages() == ["a1", "b1", "c1"]
 
 
 @pytest.mark.parametrize(

@@ -1,42 +1,31 @@
-"""These policies keep a worker's pod from asking the autoscaler for a node that must not come yet.
+"""This policy keeps a worker's pod from asking the autoscaler for a node that must not come.
 
-By its annotation, the autoscaler looks at a pod that wants a GPU only once that is 30 s old. So
-removing the Job before then, which KEDA makes anew, puts the request off. Unlike a pause, that also
-ends if the controller stops.
+Such a node would overfill its pool, or Azure would refuse it while an evicted node holds its quota,
+at the cost of a backoff of 5 to 30 minutes. A request is put off only for a short while at a time,
+so that a run still recovers if the controller stops.
 """
 
 from collections.abc import Iterator
 
+from spotwake.cluster import scale_up_delay
 from spotwake.cluster.objects import created
-from spotwake_controller.policies.actions import RemoveJob
-from spotwake_controller.views.lane import LaneView
+from spotwake.cluster.scale_up_delay import FOR_THE_CONTROLLER_SECONDS
+from spotwake_controller.policies.actions import SetScaleUpDelay
+from spotwake_controller.policies.nodes import limits
 from spotwake_controller.views.nodes import NodesView
 
-_LONGEST_WAIT_SECONDS = 12
+# A pass can take half a minute, so a delay is renewed well before it ends.
+_SHORTEST_SECONDS = 60
 
 
-def for_quota(view: NodesView) -> Iterator[RemoveJob]:
-    """Put off the requests that Azure would refuse, at the cost of a backoff of 5 to 30 minutes."""
-    for lane in filter(view.waits_for_quota, view.lanes.values()):
-        yield from _all_but(0, lane, "an evicted node still holds the quota for its node")
-
-
-def for_room(lane: LaneView, workers: int) -> Iterator[RemoveJob]:
-    """Put off the requests of a lane that has room for only this many further workers."""
-    pods = (pod for job in lane.jobs for pod in job.pods_in("Pending", "Running"))
-    starting = sum(
-        "nodeName" in pod["spec"] and pod["metadata"]["name"] not in lane.seats for pod in pods
-    )
-    yield from _all_but(max(0, workers - starting), lane, "other runs fill its pool's maxNodes")
-
-
-def _all_but(kept: int, lane: LaneView, why: str) -> Iterator[RemoveJob]:
-    asking = sorted(
-        (created(pod), job.name)
-        for job in lane.jobs
-        if lane.needs_a_gpu and not job.has_a_node
-        for pod in job.pods_in("Pending")
-    )
-    for since, job in asking[kept:]:
-        if (lane.at - since).total_seconds() > _LONGEST_WAIT_SECONDS:
-            yield RemoveJob(job, why)
+def decide(view: NodesView) -> Iterator[SetScaleUpDelay]:
+    steered = limits.steered_lanes(view)
+    for name, lane in view.lanes.items():
+        must_wait = name in steered or view.waits_for_quota(lane)
+        usual = scale_up_delay.usual(lane.needs_a_gpu)
+        for pod in lane.waiting_pods:
+            age, delay = int((view.at - created(pod)).total_seconds()), scale_up_delay.of(pod)
+            if must_wait and delay < age + _SHORTEST_SECONDS:
+                yield SetScaleUpDelay(pod["metadata"]["name"], age + FOR_THE_CONTROLLER_SECONDS)
+            elif not must_wait and delay > usual:
+                yield SetScaleUpDelay(pod["metadata"]["name"], usual)

@@ -6,9 +6,9 @@ The next worker's pod asks too, but only after the last save and a delay of the 
 from collections.abc import Iterator
 
 from spotwake.cluster import objects
-from spotwake.cluster.objects import Json
 from spotwake.labels import EVICTION_TAINT
 from spotwake_controller.policies.actions import StartPlaceholder
+from spotwake_controller.policies.nodes import limits
 from spotwake_controller.policies.nodes.names import job_name
 from spotwake_controller.views.lane import LaneView
 from spotwake_controller.views.nodes import NodesView
@@ -20,9 +20,9 @@ def wanted(view: NodesView) -> Iterator[StartPlaceholder]:
         for name, lane in view.lanes.items()
         if not (objects.is_paused(lane.scaled_job) or view.waits_for_quota(lane))
     }
-    evicted = _tainted(view, "NoSchedule")
-    lacks = {name: _lack_of_nodes(lane, evicted) for name, lane in lanes.items()}
-    for node in evicted:
+    lacks = {name: view.lack_of_nodes(lane) for name, lane in lanes.items()}
+    lacks |= dict.fromkeys(limits.steered_lanes(view), 0)  # whose nodes `limits` asks for
+    for node in _tainted(view, "NoSchedule"):
         short = [
             name for name in lanes if lacks[name] > 0 and view.pool_of(node) in lanes[name].pools
         ]
@@ -47,13 +47,6 @@ def _tainted(view: NodesView, effect: str) -> list[str]:
     return sorted(found, key=lambda name: taints[name].get("timeAdded", ""), reverse=True)
 
 
-def _lack_of_nodes(lane: LaneView, evicted: list[str]) -> int:
-    """Return how many of the workers that a lane needs have no node that will stay."""
-    pods = (pod for job in lane.jobs for pod in job.pods_in("Pending", "Running"))
-    placed = sum(pod["spec"].get("nodeName") not in (None, *evicted) for pod in pods)
-    return min(lane.expected_messages, lane.slots) - placed
-
-
 def _has_had(lane: LaneView, node: str) -> bool:
     return any(pod["spec"].get("nodeName") == node for job in lane.jobs for pod in job.pods)
 
@@ -70,10 +63,4 @@ def _placeholder(
 
 def _has_room(node: str, lane: LaneView, view: NodesView) -> bool:
     """Return whether one more of the lane's workers could go to a node that is up."""
-    taken = _gpus(lane.pod_spec) + sum(_gpus(pod["spec"]) for pod in view.workers.get(node, []))
-    return view.is_sound(node) and taken <= max(1, view.pools[view.pool_of(node)].gpus)
-
-
-def _gpus(pod_spec: Json) -> int:
-    """Return a worker's GPUs. One without any has a node to itself, and so counts as one."""
-    return int(pod_spec["containers"][0]["resources"]["limits"].get("nvidia.com/gpu", 1))
+    return lane.room_taken(view.pool_of(node)) <= view.free_gpus(node)

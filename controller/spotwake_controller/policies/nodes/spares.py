@@ -21,8 +21,7 @@ def wanted(view: NodesView) -> Iterator[StartPlaceholder]:
     """Yield each pool's next placeholder, unless it has one or a run there waits for a node."""
     for pool in (name for name, offer in view.pools.items() if offer.spare_nodes):
         own = [job for job in view.placeholders if pool_of(job) == pool]
-        is_needed = any(pool in e.pools and e.waits_for_a_node for e in view.lanes.values())
-        if is_needed or any(job.is_open for job in own):
+        if _is_needed_by_a_run(pool, view) or any(job.is_open for job in own):
             continue
         # A failed Job stays for some hours, and holds off further tries for that long.
         images = _images(pool, view) - {_image_of(job) for job in own if job.has_failed}
@@ -43,15 +42,25 @@ def pool_of(job: Job) -> str:
     return str(job.raw["metadata"]["labels"].get(SPARE_LABEL, ""))
 
 
+def _is_needed_by_a_run(pool: str, view: NodesView) -> bool:
+    """Return whether a waiting worker could get the pool's next node.
+
+    In a full pool, that node is marked as surplus before it offers its GPUs. One without GPUs can
+    be taken sooner than that.
+    """
+    is_full = view.room.get(view.group_of(pool)) == 0 and view.pools[pool].gpus
+    return not is_full and any(pool in e.pools and e.waiting_pods for e in view.lanes.values())
+
+
 def _images(pool: str, view: NodesView) -> set[str]:
-    """Return the present images of the queues with runs in the pool, or in its other zones."""
-    zones = view.zones_of(pool)
+    """Return the present images of the queues with runs in the pool, or in its other parts."""
+    parts = view.parts_of(pool)
     queues = {
         lane.binding.queue if lane.binding else name
         for name, lane in view.lanes.items()
         if not objects.is_paused(lane.scaled_job)
         for seat in lane.seats.values()
-        if seat.node in view.nodes and view.pool_of(seat.node) in zones
+        if seat.node in view.nodes and view.pool_of(seat.node) in parts
     }
     return {view.lanes[name].image for name in queues & view.lanes.keys()}
 

@@ -37,8 +37,6 @@ class Plan:
     """These lanes are wanted, and so are not freed."""
     kept_for: dict[str, str] = field(default_factory=dict)
     without_a_lane: str | None = None
-    crowded: dict[LaneKey, int] = field(default_factory=dict)
-    """This maps each lane whose begun runs exceed its pools to the further workers that fit."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,6 @@ class _Planner:
         self._view, self._plan = view, plan
         self._room, self._claims = Room(view.supply.pools), LaneClaims(view)
         self._empty, self._workers = Room(view.supply.pools), Counter[str]()
-        self._placed, self._crowded = Counter[LaneKey](), set[LaneKey]()
         self._queue_of = {
             run: name
             for name, queue in view.queues.items()
@@ -88,7 +85,6 @@ class _Planner:
             if not self._admits(run, entries[run]):
                 self._plan.barred.add(run)
         self._plan.lanes = self._claims.claimed
-        self._plan.crowded = {key: self._placed[key] for key in self._crowded & view.lanes.keys()}
         return self._plan
 
     def _contested(self) -> dict[str, Entry]:
@@ -148,10 +144,6 @@ class _Planner:
             self._plan.barred.add(run)  # or its deadline would have it take a surge node
         if not (is_inside or is_coming) or self._is_paused(choice.key):
             return
-        # Its message cannot be called back. Others can have taken its room during a pause.
-        pools = (self._view.supply.pools[name] for name in choice.size.pools)
-        if is_inside and not fits and all(pool.max_count > pool.max_nodes for pool in pools):
-            self._crowded.add(choice.key)
         if entry.is_gang and entry.lanes == ["main"] and not (seated or entry.has_trained):
             self._note_if_overdue(run, entry, choice)
         self._keep_unless_it_fits(run, choice, missing)
@@ -204,7 +196,6 @@ class _Planner:
                 self._plan.kept_for.setdefault(pool, run)
 
     def _take(self, choice: _Choice, workers: int) -> None:
-        self._placed[choice.key] += min(workers, self._room.holds(choice.needs))
         self._room.take(choice.needs, workers)
         self._workers[choice.key.queue] += workers
 

@@ -1,11 +1,10 @@
 """This module counts the free GPUs of each pool, node by node."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from spotwake.model.connection import PoolOffer, SizeOffer
+from spotwake.model.connection import Gpus, PoolOffer, SizeOffer
 
-Needs = Mapping[str, int]
+Needs = Mapping[str, Gpus]
 """This maps each pool that a worker can use, best first, to the GPUs that it takes there."""
 
 
@@ -17,11 +16,11 @@ class Room:
 
     def __init__(self, pools: Mapping[str, PoolOffer]) -> None:
         self._pools = pools
-        self._free = {
+        self._free: dict[str, list[Gpus]] = {
             pool.group or name: [max(1, pool.gpus)] * pool.max_nodes for name, pool in pools.items()
         }
         self._nodes: dict[str, list[str]] = {group: [] for group in self._free}
-        self._on_surge_nodes = Counter[str]()
+        self._on_surge_nodes: dict[str, Gpus] = dict.fromkeys(self._free, 0)
         """These GPUs are in use on nodes beyond the pool's largest size, as after an eviction."""
 
     def needs_of(self, size: SizeOffer, pools: Iterable[str]) -> Needs:
@@ -44,7 +43,7 @@ class Room:
         """Return how many more such workers there is room for."""
         return sum(self._holds_in(group, gpus) for group, gpus in needs.items())
 
-    def _holds_in(self, group: str, gpus: int) -> int:
+    def _holds_in(self, group: str, gpus: Gpus) -> int:
         free = [max(0, each) for each in self._free[group]]
         in_all = max(0, sum(free) - self._on_surge_nodes[group])
         return min(sum(each // gpus for each in free), in_all // gpus)

@@ -74,7 +74,7 @@ class Autoscaler:
         self._publish(pools)
 
     def _scan(self, waiting: list[Json]) -> list[Json]:
-        """Return the pods for which to grow now. The waits for new pods shrink with the scans."""
+        """Return the pods for which to grow now. Their first 30 s shrink with the scans."""
         at, scan_seconds = time.time(), self._conditions.scan_seconds
         self._seen_at = {uid: self._seen_at.get(uid, at) for uid in map(_uid, waiting)}
         if at - self._scanned_at < scan_seconds:
@@ -82,7 +82,9 @@ class Autoscaler:
         self._scanned_at = at
 
         def has_waited(pod: Json, seconds: float) -> bool:
-            return at - self._seen_at[_uid(pod)] >= seconds * scan_seconds / _SCAN_SECONDS
+            shrinking = min(seconds, _NEW_GPU_POD_SECONDS)
+            waited = at - self._seen_at[_uid(pod)]
+            return waited >= seconds - shrinking * (1 - scan_seconds / _SCAN_SECONDS)
 
         due = [pod for pod in waiting if has_waited(pod, _own_delay_seconds(pod))]
         with_gpus = list(filter(shapes.asks_for_a_gpu, due))
@@ -190,8 +192,13 @@ class Autoscaler:
             return {}
         return {"status": "Backoff", "backoffInfo": last.info}
 
+    def _scale_up(self, pool: Json) -> Json:
+        if self._fleet.of(pool, "starting"):
+            return {"status": "InProgress"}
+        return self._backing_off(pool) or {"status": "NoActivity"}
+
     def _publish(self, pools: list[Json]) -> None:
-        groups = [{"name": pool["scaleSet"], "scaleUp": self._backing_off(pool)} for pool in pools]
+        groups = [{"name": pool["scaleSet"], "scaleUp": self._scale_up(pool)} for pool in pools]
         if groups != self._published:
             status = yaml.safe_dump({"autoscalerStatus": "Running", "nodeGroups": groups})
             metadata = {"name": "cluster-autoscaler-status", "namespace": "kube-system"}
