@@ -19,17 +19,19 @@ class Autoscaler:
     back_offs: dict[int, tuple[float, float]] = field(default_factory=dict)
     """This maps a pool to the time of its last refusal, and the length of its back-off."""
 
-    def ask(self, at: float, up: Sequence[bool]) -> int | None:
-        """Return the pool that grants a node at this time, if one does."""
-        for pool, is_up in enumerate(up if at >= self.busy_until else []):
-            refused_at, length = self.back_offs.get(pool, (0, 0))
-            if at < refused_at + length:
-                continue
-            if is_up:
-                return pool
-            self.busy_until = at + _REFUSAL_SECONDS
-            length = 2 * length if self.busy_until - refused_at <= _BACK_OFF_RESET else 0
-            length = min(max(length, _FIRST_BACK_OFF), _LONGEST_BACK_OFF)
-            self.back_offs[pool] = self.busy_until, length
-            break
+    def ask(self, at: float, up: Sequence[bool], since: float = 0) -> int | None:
+        """Return the pool that grants a node at this time, if one does.
+
+        The controller steers a run past the pools that have failed it `since` it began to wait.
+        """
+        ends = [sum(self.back_offs.get(pool, ())) for pool in range(len(up))]
+        pool = min(range(len(up)), key=lambda pool: max(since, ends[pool]))
+        if at < max(self.busy_until, ends[pool]):
+            return None
+        if up[pool]:
+            return pool
+        refused_at, length = self.back_offs.get(pool, (0, 0))
+        self.busy_until = at + _REFUSAL_SECONDS
+        length = 2 * length if self.busy_until - refused_at <= _BACK_OFF_RESET else 0
+        self.back_offs[pool] = self.busy_until, min(max(length, _FIRST_BACK_OFF), _LONGEST_BACK_OFF)
         return None

@@ -102,7 +102,7 @@ class Replay:
         if lane == "on-demand":
             return ON_DEMAND_POOL
         if self._is_aks:
-            return self._autoscaler.ask(at, up)
+            return self._autoscaler.ask(at, up, self._asked_at[lane])
         return up.index(True) if any(up) else None
 
     def _train(self, at: float, end: float) -> float:

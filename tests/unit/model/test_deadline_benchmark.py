@@ -98,6 +98,12 @@ def test_the_next_zone_is_asked_only_once_the_first_has_refused():
     assert [autoscaler.ask(at, [False, True]) for at in (0, 299, 300)] == [None, None, 1]
 
 
+def test_a_waiting_run_tries_every_zone_before_one_again_and_the_next_begins_with_the_first():
+    autoscaler = Autoscaler()
+    assert [autoscaler.ask(at, [False, False, True]) for at in (0, 300, 600)] == [None, None, 2]
+    assert autoscaler.ask(HOUR, [True, True, True], since=HOUR) == 0
+
+
 def test_a_job_lies_in_one_half_of_a_trace_and_has_the_zones_of_its_region(tmp_path):
     zone = {"runs": [[1, 72], [0, 72]]}
     zones = dict.fromkeys(["east-a", "east-b", "west-a"], zone)
