@@ -196,7 +196,7 @@ def test_step_loss_and_time_left_reach_the_worker(tmp_path, monkeypatch):
 
 
 def test_a_save_is_on_time_between_two_reports_and_reports_slow_down_later(tmp_path, monkeypatch):
-    clock, copied, reported = SimpleNamespace(at=1000, time=time.time), [], set()
+    clock, copied, reported = SimpleNamespace(at=1000, time=time.time, sleep=time.sleep), [], set()
     clock.monotonic = lambda: clock.at
 
     def copy_for_a_second(*_):
