@@ -39,6 +39,7 @@ from spotwake_components.results.run_store import RunStore, RunStoreArgs
 from spotwake_components.settings import Settings
 from spotwake_components.state.failed_inputs import stop_at_failed_inputs
 from spotwake_components.state.previous import previous_outputs
+from spotwake_components.state.version_aliases import drop_version_aliases
 from spotwake_components.targets import target_for
 from spotwake_components.workers.training_jobs import TrainingJobs, TrainingJobsArgs
 from spotwake_components.workers.workspace import Workspace, WorkspaceArgs
@@ -198,7 +199,7 @@ class Platform(pulumi.ComponentResource):
         return ResourceOptions(
             parent=self,
             aliases=released if self._names.has_released_names else None,
-            transformations=[self._pass_on_dependencies],
+            transformations=[drop_version_aliases, self._pass_on_dependencies],
         )
 
     def _pass_on_dependencies(

@@ -87,6 +87,25 @@ def test_two_platforms_share_no_pulumi_name_and_no_namespace(two_platforms):
     assert not any(each.spec.noParent for part in two_platforms for each in part.request.aliases)
 
 
+def test_the_sdks_aliases_for_other_api_versions_are_dropped(two_platforms):
+    inside = [each for each in two_platforms if "Platform$" in each.request.parent]
+    types = {alias.spec.type for each in inside for alias in each.request.aliases}
+    assert "azure-native:insights:MetricAlert" in types
+    assert [each for each in types if "/v" in each] == []
+
+
+def test_a_programs_own_alias_for_another_api_version_is_kept():
+    former = "azure-native:servicebus/v20240101:Queue"
+
+    def with_an_alias(args):
+        aliased = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_=former)])
+        return pulumi.ResourceTransformationResult(args.props, args.opts.merge(aliased))
+
+    options = pulumi.ResourceOptions(transformations=[with_an_alias])
+    stack = declare(program=lambda: Platform("eu", arguments(), options))
+    assert former in [each.spec.type for each in stack.one("Queue", "train").request.aliases]
+
+
 def test_the_platforms_options_reach_every_resource_and_invoke(two_platforms):
     by_urn = {each.urn: each for each in two_platforms}
 
