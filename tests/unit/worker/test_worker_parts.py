@@ -1,13 +1,15 @@
 """The worker's judgements: notices, stalls, deaths and the GPU."""
 
+import os
 import subprocess
 import time
 from email.utils import formatdate
 
 import pytest
 
-from spotwake_trainer.protocol import Progress
+from spotwake_trainer.protocol import Progress, write_note
 from spotwake_trainer.worker.attempt.limits import Watchdog
+from spotwake_trainer.worker.attempt.reporting.notes import NoteFile
 from spotwake_trainer.worker.node.eviction_notices import seconds_until
 from spotwake_trainer.worker.node.gpu_probe import NoGpuError, find_gpu
 from spotwake_trainer.worker.node.kubernetes import GAVE_UP, cause_of_death
@@ -104,3 +106,15 @@ def test_a_gpu_counts_only_if_its_driver_makes_a_context(driver, monkeypatch, fa
     else:
         with pytest.raises(NoGpuError, match=said):
             find_gpu()
+
+
+def test_a_note_is_parsed_again_only_when_its_bytes_change_whatever_its_date(tmp_path):
+    note = NoteFile(Progress, path := tmp_path / "progress")
+    assert note.read() is None
+    for step in (1, 2):
+        write_note(path, Progress(first_step=0, step=step))
+        os.utime(path, (0, 0))
+        assert (read := note.read()).step == step
+        assert note.read() is read
+    path.write_text("{")
+    assert note.read() is None

@@ -138,15 +138,17 @@ class Storing:
             self._noted_print = self.printed_after
             self.saves.note_a_print()
         self._resuming.look()
-        if not self._stop.stops:
-            self._offers.alive_at = max(self.printed_after, self.saves.changes.written_at)
+        alive_at = max(self.printed_after, self.saves.changes.written_at)
+        if alive_at != self._offers.alive_at and not self._stop.stops:
+            self._offers.alive_at = alive_at
         self._warnings.check()
 
     def publish(self) -> None:
         """Store whatever is new and whole, while the command runs."""
-        if self._stop.has("wrong resume"):
+        stops = self._stop.stops
+        if any(stop.cause == "wrong resume" for stop in stops):
             return
-        save, stopping = self._offers.next_save(), bool(self._stop.stops)
+        save = self._offers.next_save()
         with self._warning_of_file_errors():
             if save and self._may_get_more_rows(save):
                 self._publisher.start_ahead(save, Retry(check=self._stop.raise_if_out_of_time))
@@ -154,9 +156,10 @@ class Storing:
                 self._publish(save, Retry(check=partial(self._raise_if_superseded, save)))
             # The last save goes ahead of the outputs, which are stored again after it.
             until_stopped = Retry(check=self._stop.raise_if_given)
-            if not stopping and self._outputs.store_if_changed(until_stopped):
+            if not stops and self._outputs.store_if_changed(until_stopped):
                 self._publisher.prune_due = True
-        if not self._stop.has("notice") and (refusal := self._publisher.prune_if_due()):
+        may_prune = self._publisher.prune_due and not self._stop.has("notice")
+        if may_prune and (refusal := self._publisher.prune_if_due()):
             self._status.warn(
                 "pruning-failed", f"Older checkpoints could not be deleted: {refusal}"
             )

@@ -17,7 +17,6 @@ from spotwake_trainer.protocol import (
     CheckResult,
     Progress,
     probe_beside,
-    read_note,
     resume_check_beside,
     warnings_beside,
     write_note,
@@ -25,6 +24,7 @@ from spotwake_trainer.protocol import (
 from spotwake_trainer.worker.attempt.background import WriteThrottle
 from spotwake_trainer.worker.attempt.folders import Folders
 from spotwake_trainer.worker.attempt.reporting import save_costs
+from spotwake_trainer.worker.attempt.reporting.notes import NoteFile
 from spotwake_trainer.worker.claim import Claim
 from spotwake_trainer.worker.config import WorkerConfig
 from spotwake_trainer.worker.saves.publish import Upload
@@ -48,6 +48,8 @@ class StatusReporter:
     ) -> None:
         self._claim, self._folders, self._config = claim, folders, config
         self._is_warned = is_warned
+        self._progress = NoteFile(Progress, folders.progress)
+        self._resume_check = NoteFile(CheckResult, resume_check_beside(folders.progress))
         self.restored: Snapshot | None = None
         self.exit_code: int | None = None
         self.read_the_checkpoint = self.ignored_the_checkpoint = False
@@ -65,11 +67,11 @@ class StatusReporter:
 
     @property
     def progress(self) -> Progress | None:
-        return read_note(Progress, self._folders.progress)
+        return self._progress.read()
 
     @property
     def resume_check(self) -> CheckResult | None:
-        return read_note(CheckResult, resume_check_beside(self._folders.progress))
+        return self._resume_check.read()
 
     @property
     def helper_is_training(self) -> bool:

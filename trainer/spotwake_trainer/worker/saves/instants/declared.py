@@ -18,6 +18,7 @@ class Marks:
 
     def __init__(self, history: History) -> None:
         self._history = history
+        self._path = history.tree.path_of(WHOLE_MARK)
         self._seen_ns = self._time_of_the_mark()
         self._was_missed = False
 
@@ -56,7 +57,7 @@ class Marks:
 
     def _time_of_the_mark(self) -> int:
         with suppress(OSError):
-            return self._history.tree.path_of(WHOLE_MARK).lstat().st_mtime_ns
+            return self._path.lstat().st_mtime_ns
         return 0
 
 
