@@ -88,3 +88,13 @@ def test_a_disk_that_fills_between_two_walks_is_noticed_at_once(slow_walks, tmp_
     assert guard.exceeded() is None
     node.used += (tmp_path / "big").write_bytes(os.urandom(2 * 1024**2))
     assert "2 MiB of disk" in guard.exceeded().reason
+
+
+def test_a_disk_far_from_its_limit_is_not_walked_before_it_could_be_full(slow_walks, tmp_path):
+    guard = resource_guard.DiskGuard(worker_config(tmp_path, disk_mib=504 * 1024))
+    walks = []
+    for pause in (0, 99, 2):
+        slow_walks.now += pause
+        guard.exceeded()
+        walks.append(slow_walks.walks)
+    assert walks == [1, 1, 2]

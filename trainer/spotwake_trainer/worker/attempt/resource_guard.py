@@ -11,6 +11,8 @@ from spotwake_trainer.worker.process.memory import memory_above, memory_used
 _MIB = 1024**2
 # The pause after a walk of the disk is this many times the CPU time that the walk took.
 _PAUSE_PER_WALK = 200
+# It also lasts as long as this pace would take to fill what is left, and OS disks are slower.
+_FASTEST_BYTES_PER_SECOND = 5 * 1024**3
 
 
 def memory_exceeded(config: WorkerConfig) -> Stop | None:
@@ -41,11 +43,10 @@ class DiskGuard:
             return None
         started = time.thread_time()
         used = disk_used(self._folder)
-        self._walk_at = time.monotonic() + _PAUSE_PER_WALK * (time.thread_time() - started)
-        self._walk_above = on_the_node + _short_of(self._limit_mib) - used
-        if used > _short_of(self._limit_mib):
-            return _too_much("disk", used, self._limit_mib)
-        return None
+        cost, left = time.thread_time() - started, _short_of(self._limit_mib) - used
+        pause = max(_PAUSE_PER_WALK * cost, left / _FASTEST_BYTES_PER_SECOND)
+        self._walk_at, self._walk_above = time.monotonic() + pause, on_the_node + left
+        return _too_much("disk", used, self._limit_mib) if left < 0 else None
 
 
 def _short_of(limit_mib: int) -> int:
