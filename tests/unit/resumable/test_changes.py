@@ -8,6 +8,7 @@ import logging
 import queue
 import random
 import sys
+import sysconfig
 import threading
 import time
 import weakref
@@ -24,7 +25,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from spotwake_trainer import run_secrets
 from spotwake_trainer.resumable import devices
-from spotwake_trainer.resumable.state import close_look
+from spotwake_trainer.resumable.state import close_look, ownership
 from spotwake_trainer.resumable.state.changes import opened
 from spotwake_trainer.resumable.state.watch import Watch
 
@@ -423,3 +424,9 @@ def test_a_packages_model_is_watched_though_its_mixin_comes_after_the_frameworks
         return model
 
     assert resumed(make, saved(make, lambda model: setattr(model, "scaler", "x"))).scaler == "x"
+
+
+def test_pythons_build_settings_are_not_the_scripts():
+    sysconfig.get_config_vars()
+    names = [name for name in sys.modules if name.startswith("_sysconfigdata")]
+    assert names and not any(map(ownership.is_the_scripts, names))

@@ -16,6 +16,7 @@ import inspect
 import random
 import re
 import sys
+import sysconfig
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -232,4 +233,6 @@ def _is_local(package: str) -> bool:
 @functools.cache
 def _holds_installed_packages(folder: Path) -> bool:
     is_a_site = not {"site-packages", "dist-packages"}.isdisjoint(folder.parts)
-    return is_a_site or any(folder.glob("*.dist-info"))
+    # `sys.stdlib_module_names` leaves out some of Python's own, such as its build's settings.
+    is_pythons = folder == Path(sysconfig.get_path("stdlib"))
+    return is_a_site or is_pythons or any(folder.glob("*.dist-info"))
