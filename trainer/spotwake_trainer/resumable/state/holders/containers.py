@@ -76,6 +76,7 @@ class Elements(Holder):
         super().__init__(value)
         self.noted = list(value)
         self._stride = _stride(len(value), budget)
+        self._sample = self.noted[:: self._stride] if self._stride > 1 else self.noted
         self._budget, self.is_replaced, self.is_sampled = budget, False, len(value) > budget
 
     def has_changed(self) -> bool:
@@ -83,12 +84,12 @@ class Elements(Holder):
         if len(now) != len(noted):
             return True
         if isinstance(now, set):
-            return not now.issuperset(noted[::stride])
+            return not now.issuperset(self._sample)
         if isinstance(now, deque):
             return not all(map(operator.is_, itertools.islice(now, self._budget), noted))
         if not isinstance(now, list):
-            return list(now[::stride]) != noted[::stride]
-        return not all(map(operator.is_, now[::stride], noted[::stride]))
+            return list(now[::stride]) != self._sample
+        return not all(map(operator.is_, now[::stride], self._sample))
 
     def changes(self) -> dict[Any, Any]:
         now = list(self.value)

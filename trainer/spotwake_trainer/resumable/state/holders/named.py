@@ -1,6 +1,7 @@
 """These holders have values by name: objects, classes, closures, modules and running functions."""
 
 import ctypes
+import functools
 import operator
 import sys
 import types
@@ -15,6 +16,8 @@ from spotwake_trainer.resumable.state import ownership
 from spotwake_trainer.resumable.state.holders.base import Absent, Holder
 
 _MOST_OUTPUTS = 32
+# Layers with the same names share one getter, which then stays in the processor's cache.
+_getter_of = functools.lru_cache(maxsize=1024)(operator.itemgetter)
 
 
 class _Result:
@@ -73,7 +76,7 @@ class Layer(Named):
     def __init__(self, value: Any, is_watched: Callable[[Any], bool]) -> None:
         super().__init__(value, is_watched)
         self._attributes, self._count = vars(value), len(vars(value))
-        self._read = operator.itemgetter("training", *filter(is_watched, self._attributes))
+        self._read = _getter_of("training", *filter(is_watched, self._attributes))
         self._values = self._read(self.noted) if "training" in self._attributes else ()
 
     def has_changed(self) -> bool:
