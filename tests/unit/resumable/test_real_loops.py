@@ -5,7 +5,8 @@ import textwrap
 import pytest
 import torch
 
-from support.forked import Script
+from spotwake_trainer.resumable import in_place
+from support.forked import Script, plain
 
 START = """
 import os, signal, time, torch
@@ -334,3 +335,40 @@ def test_a_checkpoint_opens_with_the_default_load_and_nan_reaches_the_worker(scr
     (file,) = training.checkpoint.iterdir()
     assert torch.load(file)["ranks"][0]["state"] == {"score": 0.5}
     assert str(training.progress.metrics) == "{'loss': nan, 'accuracy': 0.25}"
+
+
+@pytest.mark.parametrize("order", ["{warm_up}; {resume}", "{resume}; {warm_up}"])
+def test_a_step_that_holds_on_to_its_tensors_gets_the_saved_values_in_them(script, order):
+    """A CUDA graph holds them in this way, where the helper cannot see it."""
+    parts = {"warm_up": "capture()", "resume": "run = Resumable(model=model, optimizer=optimizer)"}
+    training = script(
+        f"""
+        rate, graph = torch.tensor(0.1), Thread()
+        optimizer = torch.optim.AdamW(model.parameters(), rate, fused=True)
+        def capture():
+            model(torch.ones(4, 2)).sum().backward(); optimizer.step()
+            moments = [each["exp_avg"] for each in optimizer.state.values()]
+            graph.held = iter(lambda m=moments, g=[w.grad for w in model.parameters()]: (m, g), 0)
+        {order.format(**parts)}
+        for step in run.steps(12):
+            moments, gradients = next(graph.held)
+            loss = model(torch.randn(4, 2)).square().mean()
+            torch._foreach_copy_(gradients, torch.autograd.grad(loss, list(model.parameters())))
+            torch._foreach_mul_(moments, 0.5)
+            optimizer.step(); rate *= 0.9
+        torch.save(model.state_dict(), "result.pt")
+    """,
+        ahead="from threading import Thread",
+    )
+    expected, _ = training.left_alone()
+    training.stopped(6)
+    assert training.finish() == expected
+
+
+def test_an_optimizers_values_that_began_as_one_tensor_are_restored_apart():
+    optimizer = torch.optim.SGD([weight := torch.zeros(2)])
+    optimizer.state[weight] = {"mean": torch.ones(2), "square": torch.full([2], 4.0)}
+    saved = optimizer.state_dict()
+    optimizer.state[weight] = dict.fromkeys(["mean", "square"], torch.zeros(2))
+    in_place.load_optimizer(optimizer, saved)
+    assert plain(optimizer.state[weight]) == {"mean": [1, 1], "square": [4, 4]}

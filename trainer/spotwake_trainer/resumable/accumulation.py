@@ -1,9 +1,9 @@
 """This module detects gradient accumulation. A save waits for the step that uses the gradients.
 
-So a save needs gradients only if the script goes on adding to them after that step.
+So a save needs gradients only if the script goes on adding to them after that step, or if a CUDA
+graph takes the steps, since its replays call no hook.
 """
 
-import functools
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from spotwake_trainer.resumable import in_place
 from spotwake_trainer.resumable.sharded.detection import is_sharded, weights_of
 
 Gradients = dict[int, list[torch.Tensor | None]]
@@ -41,7 +42,6 @@ class Optimizers:
             if isinstance(each, torch.optim.Optimizer):
                 self._stepped_after[each] = 0
                 self._given.append(each)
-        _listen()
         _listening.add(self)
 
     def release(self) -> None:
@@ -59,15 +59,16 @@ class Optimizers:
     def kept_gradients(self) -> Gradients:
         """Return the gradients of each optimizer that keeps its gradient tensors across steps."""
         return {
-            number: [weight.grad for weight in weights_of(self._given[number])]
-            for number in self._keep_their_gradients
+            number: [weight.grad for weight in weights_of(optimizer)]
+            for number, optimizer in enumerate(self._given)
+            if number in self._keep_their_gradients or optimizer in _captured
         }
 
     def put_back(self, kept: Gradients) -> None:
         self._keep_their_gradients.update(kept)
         for number, gradients in kept.items():
             for weight, saved in zip(weights_of(self._given[number]), gradients, strict=False):
-                weight.grad = saved if saved is None else saved.to(weight.device, copy=True)
+                in_place.set_gradient(weight, saved)
 
     def note_a_batch(self) -> None:
         self._batches += 1
@@ -93,7 +94,7 @@ class Optimizers:
             any(map(self._has_a_new_gradient, weights_of(optimizer)))
             or (batches < idle_after and is_sharded(optimizer))
             for optimizer, batches in since.items()
-            if 0 < batches < _LONGEST_ACCUMULATION
+            if 0 < batches < _LONGEST_ACCUMULATION and optimizer not in _captured
         )
 
     def _has_a_new_gradient(self, weight: torch.Tensor) -> bool:
@@ -114,13 +115,14 @@ def _first_gradient(optimizer: torch.optim.Optimizer) -> torch.Tensor | None:
     return first if type(first) is torch.Tensor and first._base is None else None
 
 
+def _after_a_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
+        _captured.add(optimizer)
+    for each in _listening:
+        each.note_a_step(optimizer)
+
+
 _listening = weakref.WeakSet[Optimizers]()
-
-
-@functools.cache
-def _listen() -> None:
-    def after_a_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
-        for each in _listening:
-            each.note_a_step(optimizer)
-
-    register_optimizer_step_post_hook(after_a_step)
+_captured = weakref.WeakSet[torch.optim.Optimizer]()
+# This runs on import, since a script may capture its step before it makes a Resumable.
+register_optimizer_step_post_hook(_after_a_step)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from spotwake_trainer.resumable import random_state
+from spotwake_trainer.resumable import devices, random_state
 from spotwake_trainer.resumable.data import loaders
 from spotwake_trainer.resumable.data.data_position import Place
 from spotwake_trainer.resumable.random_state import RandomState
@@ -105,17 +105,23 @@ def document(now: Checkpoint, objects: Mapping[str, Stateful], ranks: Ranks) -> 
     states = {name: value.state_dict() for name, value in objects.items()}
     if ranks.count > 1 and (sharded := detection.leaves(states, detection.is_dtensor)):
         raise _without_its_model(next(iter(sharded))[0])
-    return {"format": _FORMAT, "objects": states, **head}
+    return {"format": _FORMAT, "objects": states, "gpus": _gpus(objects, states), **head}
 
 
 def sharded_document(now: Checkpoint, objects: Mapping[str, Stateful], ranks: Ranks) -> State:
     """Return what this rank's PartsSaver writes. Every rank must call this."""
     # The name is new for each save, so that no part of an abandoned save can complete a later one.
     folder = ranks.gather(f"{PARTS_PREFIX}{uuid.uuid4().hex}")[0]
-    if head := _head(now, ranks):
-        head |= {"format": SHARDED_FORMAT, "objects": dict.fromkeys(objects), "parts": folder}
+    head = _head(now, ranks)
     states = {name: value.state_dict() for name, value in objects.items()}
+    if head:
+        head |= {"format": SHARDED_FORMAT, "objects": dict.fromkeys(objects), "parts": folder}
+        head["gpus"] = _gpus(objects, states)
     return {"folder": folder, "head": head, "part": splitting.own_part(states, ranks.count)}
+
+
+def _gpus(objects: Mapping[str, Stateful], states: State) -> State:
+    return {name: devices.gpus_in(value, states[name]) for name, value in objects.items()}
 
 
 def _without_its_model(name: object) -> TypeError:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from spotwake import pod_environment
-from spotwake_trainer.resumable import random_state
+from spotwake_trainer.resumable import devices, in_place, random_state
 from spotwake_trainer.resumable.checking import beginning, settings
 from spotwake_trainer.resumable.checkpoint import SHARDED_FORMAT, Checkpoint, RankState, Stateful
 from spotwake_trainer.resumable.data import loaders
@@ -22,6 +22,7 @@ from spotwake_trainer.resumable.saving.peeking import peek
 from spotwake_trainer.resumable.saving.saver import State, load, stored_in
 from spotwake_trainer.resumable.sharded import detection
 from spotwake_trainer.resumable.sharded.parts import read_parts
+from spotwake_trainer.resumable.state.holders.arrays import Numbers
 from spotwake_trainer.resumable.state.ownership import READERS
 
 
@@ -120,6 +121,8 @@ def marks_of(objects: Mapping[str, Stateful]) -> object:
     optimizers = [each for each in objects.values() if isinstance(each, torch.optim.Optimizer)]
     return (
         [0 if each.is_inference() else each._version for each in tensors],
+        # A fused optimizer and a replayed CUDA graph leave the versions as they are.
+        [Numbers(getattr(each, "_local_tensor", each), 0).fingerprint() for each in tensors],
         [list(map(id, each.state.values())) for each in optimizers],
         repr(settings.of(objects)),
     )
@@ -155,8 +158,12 @@ def load_the_rebuilt(
 
 
 def _load(objects: Mapping[str, Stateful], state: State, file: Path, ranks: Ranks) -> None:
-    for value, its_state in _states_for(objects, state, file, ranks):
-        value.load_state_dict(its_state)
+    for name, on_the_cpu in _states_for(objects, state, file, ranks):
+        its_state = devices.moved_back(on_the_cpu, state.get("gpus", {}).get(name, {}))
+        if isinstance(value := objects[name], torch.optim.Optimizer):
+            in_place.load_optimizer(value, its_state)
+        else:
+            value.load_state_dict(its_state)
 
 
 def load_what_fits(model: torch.nn.Module, saved: State) -> None:
@@ -168,7 +175,7 @@ def load_what_fits(model: torch.nn.Module, saved: State) -> None:
 
 def _states_for(
     objects: Mapping[str, Stateful], state: State, file: Path, ranks: Ranks
-) -> Iterator[tuple[Stateful, Any]]:
+) -> Iterator[tuple[str, Any]]:
     weights = [weight for each in objects.values() for weight in detection.weights_of(each)]
     sharded, count = list(filter(detection.is_dtensor, weights)), len(state["random"])
     if count > 1 and detection.leaves(state["objects"], detection.is_dtensor):
@@ -181,7 +188,7 @@ def _states_for(
             # A module copies the state that it is given. Other objects may keep it, and with it the
             # mapped file.
             saved = state["objects"][name]
-            yield value, saved if isinstance(value, torch.nn.Module) else deepcopy(saved)
+            yield name, saved if isinstance(value, torch.nn.Module) else deepcopy(saved)
         return
     # The import is here, since it takes a second that unsharded scripts need not wait.
     from spotwake_trainer.resumable.sharded.assembling import as_one_part, assembled
@@ -192,7 +199,7 @@ def _states_for(
         own = [part[name] for part in parts] or [state["objects"][name]]
         if not (parts or isinstance(value, READERS)):
             own = [as_one_part(value, own[0])]
-        yield value, assembled(name, value, own, ranks.own, a_weight)
+        yield name, assembled(name, value, own, ranks.own, a_weight)
 
 
 def _warn_of_another_count(saved: Checkpoint, before: int, now: int, readers: list[str]) -> None:
