@@ -19,6 +19,7 @@ from spotwake_trainer.integrations.trainings.frameworks import end_the_process, 
 from spotwake_trainer.integrations.trainings.saved import FORMAT, Saved
 from spotwake_trainer.integrations.trainings.script_changes import ScriptChanges
 from spotwake_trainer.integrations.trainings.start import Start
+from spotwake_trainer.resumable import cudnn_dropout
 from spotwake_trainer.resumable.checking import settings
 from spotwake_trainer.resumable.checking.probe import Probe
 from spotwake_trainer.resumable.data.data_position import DataPass
@@ -113,6 +114,7 @@ class Training:
             refuse(why)
         self._sharded_model = model if detection.is_sharded(model) else None
         self._settings = settings.of(tuned)
+        self._has_cudnn_dropout = cudnn_dropout.is_used_by([model])
         # FSDP swaps a module's weights as it gathers and frees them.
         is_whole, layout = self._sharded_model is None, layout_of(model)
         self._is_rebuilt: Callable[[], bool] = lambda: is_whole and layout_of(model) != layout
@@ -178,6 +180,8 @@ class Training:
         else:
             self.reporter.seconds += time.monotonic() - self._stepped_at
         self.reporter.step = step
+        if self._has_cudnn_dropout:
+            cudnn_dropout.seed_anew()
         self._pacer.act(self._pacer.decide(can_save=can_save, before_a_pause=before_validation))
         self._stepped_at = time.monotonic()
 

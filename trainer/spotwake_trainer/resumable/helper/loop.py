@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from spotwake_trainer.resumable import checkpoint, restoring
+from spotwake_trainer.resumable import checkpoint, cudnn_dropout, restoring
 from spotwake_trainer.resumable.checkpoint import Stateful
 from spotwake_trainer.resumable.data import loaders
 from spotwake_trainer.resumable.data.data_position import DataPass, Place
@@ -67,6 +67,7 @@ class Resumable:
         self._now, self._to_resume, self._script = saves.now, saves.saved, saves.script
         self._pacer, self._reporter = saves.pacer, saves.reporter
         self._optimizers = saves.optimizers
+        self._has_cudnn_dropout = cudnn_dropout.is_used_by(objects.values())
         self._epoch_count: int | None = None
         self._max_steps: int | None = None
         self._data: DataPass | None = None
@@ -293,9 +294,13 @@ class Resumable:
         self._reporter.step = self._now.step = self._now.step + 1
         self._reporter.seconds = self._now.seconds = self._now.seconds + time.monotonic() - started
         self._optimizers.note_a_batch()
+        if self._has_cudnn_dropout:
+            cudnn_dropout.seed_anew()
 
     def _between_steps(self) -> bool:
         """Save or exit if it is time to. Return False once a limit is reached."""
+        if self._has_cudnn_dropout:  # code at the top of an epoch may have run the model
+            cudnn_dropout.seed_anew()
         if self._pacer.passes_a_step():
             return not self._limit_reached()
         self._reporter.note_the_first_step()
