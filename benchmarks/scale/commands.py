@@ -24,10 +24,16 @@ from support.waiting import until
 _SWEEP_RUNS = 2000
 _BLOB_DATA_CONTRIBUTOR = "/roleDefinitions/ba92f5b4-2d11-453d-a403-e96b0029c9fe"
 _FLOOR = """\
+import atexit
+import gc
+
 import pulumi_kubernetes
 from pulumi_azure_native import resources
 
 import spotwake_components
+
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)
 
 resources.ResourceGroup("group")
 pulumi_kubernetes.core.v1.Namespace("namespace")
