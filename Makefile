@@ -19,7 +19,8 @@ BY_GROUP := --dist loadgroup --no-loadscope-reorder
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-slow test-unit test-zoo test-zoo-sandbox test-examples test-install
-.PHONY: test-frameworks test-browser test-prometheus tools chaos bench scan lint docs constraints
+.PHONY: test-frameworks test-browser test-prometheus test-gpu
+.PHONY: tools chaos bench scan lint docs constraints
 
 setup: $(INSTALLED)
 
@@ -102,6 +103,9 @@ test-browser: $(PLAYWRIGHT)
 # This needs `prometheus` and `promtool` on the path.
 test-prometheus: setup
 	$(BIN)/pytest tests/prometheus
+
+test-gpu: $(FRAMEWORKS)
+	$(BIN)/pytest tests/gpu tests/unit/resumable/test_resumable.py --numprocesses $(CORES)
 
 chaos: setup
 	PYTHONPATH=tests OMP_NUM_THREADS=1 $(BIN)/python -m chaos.storm $(ARGS)
