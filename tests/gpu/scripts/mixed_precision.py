@@ -1,4 +1,4 @@
-"""Trains a conv net in half precision, with loader workers, an average of the weights and timing."""
+"""Trains a conv net in half precision, with loader workers, averaged weights and timing."""
 
 import sys
 
