@@ -1,4 +1,7 @@
-"""This benchmark measures how long a 1 GB save stalls training, and the memory that it takes."""
+"""This benchmark measures how long a 1 GB save stalls training, and the memory that it takes.
+
+The model is on a GPU if there is one.
+"""
 
 import itertools
 import multiprocessing
@@ -35,9 +38,11 @@ def stall(folder: Path) -> Figures:
 def _measure(folder: Path) -> Figures:
     torch.set_num_threads(1)  # as in a pod on this machine, which leaves a core for the write
     warnings.filterwarnings("ignore", module="torch.distributed")
-    model = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(80)))
+    device = "cuda" if (on_a_gpu := torch.cuda.is_available()) else "cpu"
+    synchronize = torch.get_device_module(device).synchronize
+    model = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(80))).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
-    model(torch.ones(1, 1024)).sum().backward()
+    model(torch.ones(1, 1024, device=device)).sum().backward()
     optimizer.step()
     optimizer.zero_grad()
     moments = (tensor for state in optimizer.state.values() for tensor in state.values())
@@ -52,13 +57,14 @@ def _measure(folder: Path) -> Figures:
 
     # A loop saves what changes in the functions around it, which here would be the other copies.
     apart = ThreadPoolExecutor(1)
-    apart.submit(next, batches).result()
+    first_stall = timed(lambda: apart.submit(next, batches).result())
     saver = run._saves._saver
     saver.wait()
 
     def train() -> None:
         with torch.no_grad():
-            model[:8](torch.ones(64, 1024))
+            model[:8](torch.ones(64, 1024, device=device))
+        synchronize()
 
     alone, lost = median(timed(train) for _ in range(200)), defaultdict[str, list[float]](list)
 
@@ -83,13 +89,14 @@ def _measure(folder: Path) -> Figures:
     in_turn({"helper": helper}, rounds=2)
     extra_copies = (peak_bytes(process.pid) - held) / size
 
-    buffers = [tensor.clone() for tensor in tensors]
-    # Pinned memory and non-blocking copies need a GPU, and the other two options only add work.
-    stager = DefaultStager(StagingOptions(False, False, False, False))
+    buffers = [torch.zeros_like(each, device="cpu", pin_memory=on_a_gpu) for each in tensors]
+    # Staging in a thread would only put off the stall until the optimizer's next step.
+    stager = DefaultStager(StagingOptions(on_a_gpu, on_a_gpu, False, on_a_gpu))
 
     def copy() -> None:
         for buffer, tensor in zip(buffers, tensors, strict=True):
-            buffer.copy_(tensor)
+            buffer.copy_(tensor, non_blocking=on_a_gpu)
+        synchronize()
 
     def async_save() -> float:
         started = time.perf_counter()
@@ -121,6 +128,7 @@ def _measure(folder: Path) -> Figures:
         "look_vs_stall": seconds["look_100x"] / seconds["helper"],
         "look_100x": seconds["look_100x"] / seconds["look"],
         "stall_seconds": seconds["helper"],
+        "first_stall_seconds": first_stall,
         "slowdown_during_the_write_seconds": median(lost["helper"]),
         "slowdown_during_dcps_write_seconds": median(lost["dcp"]),
         "helper_extra_copies": extra_copies,
