@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 from datetime import timedelta
 
-from spotwake.cluster import scale_up_delay
+from spotwake.cluster import objects, scale_up_delay
 from spotwake.labels import EVICTION_TAINT, POOL_LABEL, SURPLUS_TAINT
 from spotwake.model.run import now
 from spotwake_controller.policies import actions, decide_for_nodes
@@ -184,11 +184,13 @@ class NodeWorld:
                     self.pulled.add(wanted.job)
                     break
         free = [name for name, node in self.nodes.items() if not node["spec"]["taints"]]
+        offered = {name: objects.gpus_offered(self.nodes[name]) for name in free}
         for worker in (each for each in self.workers if not each.node):
             fitting = [
                 node
                 for node in free
-                if self.fits(
+                if offered[node] >= self.stack.queues[worker.lane].size(None).gpus
+                and self.fits(
                     worker, self.pool_of(node), [e for e in self.workers if e.node == node]
                 )
             ]

@@ -84,6 +84,7 @@ class NodesView:
         """Return the GPUs of a node that workers can have. A node without any counts as one.
 
         A node that has just come up still has its starting taints, and is trusted to offer all.
+        One that has lost a GPU counts for none, or it would keep a whole node out of its pool.
         """
         found, offer = self.nodes[node], self.pools[self.pool_of(node)]
         if not (self.is_up(node) and self.is_sound(node)):
@@ -94,7 +95,7 @@ class NodesView:
         taints = found["spec"].get("taints", [])
         if any(t["key"] not in known and t["effect"] != "PreferNoSchedule" for t in taints):
             return 0
-        return objects.gpus_offered(found) if offer.gpus else 1
+        return max(1, offer.gpus) if objects.gpus_offered(found) >= offer.gpus else 0
 
     def free_gpus(self, node: str) -> Gpus:
         taken = sum(lane.room_taken(self.pool_of(node)) for lane in self.workers.get(node, []))

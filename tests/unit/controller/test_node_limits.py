@@ -41,6 +41,16 @@ def test_a_worker_that_has_room_everywhere_asks_for_itself_as_soon_as_ever():
     assert (world.workers[0].delay, world.placeholders) == (30, {})
 
 
+def test_a_node_that_has_lost_a_gpu_does_not_keep_a_whole_one_out_of_its_pool():
+    four = {"vmSize": FOUR_T4}
+    world = world_of({"q": {"pools": ["a", "b"], "gpus": 4}}, a=four, b=four)
+    world.nodes[world.boot("a")]["status"]["allocatable"]["nvidia.com/gpu"] = 3
+    world.settle(70)
+    world.submit("q", 2)
+    world.settle(30)
+    assert world.training() == ["a", "b"]
+
+
 SHARED = {"q": {"pools": ["a"]}, "other": {"pools": ["a"]}}
 FULL = {
     "the first of two pools": ("a", EITHER, {}),
