@@ -181,6 +181,23 @@ def test_a_run_from_another_takes_its_own_rate_and_keeps_the_schedules_place(scr
     assert (training.warnings, check_of(training).stops_the_run) == ([], False)
 
 
+@pytest.mark.parametrize("groups", ["model.parameters()", "[{'params': w} for w in weights]"])
+def test_a_run_from_another_takes_its_own_rate_if_that_is_a_tensor(script, groups):
+    training = script(f"""
+        weights = list(model.parameters())
+        optimizer = torch.optim.AdamW({groups}, torch.tensor(option("LR", 0.1)))
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.5)
+        run, rates = Resumable(model=model, optimizer=optimizer, schedule=schedule), []
+        for step in run.steps(5):
+            rates.append(optimizer.param_groups[0]["lr"].item())
+            train(next(iter(loader))); schedule.step()
+        torch.save(rates, "result.pt")
+    """)
+    training.stopped(3)
+    rates = training.finish(LR=0.01, **{pod_environment.RUN_ID: "second"})
+    assert rates == pytest.approx([0.05] * 3 + [0.005] * 2)
+
+
 def test_runs_from_one_save_differ_by_their_seeds(script):
     (training := script()).stopped(3)
     kept, weights = files_of(training), []

@@ -30,7 +30,8 @@ def start_of(trainer: Any) -> start.Start:
     module, seed = trainer.lightning_module, os.environ.get("PL_GLOBAL_SEED", "")
     given = {name: getattr(trainer, name) for name in _SETTINGS}
     given["seed"] = int(seed) if seed.isdecimal() else seed
-    given["the schedule"] = settings.of(_schedulers_of(trainer))
+    # Saves are found by this description, which has never had a rate that is a tensor.
+    given["the schedule"] = settings.of(_schedulers_of(trainer), with_tensors=False)
     # Text may hold a timestamp, and a flag may say that the script is resuming.
     numbers = {k: v for k, v in module.hparams.items() if type(v) in (int, float)}
     given |= {f"hparams.{name}": value for name, value in numbers.items()}

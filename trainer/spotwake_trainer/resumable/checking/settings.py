@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from spotwake_trainer.resumable.sharded.detection import leaves
+from spotwake_trainer.resumable.state.holders.arrays import is_dense
 from spotwake_trainer.resumable.state.ownership import READERS, attributes_of, has_a_state_dict
 
 Settings = dict[str, Any]
@@ -18,17 +20,19 @@ Settings = dict[str, Any]
 _DEEPEST, _LONGEST = 3, 1000
 
 
-def of(objects: Mapping[str, object]) -> Settings:
+def of(objects: Mapping[str, object], *, with_tensors: bool = True) -> Settings:
     """Return the objects' numeric settings by name. Call this before loading any state."""
-    return {name: _plain(owner[key]) for name, owner, key in _places(objects)}
+    found = {name: owner[key] for name, owner, key in _places(objects)}
+    return {k: _plain(v) for k, v in found.items() if with_tensors or not leaves(v, is_dense)}
 
 
 def take_the_new(objects: Mapping[str, object], old: Settings, new: Settings) -> None:
     """Give objects that have just loaded another run's state the settings of this run."""
+    present = of(objects)  # read ahead, since several groups can share one tensor
     for name, owner, key in _places(objects):
         if name not in old or name not in new:
             continue
-        loaded, rate = _plain(owner[key]), name.removesuffix("lr") + "initial_lr"
+        loaded, rate = present[name], name.removesuffix("lr") + "initial_lr"
         # A warm-up begins at 0 in both runs, and only `initial_lr` shows their rates.
         if key == "lr" and old.get(rate) and rate in new:
             value = loaded if old[rate] == new[rate] else loaded * new[rate] / old[rate]
@@ -37,7 +41,7 @@ def take_the_new(objects: Mapping[str, object], old: Settings, new: Settings) ->
         if value == loaded:
             continue
         if isinstance(owner[key], torch.Tensor):
-            owner[key].fill_(value)
+            owner[key].detach().fill_(value)
         else:
             owner[key] = type(owner[key])(value) if isinstance(value, dict | list) else value
 
@@ -79,8 +83,13 @@ def _is_numbers(value: object) -> bool:
         return all(type(key) is int for key in value)
     if type(value) in (list, tuple):
         parts: Any = value
-        return 0 < len(parts) <= _LONGEST and all(isinstance(n, numbers.Real) for n in parts)
-    return isinstance(value, numbers.Real)
+        return 0 < len(parts) <= _LONGEST and all(map(_is_a_number, parts))
+    return _is_a_number(value)
+
+
+def _is_a_number(value: Any) -> bool:
+    is_a_rate = is_dense(value) and value.numel() == 1 and value.is_floating_point()
+    return is_a_rate or isinstance(value, numbers.Real)
 
 
 def _plain(value: Any) -> Any:
