@@ -55,7 +55,9 @@ def with_leaves_replaced(value: Any, replace: Callable[[Key, Any], Any], key: Ke
         for name, inner in value.items():
             replaced[name] = with_leaves_replaced(inner, replace, (*key, name))
         return replaced
-    if type(value) in (list, tuple) and not is_a_shard(value):
+    # A list of numbers, such as a sampler's order, is one leaf, since it can have millions.
+    is_a_branch = type(value) in (list, tuple) and not {int, float}.issuperset(map(type, value))
+    if is_a_branch and not is_a_shard(value):
         return type(value)(with_leaves_replaced(v, replace, (*key, i)) for i, v in enumerate(value))
     return replace(key, value)
 
