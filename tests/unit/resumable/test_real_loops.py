@@ -5,8 +5,7 @@ import textwrap
 import pytest
 import torch
 
-from spotwake_trainer.resumable import in_place
-from support.forked import Script, plain
+from support.forked import Script
 
 START = """
 import os, signal, time, torch
@@ -365,10 +364,31 @@ def test_a_step_that_holds_on_to_its_tensors_gets_the_saved_values_in_them(scrip
     assert training.finish() == expected
 
 
-def test_an_optimizers_values_that_began_as_one_tensor_are_restored_apart():
-    optimizer = torch.optim.SGD([weight := torch.zeros(2)])
-    optimizer.state[weight] = {"mean": torch.ones(2), "square": torch.full([2], 4.0)}
-    saved = optimizer.state_dict()
-    optimizer.state[weight] = dict.fromkeys(["mean", "square"], torch.zeros(2))
-    in_place.load_optimizer(optimizer, saved)
-    assert plain(optimizer.state[weight]) == {"mean": [1, 1], "square": [4, 4]}
+def test_a_tensor_that_the_loop_replaces_in_the_optimizer_keeps_its_first_value(script):
+    training = script("""
+        optimizer = torch.optim.AdamW(model.parameters(), base := torch.tensor(0.1))
+        run = Resumable(model=model, optimizer=optimizer)
+        for step in run.steps(12):
+            optimizer.param_groups[0]["lr"] = base * (1 - step / 12)
+            train(torch.randn(4, 2))
+        torch.save([model.state_dict(), base], "result.pt")
+    """)
+    expected, _ = training.left_alone()
+    for stop in (4, 4):
+        training.stopped(stop)
+    assert training.finish() == expected
+
+
+def test_a_model_with_buffers_of_unusual_kinds_stops_and_resumes(script):
+    training = script("""
+        model.register_buffer("scales", torch.ones(3).to(torch.float8_e4m3fn))
+        model.register_buffer("tokens", torch.ones(3).to(torch.uint16))
+        model.register_buffer("positions", torch.ones(1, 3).expand(5, 3), persistent=False)
+        run = Resumable(model=model, optimizer=optimizer)
+        for step in run.steps(12):
+            train(torch.randn(4, 2))
+        torch.save(list(model.parameters()), "result.pt")
+    """)
+    expected, _ = training.left_alone()
+    training.stopped(6)
+    assert training.finish() == expected

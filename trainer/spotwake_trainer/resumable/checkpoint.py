@@ -73,6 +73,8 @@ class Checkpoint:
     """`command` is a digest of the arguments, and `data` has one for each variable with data."""
     rebuilt: list[str] = field(default_factory=list)
     """Training had given these objects other layers or groups, which they need before loading."""
+    replaced: dict[str, list[detection.Key]] = field(default_factory=dict)
+    """This has the places at which training had replaced a tensor, for each optimizer."""
     own: RankState = field(default_factory=RankState)
 
 

@@ -1,48 +1,66 @@
 """This module restores values into the tensors that a script already has.
 
 A captured CUDA graph reads and writes the memory that it was captured with, and a script may hold
-on to a tensor such as its learning rate. Neither would see a new tensor in its place.
+on to a tensor such as its learning rate. Neither would see a new tensor in its place. A tensor that
+training had replaced is left as it is, since the script may still need its first value.
 """
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
 
+from spotwake_trainer.resumable.sharded.detection import Key, weights_of
 from spotwake_trainer.resumable.state.holders.arrays import is_dense
 
 
-def load_optimizer(optimizer: torch.optim.Optimizer, state: Any) -> None:
-    """Load an optimizer's state, and keep the tensors that `load_state_dict` would replace."""
-    before = {place: dict(values) for place, values in _dicts_of(optimizer)}
+class FirstTensors:
+    """FirstTensors knows the tensors that an optimizer had before anything was loaded into it."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+        self._optimizer = optimizer
+        self._first = {key: weakref.ref(each) for key, _, each in _tensors_of(optimizer)}
+
+    def replaced(self) -> list[Key]:
+        """Return the places that no longer have their first tensor."""
+        if not self._first:
+            return []
+        now = {key: each for key, _, each in _tensors_of(self._optimizer)}
+        return [key for key, first in self._first.items() if now.get(key, key) is not first()]
+
+
+def load_optimizer(optimizer: torch.optim.Optimizer, state: Any, replaced: Collection[Key]) -> None:
+    """Load an optimizer's state into the tensors that it has, except at the `replaced` places."""
+    before = {key: each for key, _, each in _tensors_of(optimizer)}
+    for key in replaced:
+        before.pop(key, None)
     optimizer.load_state_dict(state)
-    filled = set[int]()
-    for place, values in _dicts_of(optimizer):
-        for key, present in before.get(place, {}).items():
-            loaded: Any = values.get(key)
-            if _fits(present, loaded):
-                # Two values may have begun as one tensor, and differ by now.
-                if present.data_ptr() not in filled or present.equal(loaded.to(present.device)):
-                    values[key] = present
-                    present.detach().copy_(loaded)
-                filled.add(present.data_ptr())
+    for key, owner, loaded in _tensors_of(optimizer):
+        if key in before and fill(before[key], loaded):
+            owner[key[-1]] = before[key]
 
 
 def set_gradient(weight: torch.Tensor, saved: torch.Tensor | None) -> None:
-    if _fits(weight.grad, saved):
-        weight.grad.detach().copy_(saved)  # type: ignore[union-attr, arg-type]
-    else:
+    if not fill(weight.grad, saved):
         weight.grad = saved if saved is None else saved.to(weight.device, copy=True)
 
 
-def _dicts_of(optimizer: torch.optim.Optimizer) -> Iterator[tuple[object, dict[str, Any]]]:
-    yield from enumerate(optimizer.param_groups)
-    for weight, values in optimizer.state.items():
-        if isinstance(values, dict):
-            yield ("weight", id(weight)), values
-
-
-def _fits(present: Any, saved: Any) -> bool:
+def fill(present: Any, saved: Any) -> bool:
+    """Copy a saved tensor's numbers into the present one, and return whether that was possible."""
     if not (is_dense(present) and is_dense(saved)) or 0 in present.stride():  # as after `expand`
         return False
-    return (present.shape, present.dtype) == (saved.shape, saved.dtype)
+    if fits := (present.shape, present.dtype) == (saved.shape, saved.dtype):
+        present.detach().copy_(saved.detach())
+    return fits
+
+
+def _tensors_of(optimizer: torch.optim.Optimizer) -> Iterator[tuple[Key, Any, torch.Tensor]]:
+    """Yield each tensor of an optimizer's settings and state, after its place and its dict."""
+    states = [optimizer.state.get(weight) for weight in weights_of(optimizer)]
+    parts: dict[str, list[Any]] = {"param_groups": optimizer.param_groups, "state": states}
+    for part, owners in parts.items():
+        for number, owner in enumerate(owners):
+            for name, value in list(owner.items()) if isinstance(owner, dict) else []:
+                if torch.is_tensor(value):
+                    yield (part, number, name), owner, value

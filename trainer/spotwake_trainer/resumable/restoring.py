@@ -160,8 +160,9 @@ def load_the_rebuilt(
 def _load(objects: Mapping[str, Stateful], state: State, file: Path, ranks: Ranks) -> None:
     for name, on_the_cpu in _states_for(objects, state, file, ranks):
         its_state = devices.moved_back(on_the_cpu, state.get("gpus", {}).get(name, {}))
-        if isinstance(value := objects[name], torch.optim.Optimizer):
-            in_place.load_optimizer(value, its_state)
+        value, replaced = objects[name], state.get("replaced", {}).get(name)
+        if isinstance(value, torch.optim.Optimizer) and replaced is not None:
+            in_place.load_optimizer(value, its_state, replaced)
         else:
             value.load_state_dict(its_state)
 

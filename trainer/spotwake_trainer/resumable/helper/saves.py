@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from spotwake_trainer import protocol
-from spotwake_trainer.resumable import checkpoint, restoring
+from spotwake_trainer.resumable import checkpoint, in_place, restoring
 from spotwake_trainer.resumable.accumulation import Optimizers
 from spotwake_trainer.resumable.checking import beginning, settings
 from spotwake_trainer.resumable.checking.probe import Probe
@@ -56,6 +56,11 @@ class Saves:
         self._layouts = {name: restoring.layout_of(each) for name, each in objects.items()}
         # The ids in the layouts must not become other weights'.
         self._first_weights = list(map(weights_of, objects.values()))
+        self._first_tensors = {
+            name: in_place.FirstTensors(each)
+            for name, each in objects.items()
+            if isinstance(each, torch.optim.Optimizer)
+        }
         self._restored = restored = restoring.restore(folder, objects, ranks, own_settings)
         self._marks = restoring.marks_of(objects) if restored else None
         self.saved = restored.saved if restored else None
@@ -121,9 +126,8 @@ class Saves:
     def exit(self) -> NoReturn:
         # The probe's forward pass has moved such buffers as batch norm's, and the script may still
         # use its model on the way out.
-        with torch.no_grad():
-            for buffer, saved in self._buffers:
-                buffer.copy_(saved)
+        for buffer, saved in self._buffers:
+            in_place.fill(buffer, saved)
         self.training.has_ended = False
         self._print_on_rank_0(
             f"Saved step {self.reporter.step} on SIGTERM; the next start resumes there"
@@ -146,6 +150,7 @@ class Saves:
             gradients=self.optimizers.kept_gradients(),
         )
         now = replace(self.now, loop_has_ended=self.training.has_ended, own=own, rebuilt=[])
+        now.replaced = {name: each.replaced() for name, each in self._first_tensors.items()}
         if self._is_sharded:
             return checkpoint.sharded_document(now, objects, self._ranks)
         now.rebuilt = [n for n, v in objects.items() if restoring.layout_of(v) != self._layouts[n]]

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 _PLAIN_PACKAGES = ("torch", "collections", "builtins", "__builtin__", "_codecs")
+# The last two rebuild a tensor of a newer type of number, such as float8 or uint16.
+_OF_A_TENSOR = ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "UntypedStorage")
 
 
 def peek(file: Path) -> dict[str, Any]:
@@ -30,7 +32,7 @@ class Unpickler(pickle.Unpickler):
 
 
 def _is_a_tensors(module: str, name: str) -> bool:
-    return module == "torch" or name == "_rebuild_tensor_v2"
+    return module == "torch" or name in _OF_A_TENSOR
 
 
 class _Placeholder:
