@@ -206,9 +206,16 @@ def write_note(path: Path, note: Progress | SaveHints | CheckResult) -> None:
 def read_note(kind: type[Note], path: Path) -> Note | None:
     """Return the note in the file, or None if the file is missing or holds no such note."""
     try:
-        found = json.loads(path.read_text())
-        return kind(**{name: _finite(value) for name, value in found.items()})
-    except (OSError, ValueError, TypeError, AttributeError):
+        return parse_note(kind, path.read_bytes())
+    except OSError:
+        return None
+
+
+def parse_note(kind: type[Note], data: bytes) -> Note | None:
+    """Return the note in a file's bytes, or None if they hold no such note."""
+    try:
+        return kind(**{name: _finite(value) for name, value in json.loads(data).items()})
+    except (ValueError, TypeError, AttributeError):
         return None
 
 

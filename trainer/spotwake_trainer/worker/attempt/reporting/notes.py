@@ -1,12 +1,9 @@
 """This module reads the helper's notes, which several threads ask for many times a second."""
 
-import os
 from pathlib import Path
 from typing import Generic
 
-from spotwake_trainer.protocol import Note, read_note
-
-_CHUNK_BYTES = 65536
+from spotwake_trainer.protocol import Note, parse_note
 
 
 class NoteFile(Generic[Note]):
@@ -20,24 +17,11 @@ class NoteFile(Generic[Note]):
     def read(self) -> Note | None:
         """Return the note, or None if the file is missing or holds no such note."""
         try:
-            data = _bytes_in(self._path)
+            data = self._path.read_bytes()
         except OSError:
             return None
         known, note = self._last
         if data != known:
-            # The file is read again here, so the note can be newer than the bytes, but not older.
-            note = read_note(self._kind, self._path)
-            self._last = data if note else b"", note
+            note = parse_note(self._kind, data)
+            self._last = data, note
         return note
-
-
-def _bytes_in(path: Path) -> bytes:
-    """Read a file with under half of the system calls that `Path.read_bytes` makes."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        data = b""
-        while chunk := os.read(descriptor, _CHUNK_BYTES):
-            data += chunk
-        return data
-    finally:
-        os.close(descriptor)
