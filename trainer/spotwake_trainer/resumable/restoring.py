@@ -122,7 +122,7 @@ def marks_of(objects: Mapping[str, Stateful]) -> object:
     return (
         [0 if each.is_inference() else each._version for each in tensors],
         # A fused optimizer and a replayed CUDA graph leave the versions as they are.
-        [Numbers(getattr(each, "_local_tensor", each), 0).fingerprint() for each in tensors],
+        [Numbers(getattr(each, "_local_tensor", each), 0).noted for each in tensors],
         [list(map(id, each.state.values())) for each in optimizers],
         repr(settings.of(objects)),
     )
