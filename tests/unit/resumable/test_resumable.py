@@ -22,6 +22,7 @@ from spotwake_trainer.resumable import Resumable, progress
 from spotwake_trainer.resumable.saving import pacing
 from spotwake_trainer.resumable.saving.saver import Saver, best_interval, stored_in
 from spotwake_trainer.resumable.saving.staging import Stager
+from spotwake_trainer.resumable.sharded.detection import leaves
 from spotwake_trainer.workloads import gpu_gates, language_model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -137,6 +138,11 @@ def test_a_save_holds_the_state_of_its_moment_while_training_goes_on(tmp_path):
     (file,) = stored_in(tmp_path)
     assert torch.load(file)["weight"].unique().tolist() == [1]
     assert file.stat().st_size < 1.1 * weight.nbytes
+
+
+def test_a_list_of_numbers_is_one_leaf_of_a_state():
+    found = leaves({"order": [2, 0, 1.5], "mixed": [1, "a"]}, lambda _: True)
+    assert found == {("order",): [2, 0, 1.5], ("mixed", 0): 1, ("mixed", 1): "a"}
 
 
 def test_an_object_that_holds_a_result_of_the_forward_pass_can_be_saved():

@@ -9,6 +9,7 @@ import torch
 
 from spotwake_trainer.resumable.plain_values import detached_copy
 from spotwake_trainer.resumable.saving.shared_memory import SharedMemory
+from spotwake_trainer.resumable.sharded.detection import has_only_numbers
 
 # Smaller buffers take little time to write, and PyTorch's pinned allocator wastes little on them.
 _LEAST_SHARED_BYTES = 256 * 1024
@@ -58,7 +59,7 @@ class Stager:
                 staged[name] = self._stage(inner, (*path, name))
             return staged
         if type(value) in (list, tuple):
-            if all(type(inner) in (int, float) for inner in value):
+            if has_only_numbers(value):
                 return copy.copy(value)
             return type(value)(self._stage(v, (*path, i)) for i, v in enumerate(value))
         return detached_copy(value)

@@ -1,7 +1,7 @@
 """These functions tell what is sharded without importing DTensor, which takes a second."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -55,11 +55,14 @@ def with_leaves_replaced(value: Any, replace: Callable[[Key, Any], Any], key: Ke
         for name, inner in value.items():
             replaced[name] = with_leaves_replaced(inner, replace, (*key, name))
         return replaced
-    # A list of numbers, such as a sampler's order, is one leaf, since it can have millions.
-    is_a_branch = type(value) in (list, tuple) and not {int, float}.issuperset(map(type, value))
-    if is_a_branch and not is_a_shard(value):
+    if type(value) in (list, tuple) and not (has_only_numbers(value) or is_a_shard(value)):
         return type(value)(with_leaves_replaced(v, replace, (*key, i)) for i, v in enumerate(value))
     return replace(key, value)
+
+
+def has_only_numbers(values: Iterable[object]) -> bool:
+    """Return whether a list is handled as one value, since a sampler's order can have millions."""
+    return {int, float}.issuperset(map(type, values))
 
 
 def leaves(value: Any, wanted: Callable[[Any], bool]) -> dict[Key, Any]:
