@@ -340,7 +340,7 @@ class Settings(SettingsGroup):
 
 
 def each_zone(pools: Mapping[str, PoolSettings]) -> dict[str, PoolSettings]:
-    """Return the pools as AKS has them, with one for each zone of those that are spread."""
+    """Return the pools with one for each zone of those that are spread, and no standby pool."""
     return {part: each for name, pool in pools.items() for part, each in pool.by_zone(name).items()}
 
 

@@ -81,10 +81,10 @@ class NodesView:
         return objects.taint(self.nodes[node], EVICTION_TAINT).get("effect") == "NoSchedule"
 
     def usable_gpus(self, node: str) -> int:
-        """Return the GPUs of a node that workers can have. A node without any counts as one.
+        """Return the GPUs of a node that workers can have. A node of a CPU pool counts as one.
 
         A node that has just come up still has its starting taints, and is trusted to offer all.
-        One that has lost a GPU counts for none, or it would keep a whole node out of its pool.
+        A node that has lost a GPU counts for none, or it would keep a whole node out of its pool.
         """
         found, offer = self.nodes[node], self.pools[self.pool_of(node)]
         if not (self.is_up(node) and self.is_sound(node)):
