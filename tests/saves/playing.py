@@ -133,6 +133,10 @@ class Play:
         if kind == "wait":
             for _ in range(round(details[0] / LOOK_SECONDS)):
                 self._look()
+        elif kind == "look":
+            self._look(after=0)
+        elif kind == "wait unwatched":
+            self.at += details[0]
         elif kind == "do":
             self._do(*details)
         elif kind == "print":
@@ -153,8 +157,8 @@ class Play:
         self.has_just_saved = False
         self._record()
 
-    def _look(self):
-        self.at += LOOK_SECONDS
+    def _look(self, after=LOOK_SECONDS):
+        self.at += after
         self.looks += 1
         has_printed, self.has_printed = self.has_printed, False
         for node in self.nodes:

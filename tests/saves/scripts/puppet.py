@@ -22,6 +22,13 @@ def begin(path, text, mode="w"):
     more(path, text)
 
 
+def begin_to_open(path):
+    """Leave the file as ext4 shows it while `open(path, "w")` frees its pages and blocks."""
+    status = os.stat(path)
+    os.truncate(path, 0)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
 def more(path, text):
     held[path].write(text)
     held[path].flush()

@@ -86,6 +86,19 @@ def test_a_file_that_is_cut_short_does_not_replace_the_one_that_was_stored(world
     assert "ended while writing best.pt" in str(run.warnings)
 
 
+def test_a_file_that_is_being_emptied_does_not_replace_the_one_that_was_stored(world):
+    """`touch` puts back the old time, which a file keeps until `open` has emptied it."""
+    attempt = world.start(
+        f"""cd "$SPOTWAKE_OUTPUT_DIR"; echo good > best.pt; touch -r best.pt ../time
+        until [ -e ../go ]; do sleep 0.05; done
+        : > best.pt; touch -r ../time best.pt; echo new > other; {IDLE}"""
+    )
+    until(lambda: world.run.outputs, 60)
+    (attempt.root / "go").touch()
+    attempt.ready().evict()
+    assert world.fetch() == {"best.pt": "good", "other": "new"}
+
+
 @pytest.mark.parametrize("notice", [True, False], ids=["evicted", "lost"])
 @pytest.mark.parametrize("path", ["out", "."])
 def test_listed_outputs_resume_a_script_with_each_row_once(world, notice, path):

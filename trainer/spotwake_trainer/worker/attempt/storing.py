@@ -120,7 +120,7 @@ class Storing:
     def interrupting(self) -> Iterator[None]:
         """Pause the command while the block signals it, and record its half-written files."""
         with self.saves.interrupting():
-            self._outputs.note_an_interruption(self.saves.changes.held_open)
+            self._outputs.note_an_interruption(self.saves.changes)
             yield
 
     def watch(self) -> None:

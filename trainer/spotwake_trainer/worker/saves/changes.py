@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from spotwake.model.formats.manifest import WORK
@@ -85,6 +86,19 @@ class ChangeTracker:
         """Return whether an open file is whole at any moment, as a log or a database is."""
         return name in self.held_open or (file.is_appended_to and name not in self.half_written)
 
+    def being_emptied(self, entries: Listing) -> set[str]:
+        """Return the files that the command is in the middle of opening, to write them anew.
+
+        Linux sets the size to 0 first, and the time and the descriptor only once it has freed the
+        old content. For a file of gigabytes that takes seconds.
+        """
+        return {
+            name
+            for name, entry in entries.items()
+            if not entry.size and (earlier := self._finished.get(name)) and earlier.size
+            if entry == replace(earlier, size=0)
+        }
+
     def update(self) -> list[Write]:
         """Look at the tree, and return the writes that have ended since the last look, in order."""
         since, self.looked_at = self.looked_at, time.time()
@@ -135,6 +149,10 @@ class ChangeTracker:
             for name, file in open_files(self._tree).items()
             if name in self.entries and self.entries[name].kind == "file"
         }
+        closed = self._list_again(changed.keys() - self._open.keys())
+        emptied = self.being_emptied(closed)
+        self._open |= {name: OpenFile(is_appended_to=False) for name in emptied}
+        filling = filling | emptied
         for name in (self.half_written | self._held_for_long) - self._open.keys() - self.databases:
             mode, seconds = before[name].is_updated_in_place, at - self._opened_at[name]
             self._longest_write[mode] = max(self._longest_write[mode], seconds)
@@ -143,13 +161,19 @@ class ChangeTracker:
             name: at if name in filling else self._filled_at.get(name, since)
             for name, since in self._opened_at.items()
         }
-        closed = [changed[name].size for name in changed.keys() - self._open.keys() - self.growing]
-        self._most_bytes = max([self._most_bytes, self.peers_bytes, *closed])
+        sizes = [entry.size for name, entry in closed.items() if name not in self.growing]
+        self._most_bytes = max([self._most_bytes, self.peers_bytes, *sizes])
         self.held_open = held = set(filter(self._is_held_open, self._open.keys() - filling))
         # The writes to these files have no single moment, so `update` does not return them.
         self._held_for_long = {name for name in held if not self._open[name].is_appended_to}
         self.databases = {name for name in held if self._open[name].is_updated_in_place}
         self.half_written = (self._open.keys() & changed.keys()) - held
+
+    def _list_again(self, closed: set[str]) -> Listing:
+        """Renew and return the entries of closed files, which may have been open when listed."""
+        entries = {name: self._tree.entry_of(name) or self.entries[name] for name in closed}
+        self.entries |= entries
+        return entries
 
     def _is_held_open(self, name: str) -> bool:
         """Return whether an open file is a log or a database, and not one that is half-written."""

@@ -67,6 +67,9 @@ class Tree:
                 del entries[name]
         return entries
 
+    def entry_of(self, name: str) -> Entry | None:
+        return next((entry for _, entry in self._list(str(self.path_of(name)), name)), None)
+
     def path_of(self, name: str) -> Path:
         return self.work / name.removeprefix(WORK) if name.startswith(WORK) else self.folder / name
 

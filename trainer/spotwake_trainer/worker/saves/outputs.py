@@ -101,13 +101,15 @@ class OutputStore:
                 return True
         return False
 
-    def note_an_interruption(self, harmless: Collection[str]) -> None:
-        """Remember the files that are half-written, which are all open ones but the `harmless`."""
+    def note_an_interruption(self, saves: ChangeTracker) -> None:
+        """Remember the files that are half-written. `saves` has just looked at the `outputs`."""
         self._caught_writing |= {
             name
             for name, file in open_files(self._tree).items()
-            if name not in harmless and not self._changes.is_harmless(name, file)
+            if name not in saves.held_open and not self._changes.is_harmless(name, file)
         }
+        self._caught_writing |= self._changes.being_emptied(self._folder_alone.listing())
+        self._caught_writing |= {name for name in saves.half_written if name.startswith(WORK)}
 
     def note_a_save_on_request(self) -> None:
         """Forget which files were half-written at the signal, since the command then saved."""

@@ -61,8 +61,9 @@ class History:
         """Look at the folders, and add the new writes to those of the save under way."""
         before, writes = self.changes.entries, self.changes.update()
         began = min((write.began for write in writes), default=self.changes.looked_at)
-        # Looks at a large folder can be so far apart that they miss the pause after a save.
-        if writes and not self.changes.half_written:
+        # Looks at a large folder can be so far apart that they miss the pause after a save. They
+        # can also miss the rest of a save, which the next one has overwritten.
+        if writes and not (self.changes.half_written or self.pauses.expects_more):
             self.choose_if_rested(began)
         self.chatter.give_up_on_an_overdue_save(began)
         if any(self.chatter.dwarfs_all_before(write.size) for write in writes):
@@ -157,9 +158,10 @@ class History:
     def _add_to_the_burst(self, writes: list[Write]) -> None:
         last = next(reversed(self.unsaved), "")
         was_known = self.pauses.ends_a_save(last)
+        goes_on = self.pauses.expects_more and any(each.name not in self.unsaved for each in writes)
         self.pauses.add(writes, self.chatter.interval)
         # Only the second save can show that the first had ended at the pause.
-        if self.pauses.ends_a_save(last) and not (was_known or self.cut_short()):
+        if self.pauses.ends_a_save(last) and not (was_known or goes_on or self.cut_short()):
             self.choose(self.candidate)
         for write in writes:
             self.unsaved.pop(write.name, None)

@@ -60,7 +60,8 @@ class Pauses:
     def seconds_to_rest(self) -> float:
         """Return how long nothing may be written for the writes so far to count as a whole save."""
         forecast = self._forecast
-        return max(min(self._quiet, forecast.rest / 2), 2 * forecast.pause) + _BATCH_SECONDS
+        least = self._quiet if self.expects_more else min(self._quiet, forecast.rest / 2)
+        return max(least, 2 * forecast.pause) + _BATCH_SECONDS
 
     @property
     def expects_more(self) -> bool:
@@ -89,7 +90,7 @@ class Pauses:
         seconds that the script took to begin saving. That keeps a first save of many files in one
         piece.
         """
-        for batch in _in_batches(writes):
+        for batch in _in_batches(self._without_second_sightings(writes)):
             batch.pause_before = max(time_to_begin, 2 * self._quiet)
             if self._batches:
                 batch.pause_before = max(0, batch.began - self._batches[-1].ended)
@@ -102,6 +103,17 @@ class Pauses:
         known = [self._by_file[name] for name in self._batches[-1].sizes if name in self._by_file]
         ends_first = sorted(known, key=lambda each: (not each.is_complete, each.pause))
         self._forecast = ends_first[0] if known else self._forecast_for_new_files()
+
+    def _without_second_sightings(self, writes: Iterable[Write]) -> list[Write]:
+        """Return the writes, but add to the newest batch those that only go on with its files."""
+        others = []
+        last = self._batches[-1] if self._batches else None
+        for write in writes:
+            if last and write.name in last.sizes and write.began - last.ended < _BATCH_SECONDS:
+                last.sizes[write.name], last.ended = write.size, write.ended
+            else:
+                others.append(write)
+        return others
 
     def _follows_a_whole_save(self, batch: _Batch) -> bool:
         """Return whether the script has trained on, and now writes as large a file as before."""

@@ -1,0 +1,83 @@
+"""A look at the folders can come at any moment of a write, or too late to see one."""
+
+import pytest
+
+from saves.by_hand import do, restored_after, weights
+from spotwake_trainer.worker.saves import changes
+from spotwake_trainer.worker.saves.listing import Tree
+
+SECOND_SAVE = {"model": "2", "optimizer": "2"}
+
+
+def two_saves(pause=8, rest=20):
+    actions = []
+    for save in (1, 2):
+        actions += [weights("model", save), ("wait", pause), weights("optimizer", save)]
+        actions += [("wait", rest)]
+    return actions
+
+
+@pytest.mark.parametrize("seconds", [0.1, 1, 7])
+def test_a_file_that_is_slow_to_open_is_written_once(seconds, tmp_path):
+    opening = [do("begin_to_open", "model"), ("wait", seconds)]
+    actions = [*two_saves(), *opening, weights("model", 3), ("wait", 7)]
+    assert restored_after(actions, "lost", tmp_path) == SECOND_SAVE
+
+
+@pytest.mark.parametrize("ending", ["lost", "saves on notice"])
+def test_a_file_that_is_still_being_emptied_is_not_stored(ending, tmp_path):
+    opening = [do("begin_to_open", "optimizer"), ("wait", 19)]
+    actions = [*two_saves(), weights("model", 3), ("wait", 8), *opening]
+    opened = [do("write", "optimizer", "")]
+    assert restored_after(actions, ending, tmp_path, on_notice=opened) == SECOND_SAVE
+
+
+def test_a_declared_save_is_not_taken_once_the_next_is_emptying_its_file(tmp_path):
+    def save(number):
+        return [weights("model", number), weights("optimizer", number), ("wait", 1)]
+
+    mark = do("write", ".spotwake-whole", "")
+    actions = [*save(2), mark, ("wait", 9), *save(3), mark, do("begin_to_open", "model")]
+    restored = restored_after([*actions, ("wait", 1)], "lost", tmp_path)
+    assert restored == SECOND_SAVE | {".spotwake-whole": ""}
+
+
+def test_a_file_that_the_script_leaves_empty_holds_nothing_up(tmp_path):
+    actions = [do("write", "errors", "none yet"), ("wait", 9), do("write", "errors", "")]
+    actions += [weights("model", 1), ("wait", 9)]
+    assert restored_after(actions, "lost", tmp_path) == {"errors": "", "model": "1"}
+
+
+def test_a_look_between_the_creation_of_a_file_and_its_content_makes_no_two_saves(tmp_path):
+    actions = [*two_saves(), do("delete", "model"), ("wait", 0.1), do("write", "model", "")]
+    actions += [("wait", 0.1), weights("model", 3), ("look",), ("wait", 7)]
+    assert restored_after(actions, "lost", tmp_path) == SECOND_SAVE
+
+
+def test_a_file_that_is_closed_during_a_look_is_written_once(tmp_path, monkeypatch):
+    tracker = changes.ChangeTracker(Tree(tmp_path, tmp_path / "work"), quiet_seconds=5)
+    tracker.start()
+    file = (tmp_path / "model").open("wb", buffering=0)
+    file.write(b"half" * 100)
+
+    def none_is_open_by_now(_):
+        if not file.closed:
+            file.write(b"rest" * 100)
+            file.close()
+        return {}
+
+    monkeypatch.setattr(changes, "open_files", none_is_open_by_now)
+    assert [write.size for write in (*tracker.update(), *tracker.update())] == [800]
+    assert not tracker.growing
+
+
+def test_a_late_look_takes_no_pause_that_it_has_not_seen_for_a_rest(tmp_path):
+    actions = [*two_saves(), weights("model", 3), ("wait", 1)]
+    for save, name, pause in [(3, "optimizer", 7), (4, "model", 20), (4, "optimizer", 8)]:
+        actions += [("wait unwatched", pause), weights(name, save)]
+    assert restored_after([*actions, ("wait", 0.2)], "lost", tmp_path) == SECOND_SAVE
+
+
+def test_a_file_that_comes_a_few_seconds_late_is_waited_for_between_quick_saves(tmp_path):
+    actions = [*two_saves(pause=0.5, rest=3), weights("model", 3), ("wait", 4)]
+    assert restored_after(actions, "lost", tmp_path) == SECOND_SAVE
