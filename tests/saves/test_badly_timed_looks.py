@@ -1,9 +1,12 @@
 """A look at the folders can come at any moment of a write, or too late to see one."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from saves.by_hand import do, restored_after, weights
 from spotwake_trainer.worker.saves import changes
+from spotwake_trainer.worker.saves.instants import watcher
 from spotwake_trainer.worker.saves.listing import Tree
 
 SECOND_SAVE = {"model": "2", "optimizer": "2"}
@@ -81,3 +84,20 @@ def test_a_late_look_takes_no_pause_that_it_has_not_seen_for_a_rest(tmp_path):
 def test_a_file_that_comes_a_few_seconds_late_is_waited_for_between_quick_saves(tmp_path):
     actions = [*two_saves(pause=0.5, rest=3), weights("model", 3), ("wait", 4)]
     assert restored_after(actions, "lost", tmp_path) == SECOND_SAVE
+
+
+@pytest.mark.parametrize(("costs", "is_seen"), [([0, 0.1], True), ([0.1, 0.1], False)])
+def test_looks_are_put_off_for_a_costly_folder_and_not_for_one_costly_look(
+    costs, is_seen, tmp_path, monkeypatch
+):
+    cpu = iter([0, costs[0], 0, costs[1], 0, 0])
+    clock = SimpleNamespace(time=lambda: 0, monotonic=lambda: 0, thread_time=lambda: next(cpu))
+    monkeypatch.setattr(watcher, "time", clock)
+    (folder := tmp_path / "saves").mkdir()
+    saves = watcher.SaveWatcher(Tree(folder, tmp_path), tmp_path / "staging")
+    saves.start()
+    saves.look()
+    saves.look()
+    (folder / "model").write_text("weights")
+    saves.look()
+    assert ("model" in saves.changes.entries) == is_seen

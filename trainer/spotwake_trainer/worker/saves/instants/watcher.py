@@ -16,7 +16,8 @@ from spotwake_trainer.worker.saves.instants.instant import Instant, Rest
 from spotwake_trainer.worker.saves.listing import Tree
 from spotwake_trainer.worker.saves.open_files import paused
 
-# The pause after a look is this many times the CPU time that its listing took.
+# The pause after a look is this many times the CPU time of the cheaper of the last two listings. A
+# large folder makes each of them costly, and a garbage collection only one.
 _PAUSE_PER_LOOK, _LONGEST_PAUSE_SECONDS = 50, 15
 
 
@@ -40,7 +41,7 @@ class SaveWatcher:
         self.obstacle: str | None = None
         """This says why the newest writes cannot be uploaded yet."""
         self.blocked_since = time.monotonic()
-        self._look_at = 0.0
+        self._look_at = self._last_cost = 0.0
         self._caught_writing: set[str] = set()
         self._lock = threading.Lock()
 
@@ -183,4 +184,5 @@ class SaveWatcher:
             self.obstacle = rests.choose(history)
         if not self.obstacle or history.chosen is not chosen:
             self.blocked_since = time.monotonic()
-        self._look_at = time.monotonic() + min(_PAUSE_PER_LOOK * cost, _LONGEST_PAUSE_SECONDS)
+        pause, self._last_cost = _PAUSE_PER_LOOK * min(cost, self._last_cost), cost
+        self._look_at = time.monotonic() + min(pause, _LONGEST_PAUSE_SECONDS)
