@@ -1,5 +1,6 @@
 """A look at the folders can come at any moment of a write, or too late to see one."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -51,10 +52,26 @@ def test_a_file_that_the_script_leaves_empty_holds_nothing_up(tmp_path):
     assert restored_after(actions, "lost", tmp_path) == {"errors": "", "model": "1"}
 
 
-def test_a_look_between_the_creation_of_a_file_and_its_content_makes_no_two_saves(tmp_path):
-    actions = [*two_saves(), do("delete", "model"), ("wait", 0.1), do("write", "model", "")]
-    actions += [("wait", 0.1), weights("model", 3), ("look",), ("wait", 7)]
+@pytest.mark.parametrize(
+    ("first", "seconds"), [("", 0.3), ("draft" * 999, 0)], ids=["new", "twice"]
+)
+def test_a_look_between_the_beginning_of_a_file_and_its_content_makes_no_two_saves(
+    first, seconds, tmp_path
+):
+    actions = [*two_saves(), do("write", "model", first), ("look",), ("wait", seconds)]
+    actions += [weights("model", 3), ("look",), ("wait", 7)]
     assert restored_after(actions, "lost", tmp_path) == SECOND_SAVE
+
+
+def test_a_file_that_is_opened_during_a_look_is_half_written(tmp_path, monkeypatch):
+    (model := tmp_path / "model").write_text("weights")
+    os.utime(model, (1, 1))
+    tracker = changes.ChangeTracker(Tree(tmp_path, tmp_path / "work"), quiet_seconds=5)
+    tracker.start()
+    os.truncate(model, 0)
+    os.utime(model, (1, 1))
+    monkeypatch.setattr(changes, "open_files", lambda _: model.touch() or {})
+    assert (tracker.update(), tracker.half_written) == ([], {"model"})
 
 
 def test_a_file_that_is_closed_during_a_look_is_written_once(tmp_path, monkeypatch):

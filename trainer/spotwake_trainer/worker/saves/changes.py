@@ -15,6 +15,8 @@ MINUTE = 12
 """This many times `quiet_seconds` is a minute by default. Longer waits are multiples of it."""
 TIMES_SMALLER = 10
 """A file or a write is small beside one that has this many times its bytes."""
+EMPTY_SIZE = 1
+"""A write that makes an empty file or a link has this size, which tells it from a small append."""
 
 # A file that gains more than this between two looks is being filled, and is no log.
 _MOST_ROWS_BYTES = 1024**2
@@ -86,7 +88,7 @@ class ChangeTracker:
         """Return whether an open file is whole at any moment, as a log or a database is."""
         return name in self.held_open or (file.is_appended_to and name not in self.half_written)
 
-    def being_emptied(self, entries: Listing) -> set[str]:
+    def being_emptied(self, entries: Mapping[str, Entry]) -> set[str]:
         """Return the files that the command is in the middle of opening, to write them anew.
 
         Linux sets the size to 0 first, and the time and the descriptor only once it has freed the
@@ -149,10 +151,9 @@ class ChangeTracker:
             for name, file in open_files(self._tree).items()
             if name in self.entries and self.entries[name].kind == "file"
         }
-        closed = self._list_again(changed.keys() - self._open.keys())
-        emptied = self.being_emptied(closed)
-        self._open |= {name: OpenFile(is_appended_to=False) for name in emptied}
-        filling = filling | emptied
+        emptied = self.being_emptied(changed)
+        self._open = {name: OpenFile(is_appended_to=False) for name in emptied} | self._open
+        closed, filling = self._list_again(changed.keys() - self._open.keys()), filling | emptied
         for name in (self.half_written | self._held_for_long) - self._open.keys() - self.databases:
             mode, seconds = before[name].is_updated_in_place, at - self._opened_at[name]
             self._longest_write[mode] = max(self._longest_write[mode], seconds)
@@ -193,7 +194,7 @@ class ChangeTracker:
         entry, earlier = self.entries[name], self._finished.get(name)
         self._finished[name] = entry
         sample = self._samples.pop(name, None)
-        size = max(entry.size, 1) if entry.kind == "file" else 1
+        size = max(entry.size, EMPTY_SIZE) if entry.kind == "file" else EMPTY_SIZE
         if entry.kind == "file" and number < _SAMPLED_FILES:
             self._samples[name] = sample_of(self._tree.path_of(name), entry.size)
         is_in_place = bool(earlier and earlier.inode == entry.inode)

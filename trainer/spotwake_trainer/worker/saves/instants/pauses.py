@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from spotwake_trainer.worker.saves.changes import MINUTE, Write
+from spotwake_trainer.worker.saves.changes import EMPTY_SIZE, MINUTE, Write
 
 # Writes that are closer than this form one batch, and two saves are at least twice as far apart.
 _BATCH_SECONDS = 0.1
@@ -25,6 +25,13 @@ class _Batch:
     began: float
     ended: float
     pause_before: float = 0
+
+    def goes_on_with(self, write: Write) -> bool:
+        """Return whether a write only finishes a file that was seen just before, or seen empty."""
+        if write.name not in self.sizes:
+            return False
+        was_empty = self.sizes[write.name] == EMPTY_SIZE < write.size
+        return was_empty or write.began - self.ended < _BATCH_SECONDS
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,7 @@ class Pauses:
         others = []
         last = self._batches[-1] if self._batches else None
         for write in writes:
-            if last and write.name in last.sizes and write.began - last.ended < _BATCH_SECONDS:
+            if last and last.goes_on_with(write):
                 last.sizes[write.name], last.ended = write.size, write.ended
             else:
                 others.append(write)
