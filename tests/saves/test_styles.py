@@ -80,3 +80,26 @@ def test_a_summary_that_is_written_on_sigterm_brings_no_later_rows_into_the_save
 def test_a_list_of_finished_items_is_stored_as_it_grows_though_it_began_like_a_save(tmp_path):
     actions = [*rows(0), ("wait", 9), *rows(1, 2, 3)]
     assert restored_after(actions, "killed", tmp_path) == {"rows": "0\n1\n2\n3\n"}
+
+
+@pytest.mark.parametrize(("seconds", "ending"), [(7, "lost"), (1, "killed")])
+@pytest.mark.parametrize("mode", ["w", "a"], ids=["status", "log"])
+def test_a_note_that_goes_with_each_file_does_not_split_the_save(mode, seconds, ending, tmp_path):
+    def file(name, save):
+        return [weights(name, save), do("write", "note", f"saved {name}\n", mode)]
+
+    actions = []
+    for save in (1, 2, 3):
+        actions += [*file("model", save), ("wait", 8), *file("optimizer", save), ("wait", 20)]
+    restored = restored_after([*actions, *file("model", 4), ("wait", seconds)], ending, tmp_path)
+    assert (restored["model"], restored["optimizer"]) == ("3", "3")
+
+
+def test_a_file_that_is_left_empty_until_the_next_save_hides_no_rest(tmp_path):
+    actions = []
+    for save in (1, 2, 3, 4):
+        actions += [do("write", f"scores-{save}", "0.3\n"), ("wait", 0.3), weights("model", save)]
+        actions += [("wait", 2), weights("optimizer", save), do("write", f"scores-{save + 1}", "")]
+        actions += [("wait", 20)]
+    restored = restored_after([*actions[:-4], ("wait", 1.9)], "lost", tmp_path)
+    assert (restored["model"], restored["optimizer"]) == ("3", "3")

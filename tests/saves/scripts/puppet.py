@@ -5,6 +5,7 @@ import mmap
 import os
 import shutil
 import sqlite3
+import subprocess
 import sys
 
 held = {}
@@ -24,9 +25,8 @@ def begin(path, text, mode="w"):
 
 def begin_to_open(path):
     """Leave the file as ext4 shows it while `open(path, "w")` frees its pages and blocks."""
-    status = os.stat(path)
     os.truncate(path, 0)
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    subprocess.run(["fallocate", "--keep-size", "--length", "64K", path], check=True)
 
 
 def more(path, text):

@@ -86,17 +86,15 @@ def test_a_file_that_is_cut_short_does_not_replace_the_one_that_was_stored(world
     assert "ended while writing best.pt" in str(run.warnings)
 
 
-def test_a_file_that_is_being_emptied_does_not_replace_the_one_that_was_stored(world):
-    """`touch` puts back the old time, which a file keeps until `open` has emptied it."""
+def test_a_file_that_was_only_opened_does_not_replace_the_one_that_was_stored(world):
     attempt = world.start(
-        f"""cd "$SPOTWAKE_OUTPUT_DIR"; echo good > best.pt; touch -r best.pt ../time
-        until [ -e ../go ]; do sleep 0.05; done
-        : > best.pt; touch -r ../time best.pt; echo new > other; {IDLE}"""
+        f"""cd "$SPOTWAKE_OUTPUT_DIR"; echo good > best.pt
+        trap ': > best.pt; echo new > other; exit 1' TERM; {IDLE}"""
     )
     until(lambda: world.run.outputs, 60)
-    (attempt.root / "go").touch()
-    attempt.ready().evict()
+    run = attempt.ready().evict()
     assert world.fetch() == {"best.pt": "good", "other": "new"}
+    assert "ended while writing best.pt" in str(run.warnings)
 
 
 @pytest.mark.parametrize("notice", [True, False], ids=["evicted", "lost"])

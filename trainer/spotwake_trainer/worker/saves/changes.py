@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from spotwake.model.formats.manifest import WORK
@@ -88,19 +87,6 @@ class ChangeTracker:
         """Return whether an open file is whole at any moment, as a log or a database is."""
         return name in self.held_open or (file.is_appended_to and name not in self.half_written)
 
-    def being_emptied(self, entries: Mapping[str, Entry]) -> set[str]:
-        """Return the files that the command is in the middle of opening, to write them anew.
-
-        Linux sets the size to 0 first, and the time and the descriptor only once it has freed the
-        old content. For a file of gigabytes that takes seconds.
-        """
-        return {
-            name
-            for name, entry in entries.items()
-            if not entry.size and (earlier := self._finished.get(name)) and earlier.size
-            if entry == replace(earlier, size=0)
-        }
-
     def update(self) -> list[Write]:
         """Look at the tree, and return the writes that have ended since the last look, in order."""
         since, self.looked_at = self.looked_at, time.time()
@@ -151,7 +137,7 @@ class ChangeTracker:
             for name, file in open_files(self._tree).items()
             if name in self.entries and self.entries[name].kind == "file"
         }
-        emptied = self.being_emptied(changed)
+        emptied = {name for name, entry in changed.items() if entry.is_being_emptied}
         self._open = {name: OpenFile(is_appended_to=False) for name in emptied} | self._open
         closed, filling = self._list_again(changed.keys() - self._open.keys()), filling | emptied
         for name in (self.half_written | self._held_for_long) - self._open.keys() - self.databases:

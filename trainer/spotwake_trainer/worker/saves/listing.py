@@ -15,6 +15,8 @@ from spotwake_trainer.worker.saves.memory_files import MemoryFile
 
 TICK_SECONDS = 0.02
 """Files' timestamps move in ticks, and lag behind the clock by up to this."""
+# A file that stays empty can have this many blocks, for its extended attributes.
+_BLOCKS_WHEN_EMPTY = 8
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -30,6 +32,11 @@ class Entry:
     """This is a link's target. A link to a file outside the stored folders has the kind "file"."""
     changed_ns: int = field(default=0, compare=False)
     """This is the inode's ctime. It is not compared, since the worker's hard links change it."""
+    is_being_emptied: bool = False
+    """The file has no bytes but still has its blocks, so `open` has begun to write it anew.
+
+    No process has a descriptor for it until they are freed, which takes seconds for gigabytes.
+    """
 
     def describes(self, status: os.stat_result) -> bool:
         """Return whether a file is still as it was listed."""
@@ -123,7 +130,9 @@ class Tree:
         modified, changed = (
             (status.st_mtime_ns, status.st_ctime_ns) if kind != "special" else (0, 0)
         )
-        yield name, Entry(kind, status.st_ino, status.st_size, modified, mode, target, changed)
+        size = status.st_size
+        emptied = not size and kind == "file" and status.st_blocks > _BLOCKS_WHEN_EMPTY
+        yield name, Entry(kind, status.st_ino, size, modified, mode, target, changed, emptied)
         if kind == "folder":
             yield from self._walk(path, f"{name}/")
 

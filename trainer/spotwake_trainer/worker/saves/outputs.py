@@ -108,7 +108,6 @@ class OutputStore:
             for name, file in open_files(self._tree).items()
             if name not in saves.held_open and not self._changes.is_harmless(name, file)
         }
-        self._caught_writing |= self._changes.being_emptied(self._folder_alone.listing())
         self._caught_writing |= {name for name in saves.half_written if name.startswith(WORK)}
 
     def note_a_save_on_request(self) -> None:
@@ -138,9 +137,11 @@ class OutputStore:
         return entries
 
     def _is_torn(self, name: str, entries: Listing) -> bool:
-        entry = entries[name]
-        if entry.kind != "file" or entry == self._stored.get(name):
+        entry, stored = entries[name], self._stored.get(name)
+        if entry.kind != "file" or entry == stored:
             return False
+        if stored and stored.size and not entry.size:  # the command ended while opening it
+            return True
         return name in self._caught_writing or is_whole(self._tree.path_of(name)) is False
 
     def _store(

@@ -104,7 +104,7 @@ class Staging:
                 # A database can be open without having been written to.
                 half = {n for n, file in found.items() if not self._changes.is_harmless(n, file)}
                 half -= in_place - self._changes.half_written
-                half |= self._changes.being_emptied(entries)
+                half |= {name for name, entry in entries.items() if entry.is_being_emptied}
                 return replace(capture, half_written=frozenset(half), open_files=frozenset(found))
         return None
 

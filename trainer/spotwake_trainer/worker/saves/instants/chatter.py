@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from spotwake.model.run import SaveHabits
 from spotwake_trainer.worker.saves.changes import MINUTE, TIMES_SMALLER, Write
+from spotwake_trainer.worker.saves.instants.batches import split_at_pauses
 
 # A write is small if it has under a tenth of the bytes of the largest, and under this many.
 _SMALL_BYTES = 4 * 1024**2
@@ -28,7 +29,7 @@ class ChatterFilter:
         self.last_large: Write | None = None
         self._chatty_places: set[str] = set()
         self._recent: dict[str, list[Write]] = {}
-        self._small_looks = self._most_small_looks = 0
+        self._small_batches = self._most_small_batches = 0
 
     @property
     def patience(self) -> float:
@@ -44,24 +45,28 @@ class ChatterFilter:
 
     def filter(self, writes: Sequence[Write]) -> list[Write]:
         """Learn from newly found writes, and return them without the small, repeated ones."""
-        largest = max(writes, key=lambda write: write.size)
-        if self.is_large(largest.size):
-            began = min(each.began for each in writes if each.size * TIMES_SMALLER >= largest.size)
-            self._end_an_interval(largest._replace(began=began))
-        else:
-            self._small_looks += 1
-        kept = [write for write in writes if not self._is_chatter(write)]
-        places = {place: each for each in writes for place in (each.name, _place_of(each))}
-        for place, write in places.items():
-            self._recent[place] = [*self._recent.get(place, []), write][-_FILES_IN_A_FOLDER:]
-        return kept
+        return [write for batch in split_at_pauses(writes) for write in self._filter_one(batch)]
 
     def give_up_on_an_overdue_save(self, at: float) -> None:
         """Let small writes count again if the large ones have ended, as when inference follows."""
         last = self.last_large.ended if self.last_large else self._started
         # A long validation makes a save late too, but brings no more rows than usual.
-        if at - last > self.patience and self._small_looks > 3 * self._most_small_looks:
+        if at - last > self.patience and self._small_batches > 3 * self._most_small_batches:
             self.save_bytes, self._chatty_places, self._started = 0, set(), last
+
+    def _filter_one(self, batch: Sequence[Write]) -> list[Write]:
+        """Filter one batch of writes, in which a folder's new files count as one write to it."""
+        largest = max(batch, key=lambda write: write.size)
+        if self.is_large(largest.size):
+            began = min(each.began for each in batch if each.size * TIMES_SMALLER >= largest.size)
+            self._end_an_interval(largest._replace(began=began))
+        else:
+            self._small_batches += 1
+        kept = [write for write in batch if not self._is_chatter(write)]
+        places = {place: each for each in batch for place in (each.name, _place_of(each))}
+        for place, write in places.items():
+            self._recent[place] = [*self._recent.get(place, []), write][-_FILES_IN_A_FOLDER:]
+        return kept
 
     def _end_an_interval(self, large: Write) -> None:
         """Mark the files and folders that got repeated small writes since the last large one."""
@@ -78,8 +83,8 @@ class ChatterFilter:
             elif count and is_telling:
                 self._chatty_places.discard(place)
         self.interval = max(self.interval, large.began - since)
-        self._most_small_looks = max(self._most_small_looks, self._small_looks)
-        self._small_looks = 0
+        self._most_small_batches = max(self._most_small_batches, self._small_batches)
+        self._small_batches = 0
         self._recent = {
             place: writes for place, writes in self._recent.items() if writes[-1].ended >= since
         }

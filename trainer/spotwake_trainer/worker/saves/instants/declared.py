@@ -43,7 +43,8 @@ class Marks:
         if not (mark := capture.entries.get(WHOLE_MARK)):
             return
         self._seen_ns = mark.modified_ns
-        self._was_missed = bool(changes.being_emptied(capture.entries)) or any(
+        is_emptying = any(entry.is_being_emptied for entry in capture.entries.values())
+        self._was_missed = is_emptying or any(
             name in capture.half_written or history.chatter.is_large(entry.size)
             for name, entry in capture.entries.items()
             if entry.kind == "file" and entry.modified_ns > mark.modified_ns

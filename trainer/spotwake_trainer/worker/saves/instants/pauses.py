@@ -8,30 +8,12 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from spotwake_trainer.worker.saves.changes import EMPTY_SIZE, MINUTE, Write
+from spotwake_trainer.worker.saves.changes import MINUTE, Write
+from spotwake_trainer.worker.saves.instants.batches import BATCH_SECONDS, Batch, split_at_pauses
 
-# Writes that are closer than this form one batch, and two saves are at least twice as far apart.
-_BATCH_SECONDS = 0.1
 _REMEMBERED_BATCHES = 100
 # A script that saves prints before and after a file. One that prints more often is training.
 _PRINTS_OF_TRAINING = 3
-
-
-@dataclass
-class _Batch:
-    """A batch has the sizes of files that were written without a pause, by name."""
-
-    sizes: dict[str, int]
-    began: float
-    ended: float
-    pause_before: float = 0
-
-    def goes_on_with(self, write: Write) -> bool:
-        """Return whether a write only finishes a file that was seen just before, or seen empty."""
-        if write.name not in self.sizes:
-            return False
-        was_empty = self.sizes[write.name] == EMPTY_SIZE < write.size
-        return was_empty or write.began - self.ended < _BATCH_SECONDS
 
 
 @dataclass(frozen=True)
@@ -58,7 +40,7 @@ class Pauses:
         self.longest_pause = longest_pause
         """This is the longest pause within the last save, which may be an earlier attempt's."""
         self.longest_rest = 0.0
-        self._batches: deque[_Batch] = deque(maxlen=_REMEMBERED_BATCHES)
+        self._batches: deque[Batch] = deque(maxlen=_REMEMBERED_BATCHES)
         self._by_file: dict[str, _Forecast] = {}
         self._printed_at: deque[float] = deque(maxlen=_REMEMBERED_BATCHES)
         self._forecast = _Forecast(0)
@@ -68,7 +50,7 @@ class Pauses:
         """Return how long nothing may be written for the writes so far to count as a whole save."""
         forecast = self._forecast
         least = self._quiet if self.expects_more else min(self._quiet, forecast.rest / 2)
-        return max(least, 2 * forecast.pause) + _BATCH_SECONDS
+        return max(least, 2 * forecast.pause) + BATCH_SECONDS
 
     @property
     def expects_more(self) -> bool:
@@ -77,7 +59,7 @@ class Pauses:
 
     def has_ended_a_save(self, quiet: float) -> bool:
         """Return whether `quiet` seconds without a write end a save, if the command is stopping."""
-        return quiet >= (2 * _BATCH_SECONDS if self._forecast.is_complete else self.seconds_to_rest)
+        return quiet >= (2 * BATCH_SECONDS if self._forecast.is_complete else self.seconds_to_rest)
 
     def ends_a_save(self, name: str) -> bool:
         """Return whether the file was the last of its save, when the script last wrote it."""
@@ -97,7 +79,7 @@ class Pauses:
         seconds that the script took to begin saving. That keeps a first save of many files in one
         piece.
         """
-        for batch in _in_batches(self._without_second_sightings(writes)):
+        for batch in map(Batch.of, split_at_pauses(self._without_second_sightings(writes))):
             batch.pause_before = max(time_to_begin, 2 * self._quiet)
             if self._batches:
                 batch.pause_before = max(0, batch.began - self._batches[-1].ended)
@@ -107,7 +89,9 @@ class Pauses:
             self.longest_rest = max(self.longest_rest, batch.pause_before)
             self._batches.append(batch)
             self._learn_from(self._lap())
-        known = [self._by_file[name] for name in self._batches[-1].sizes if name in self._by_file]
+        newest, learned = self._batches[-1], self._by_file
+        names = [name for name in newest.main_files if name in learned] or newest.sizes
+        known = [learned[name] for name in names if name in learned]
         ends_first = sorted(known, key=lambda each: (not each.is_complete, each.pause))
         self._forecast = ends_first[0] if known else self._forecast_for_new_files()
 
@@ -122,29 +106,34 @@ class Pauses:
                 others.append(write)
         return others
 
-    def _follows_a_whole_save(self, batch: _Batch) -> bool:
+    def _follows_a_whole_save(self, batch: Batch) -> bool:
         """Return whether the script has trained on, and now writes as large a file as before."""
         paused_at, largest = batch.began - batch.pause_before, max(batch.sizes.values())
         prints = sum(paused_at < at < batch.began for at in self._printed_at)
         earlier = (size for each in self._batches for size in each.sizes.values())
         return prints >= _PRINTS_OF_TRAINING and any(_is_alike(largest, size) for size in earlier)
 
-    def _lap(self) -> list[_Batch]:
+    def _lap(self) -> list[Batch]:
         """Return a lap: the batches from the previous write of the newest batch's files up to it.
 
         The list is empty if another file was written twice meanwhile, since that has shorter laps.
+        Small files count only if the main ones are new, since a log may go with each of them.
         """
         *earlier, last = self._batches
+        main_files = last.main_files
+        is_repeated = any(not main_files.isdisjoint(each.sizes) for each in earlier)
+        wanted = main_files if is_repeated else set(last.sizes)
         seen: set[str] = set()
         for count, batch in enumerate(reversed(earlier), start=1):
-            if not seen.isdisjoint(batch.sizes):
+            names = batch.main_files if is_repeated else set(batch.sizes)
+            if not seen.isdisjoint(names):
                 break
-            if batch.sizes.keys() & last.sizes.keys():
+            if not wanted.isdisjoint(batch.sizes):
                 return [*earlier[-count:], last]
-            seen.update(batch.sizes)
+            seen |= names
         return []
 
-    def _learn_from(self, lap: list[_Batch]) -> None:
+    def _learn_from(self, lap: list[Batch]) -> None:
         """Take the lap's longest pause to lie between two saves, and the others within a save.
 
         The pause that ended a save before, or else the lap's last, counts double. So the choice
@@ -152,7 +141,7 @@ class Pauses:
         """
         if not (pauses := [following.pause_before for following in lap[1:]]):
             return
-        ends = [n for n, each in enumerate(lap[:-1]) if any(map(self.ends_a_save, each.sizes))]
+        ends = [n for n, each in enumerate(lap[:-1]) if any(map(self.ends_a_save, each.main_files))]
         weights = list(pauses)
         weights[ends[-1] if ends else -1] *= 2
         end = weights.index(max(weights))
@@ -192,18 +181,7 @@ class Pauses:
         return _Forecast(rest, self.longest_pause)
 
 
-def _in_batches(writes: Iterable[Write]) -> list[_Batch]:
-    batches: list[_Batch] = []
-    for write in writes:
-        if not batches or write.began - batches[-1].ended >= _BATCH_SECONDS:
-            batches.append(_Batch({}, write.began, write.ended))
-        batch = batches[-1]
-        batch.sizes[write.name] = write.size
-        batch.began, batch.ended = min(batch.began, write.began), write.ended
-    return batches
-
-
-def _sizes_in(save: list[_Batch]) -> list[int]:
+def _sizes_in(save: list[Batch]) -> list[int]:
     return list({name: size for batch in save for name, size in batch.sizes.items()}.values())
 
 
