@@ -21,7 +21,7 @@ from spotwake_trainer.worker.saves.instants.watcher import SaveWatcher
 from spotwake_trainer.worker.saves.listing import Tree
 
 # These have each style of saving, each kind of noise, and one node or two, and are quick to play.
-SEEDS = [0, 1, 2, 4, 5, 7, 8, 11, 13, 15, 17, 19, 22, 24, 26, 38, 210]
+SEEDS = [0, 1, 2, 4, 5, 7, 8, 11, 13, 15, 17, 19, 22, 24, 26, 38, 210, 482]
 if bounds := os.environ.get("SAVES_SEEDS"):
     SEEDS = range(*map(int, bounds.split(":")))
 

@@ -143,8 +143,10 @@ def _rests_with(
         return False
     rested = (turn.quiet_until - last.offer.written).total_seconds()
     ahead, patience = _seconds_ahead(turn, last), _patience(quiet_seconds).total_seconds()
-    if ahead <= patience:
-        return rested >= ahead
+    if turn.offer and ahead <= patience:
+        # What it wrote before the first save may be the start of a log, with its share to come.
+        may_be_no_share = is_the_first and writers.is_small(turn.offer.size, last.offer.size)
+        return rested >= max(ahead, quiet_seconds if may_be_no_share else 0)
     if has_written or ahead < math.inf:
         # It may be hanging in this very save, unless the others have gone on to their next.
         return rested >= patience and last.has_moved_on

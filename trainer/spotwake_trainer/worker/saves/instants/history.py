@@ -77,7 +77,8 @@ class History:
                 self.candidate = None
         if self._has_its_save():
             self._had_its_save_at = self.changes.looked_at
-        if not self.changes.half_written:
+        # A command that has deleted its save has begun the next one, so it does not rest.
+        if not (self.changes.half_written or self.lacks_its_save()):
             self.rest.until = max(self.rest.until, self.changes.looked_at)
 
     def begin_a_rest(self, at: float) -> None:
