@@ -9,7 +9,13 @@ from spotwake.model.formats.manifest import decoded, encoded
 from spotwake.model.run import SaveHabits
 from spotwake.validation import some_of
 from spotwake_trainer.worker.saves.capture import Capture
-from spotwake_trainer.worker.saves.changes import MINUTE, TIMES_SMALLER, ChangeTracker, Write
+from spotwake_trainer.worker.saves.changes import (
+    EMPTY_SIZE,
+    MINUTE,
+    TIMES_SMALLER,
+    ChangeTracker,
+    Write,
+)
 from spotwake_trainer.worker.saves.contents import is_whole
 from spotwake_trainer.worker.saves.instants.chatter import ChatterFilter
 from spotwake_trainer.worker.saves.instants.instant import Burst, Instant, Rest
@@ -62,7 +68,7 @@ class History:
         before, writes = self.changes.entries, self.changes.update()
         began = min((write.began for write in writes), default=self.changes.looked_at)
         # Looks at a large folder can be so far apart that they miss the pause after a save. They
-        # can also miss the rest of a save, which the next one has overwritten.
+        # can also miss a save's later files, which the next save has overwritten.
         if writes and not (self.changes.half_written or self.pauses.expects_more):
             self.choose_if_rested(began)
         self.chatter.give_up_on_an_overdue_save(began)
@@ -75,10 +81,10 @@ class History:
             lost = (self.unsaved[name].size for name in gone & self.unsaved.keys())
             if not any(map(self.chatter.is_large, lost)):
                 self.candidate = None
-        if self._has_its_save():
+        if has_its_save := self._has_its_save():
             self._had_its_save_at = self.changes.looked_at
         # A command that has deleted its save has begun the next one, so it does not rest.
-        if not (self.changes.half_written or self.lacks_its_save()):
+        if not self.changes.half_written and (has_its_save or not self.lacks_its_save()):
             self.rest.until = max(self.rest.until, self.changes.looked_at)
 
     def begin_a_rest(self, at: float) -> None:
@@ -192,7 +198,7 @@ class History:
         large, habits = self.chatter.last_large, self._habits
         name = large.name if large else decoded(habits.largest_file or "")
         size, entry = large.size if large else habits.save_bytes, self.changes.entries.get(name)
-        return not name or bool(entry and max(entry.size, 1) * TIMES_SMALLER >= size)
+        return not name or bool(entry and max(entry.size, EMPTY_SIZE) * TIMES_SMALLER >= size)
 
     def _is_logs_only(self, entries: Listing) -> bool:
         return all(
