@@ -75,6 +75,7 @@ class Tree:
         return entries
 
     def entry_of(self, name: str) -> Entry | None:
+        """Return the present entry for one name in the tree, or None if nothing has that name."""
         return next((entry for _, entry in self._list(str(self.path_of(name)), name)), None)
 
     def path_of(self, name: str) -> Path:

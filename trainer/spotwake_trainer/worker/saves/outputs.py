@@ -102,7 +102,10 @@ class OutputStore:
         return False
 
     def note_an_interruption(self, saves: ChangeTracker) -> None:
-        """Remember the files that are half-written. `saves` has just looked at the `outputs`."""
+        """Remember which output files are half-written as the command is told to stop.
+
+        `saves` tracks the checkpoint's files, which include the request's `outputs` paths.
+        """
         self._caught_writing |= {
             name
             for name, file in open_files(self._tree).items()

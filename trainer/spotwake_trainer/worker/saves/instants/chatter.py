@@ -55,7 +55,7 @@ class ChatterFilter:
             self.save_bytes, self._chatty_places, self._started = 0, set(), last
 
     def _filter_one(self, batch: Sequence[Write]) -> list[Write]:
-        """Filter one batch of writes, in which a folder's new files count as one write to it."""
+        """Return a batch without its chatter. A folder's new files count as one write to it."""
         largest = max(batch, key=lambda write: write.size)
         if self.is_large(largest.size):
             began = min(each.began for each in batch if each.size * TIMES_SMALLER >= largest.size)

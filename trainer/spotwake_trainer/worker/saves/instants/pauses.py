@@ -96,7 +96,7 @@ class Pauses:
         self._forecast = ends_first[0] if known else self._forecast_for_new_files()
 
     def _without_second_sightings(self, writes: Iterable[Write]) -> list[Write]:
-        """Return the writes, but add to the newest batch those that only go on with its files."""
+        """Merge into the newest batch the writes that only finish its files. Return the others."""
         others = []
         last = self._batches[-1] if self._batches else None
         for write in writes:
@@ -117,7 +117,8 @@ class Pauses:
         """Return a lap: the batches from the previous write of the newest batch's files up to it.
 
         The list is empty if another file was written twice meanwhile, since that has shorter laps.
-        Small files count only if the main ones are new, since a log may go with each of them.
+        If the newest batch's large files were written before, small files are ignored, since a
+        script may add to one log with each file of a save.
         """
         *earlier, last = self._batches
         main_files = last.main_files
